@@ -1,0 +1,36 @@
+"""Verified graph surgery and optimization for speech and audio models.
+
+The names below, `gsurg.host` and `gsurg.testing` are the public API. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gsurg._api import Result, apply
+    from gsurg.surgery.context import Context
+    from gsurg.surgery.errors import CheckError, Error, InputError
+    from gsurg.surgery.protocol import Option, Pass
+
+__version__ = "0.1.0"
+__all__ = ["CheckError", "Context", "Error", "InputError", "Option", "Pass", "Result", "apply"]
+
+# Loaded on first use, so that `gsurg.host` and `gsurg --help` import no graph library.
+_HOMES = {
+    "CheckError": "gsurg.surgery.errors",
+    "Context": "gsurg.surgery.context",
+    "Error": "gsurg.surgery.errors",
+    "InputError": "gsurg.surgery.errors",
+    "Option": "gsurg.surgery.protocol",
+    "Pass": "gsurg.surgery.protocol",
+    "Result": "gsurg._api",
+    "apply": "gsurg._api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in ("host", "testing"):
+        return import_module(f"gsurg.{name}")
+    raise AttributeError(f"module 'gsurg' has no attribute {name!r}")

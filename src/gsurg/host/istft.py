@@ -1,0 +1,103 @@
+"""The `istft` host step: activations, inverse FFT, overlap-add, envelope, trim, and what follows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gsurg.host.formula import Array, evaluate
+
+FIELDS = frozenset(
+    {"input", "output", "layout", "activations", "n_fft", "hop_length", "window", "gain", "bin_gains"}
+    | {"envelope", "trim", "length", "then", "result"}
+)
+WINDOW_POWERS = {"window_square": 2, "window": 1}
+
+
+def run(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    for name in (step["input"], step["length"]):
+        if name is not None and name not in arrays:
+            raise KeyError(f"the istft step needs the graph's output {name!r}, but got {list(arrays)}")
+    spec = np.asarray(arrays[step["input"]])
+    spec = spec.astype(np.promote_types(spec.dtype, np.float32), copy=False)
+    length = None if step["length"] is None else int(np.asarray(arrays[step["length"]]).item())
+
+    wave = synthesize(step, spectrum(step, spec), length).astype(spec.dtype)
+    if wave.size:
+        wave = evaluate(step["then"], {"wave": wave})
+    result = _shaped(wave, step["result"])
+    return {
+        step["output"] if name == step["input"] else name: result if name == step["input"] else array
+        for name, array in arrays.items()
+        if name != step["length"]
+    }
+
+
+def spectrum(step: dict[str, Any], spec: Array) -> Array:
+    """The complex [batch, frames, bins] spectrum that the graph's output stands for."""
+    layout, activations = step["layout"], step["activations"]
+    rows = by_role(spec, layout["axes"])
+    if rows.shape[-1] != layout["channels"]:
+        raise ValueError(f"{step['input']!r} should have {layout['channels']} channels, but is {spec.shape}")
+    bins = np.arange(layout["bins"])
+    parts = {name: rows[..., part["start"] + part["step"] * bins] for name, part in layout["parts"].items()}
+    value = {name: evaluate(formula, parts).astype(np.float64) for name, formula in activations.items()}
+    with np.errstate(invalid="ignore"):
+        if "magnitude" in value:
+            return np.asarray(value["magnitude"] * np.exp(1j * value["phase"]))
+        return np.asarray(value["real"] + 1j * value["imag"])
+
+
+def synthesize(step: dict[str, Any], spectrum: Array, length: int | None = None) -> Array:
+    """The linear part: a complex [batch, frames, bins] spectrum to a [batch, samples] waveform."""
+    n_fft, hop, envelope = step["n_fft"], step["hop_length"], step["envelope"]
+    window = np.asarray(step["window"], np.float64)
+    if step["bin_gains"] is not None:
+        spectrum = spectrum * np.asarray(step["bin_gains"])
+    one_sided = spectrum.shape[-1] <= n_fft // 2 + 1
+    frames = np.fft.irfft(spectrum, n_fft) if one_sided else np.fft.ifft(spectrum, n_fft).real
+    wave = step["gain"] * overlap_add(frames * window, hop)
+
+    if envelope["kind"] != "none":
+        shape = window ** WINDOW_POWERS[envelope["kind"]]
+        total = overlap_add(np.broadcast_to(shape, (1, *frames.shape[1:])), hop)
+        with np.errstate(all="ignore"):
+            wave = wave / (np.where(total == 0, 1, total) if envelope["guarded"] else total)
+
+    start, end = step["trim"]
+    wave = np.pad(wave, ((0, 0), (max(-start, 0), max(-end, 0))))
+    wave = wave[:, max(start, 0) : max(wave.shape[1] - max(end, 0), 0)]
+    head, tail = (np.asarray(envelope[edge]) for edge in ("head", "tail"))
+    samples = wave.shape[1]
+    wave[:, : len(head)] *= head[:samples]
+    wave[:, max(samples - len(tail), 0) :] *= tail[max(len(tail) - samples, 0) :]
+    if length is None:
+        return wave
+    return np.pad(wave[:, :length], ((0, 0), (0, max(length - samples, 0))))
+
+
+def overlap_add(frames: Array, hop: int) -> Array:
+    batch, count, size = frames.shape
+    blocks = -(-size // hop)
+    total = np.zeros((batch, count + blocks - 1, hop))
+    for block in range(blocks):
+        piece = frames[:, :, block * hop : (block + 1) * hop]
+        total[:, block : block + count, : piece.shape[-1]] += piece
+    return total.reshape(batch, total.shape[1] * hop)[:, : (count - 1) * hop + size]
+
+
+def by_role(spec: Array, roles: list[str]) -> Array:
+    """As [batch, frames, channels]; axes that share a role are flattened in order."""
+    if spec.ndim != len(roles):
+        raise ValueError(f"the istft step expects the axes {roles}, but got the shape {spec.shape}")
+    groups = [[axis for axis, r in enumerate(roles) if r == role] for role in ("batch", "frames", "channels")]
+    sizes = [math.prod(spec.shape[axis] for axis in group) for group in groups]
+    return spec.transpose([axis for group in groups for axis in group]).reshape(sizes)
+
+
+def _shaped(wave: Array, result: dict[str, Any]) -> Array:
+    others = [size for size in result["shape"] if size != "samples"]
+    fixed = math.prod(size for size in others if size != "batch")
+    sizes = [len(wave) // fixed if size == "batch" else size for size in others]
+    shaped = np.moveaxis(wave.reshape(*sizes, wave.shape[1]), -1, result["shape"].index("samples"))
+    return shaped.astype(result["type"])
