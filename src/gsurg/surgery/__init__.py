@@ -1,0 +1,1 @@
+"""The core: pass protocol, runner, samples, verification, lineage and the run folder."""

@@ -1,0 +1,1 @@
+"""The ONNX level, on onnx-ir."""

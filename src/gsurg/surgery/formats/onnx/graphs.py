@@ -1,0 +1,169 @@
+"""Small questions about an onnx-ir graph, and small edits to it."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+RANDOM_OPS = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+)
+_LITERAL_TYPES = {
+    "value_int": np.int64,
+    "value_ints": np.int64,
+    "value_float": np.float32,
+    "value_floats": np.float32,
+}
+_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+
+
+def op(node: ir.Node | None) -> str:
+    """The operator's name, with its domain unless it is a standard one."""
+    if node is None:
+        return ""
+    return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+
+
+def name_of(value: ir.Value | None) -> str:
+    return "" if value is None else value.name or ""
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None else found.value
+
+
+def operand(node: ir.Node, index: int) -> ir.Value | None:
+    """An input that may be left out."""
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def constant(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """The tensor behind an initializer or a Constant node. An input with a default is not constant."""
+    if value is None:
+        return None
+    node = value.producer()
+    if node is None:
+        return None if value.is_graph_input() else value.const_value
+    if node.op_type != "Constant" or node.domain:
+        return None
+    for name, literal in node.attributes.items():
+        if literal.is_ref():
+            return None
+        if name == "value":
+            return literal.as_tensor()
+        if name in _LITERAL_TYPES:
+            return ir.Tensor(np.array(literal.value, _LITERAL_TYPES[name]))
+    return None
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    found: list[ir.Graph] = []
+    for attribute in node.attributes.values():
+        if attribute.type is _GRAPH and not attribute.is_ref():
+            found.append(attribute.value)
+        elif attribute.type is _GRAPHS and not attribute.is_ref():
+            found += attribute.value
+    return found
+
+
+def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
+    """The graph itself, then every graph inside it."""
+    yield graph
+    for node in graph:
+        for subgraph in subgraphs(node):
+            yield from nested_graphs(subgraph)
+
+
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    yield from nested_graphs(model.graph)
+    for function in model.functions.values():
+        yield from nested_graphs(function.graph)
+
+
+def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
+    """The values that this graph itself defines."""
+    yield from graph.inputs
+    yield from (value for value in graph.initializers.values() if not value.is_graph_input())
+    for node in graph:
+        yield from node.outputs
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """The node's inputs, and what its subgraphs capture from outside."""
+    found = [value for value in node.inputs if value is not None]
+    for subgraph in subgraphs(node):
+        own = set(values_of(subgraph))
+        found += dict.fromkeys(v for inner in subgraph for v in reads(inner) if v not in own)
+    return found
+
+
+def ancestors(values: Iterable[ir.Value], stop: Iterable[ir.Value] = ()) -> set[ir.Node]:
+    """The nodes that `values` need, when the `stop` values are given."""
+    pending, seen = list(values), set(stop)
+    nodes: set[ir.Node] = set()
+    while pending:
+        value = pending.pop()
+        node = value.producer()
+        if value not in seen and node is not None and node not in nodes:
+            nodes.add(node)
+            pending += reads(node)
+        seen.add(value)
+    return nodes
+
+
+def detach(node: ir.Node) -> None:
+    """Takes a node out of its graph, and out of the users of all that it reads."""
+    for subgraph in subgraphs(node):
+        for inner in list(subgraph):
+            detach(inner)
+    node.resize_inputs(0)
+    if node.graph is not None:
+        node.graph.remove(node)
+
+
+def prune(graph: ir.Graph) -> None:
+    """Removes the nodes and initializers that no output needs."""
+    needed = ancestors(graph.outputs)
+    for node in list(graph):
+        if node not in needed:
+            detach(node)
+    for name, value in list(graph.initializers.items()):
+        if not (value.uses() or value.is_graph_output() or value.is_graph_input()):
+            del graph.initializers[name]
+
+
+def clone(model: ir.Model) -> ir.Model:
+    """A copy that shares nothing but tensors."""
+    duplicate = model.clone()
+    for graph in all_graphs(duplicate):
+        for value in values_of(graph):
+            # Model.clone shares type objects, and setting `dtype` changes them in place.
+            kind = value.type
+            value.type = (
+                ir.TensorType(kind.dtype, denotation=kind.denotation)
+                if type(kind) is ir.TensorType
+                else copy.deepcopy(kind)
+            )
+    return duplicate
+
+
+class Names:
+    """Hands out value and node names that are unique across a graph and its subgraphs."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self._taken: set[str | None] = set()
+        self._next: dict[str, int] = {}
+        for each in nested_graphs(graph):
+            self._taken.update(value.name for value in values_of(each))
+            self._taken.update(node.name for node in each)
+
+    def fresh(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._next[wanted] = self._next.get(wanted, 0) + 1
+            name = f"{wanted}_{self._next[wanted]}"
+        self._taken.add(name)
+        return name

@@ -1,0 +1,80 @@
+"""Puts right the ways in which exporters write models that no runtime loads, or that passes cannot extend."""
+
+import onnx_ir as ir
+
+from gsurg.surgery.errors import InputError
+from gsurg.surgery.formats.onnx.graphs import Names, all_graphs, name_of, nested_graphs, op, reads, values_of
+from gsurg.surgery.formats.onnx.schemas import element_type
+
+_INT64_INDICES = ("ScatterND", "GatherND")
+
+
+def repair(model: ir.Model, label: str) -> list[str]:
+    """Returns a line for each kind of repair that was needed."""
+    lines = []
+    _check_defined(model, label)
+    if not _is_sorted(model.graph):
+        try:
+            model.graph.sort()
+        except ValueError:
+            raise InputError(f"{label} is not a valid ONNX model: it has a cycle. Export it again.") from None
+        lines.append("the nodes were out of order; sorted them")
+    if model.ir_version < 4:
+        _raise_ir_version(model)
+        lines.append("IR version 3 lists every weight as an input; raised it to 4 and made them constants")
+    if count := _widen_indices(model):
+        lines.append(
+            f"{count} ScatterND or GatherND indices were int32, which ONNX forbids; cast them to int64"
+        )
+    for graph in all_graphs(model):
+        graph.name = graph.name or "graph"
+    return lines
+
+
+def _check_defined(model: ir.Model, label: str) -> None:
+    graphs = list(nested_graphs(model.graph))
+    defined = {None, *(value for graph in graphs for value in values_of(graph))}
+    for graph in graphs:
+        for value in (*(value for node in graph for value in node.inputs), *graph.outputs):
+            if value not in defined:
+                raise InputError(
+                    f"{label} is not a valid ONNX model: nothing computes {name_of(value)!r}. Export it again."
+                )
+    if not model.graph.outputs:
+        raise InputError(f"{label} is not a valid ONNX model: it has no outputs. Export it again.")
+
+
+def _is_sorted(graph: ir.Graph) -> bool:
+    later = {value for node in graph for value in node.outputs}
+    for node in graph:
+        if not later.isdisjoint(reads(node)):
+            return False
+        later.difference_update(node.outputs)
+    return True
+
+
+def _raise_ir_version(model: ir.Model) -> None:
+    model.ir_version = 4
+    for value in [value for value in model.graph.inputs if value.is_initializer()]:
+        model.graph.inputs.remove(value)
+
+
+def _widen_indices(model: ir.Model) -> int:
+    """torch's exporter writes these for `torch.istft`, `index_put` and `index_add`."""
+    narrow = [
+        (graph, node, indices)
+        for graph in all_graphs(model)
+        for node in graph
+        if op(node) in _INT64_INDICES and len(node.inputs) > 1 and (indices := node.inputs[1]) is not None
+        if element_type(indices) == ir.DataType.INT32
+    ]
+    names = Names(model.graph) if narrow else None
+    for graph, node, indices in narrow:
+        assert names is not None
+        name = names.fresh(f"{indices.name}_int64")
+        cast = ir.node("Cast", [indices], {"to": int(ir.DataType.INT64)}, name=names.fresh(f"node_{name}"))
+        cast.outputs[0].name = name
+        cast.metadata_props.update(node.metadata_props)
+        graph.insert_before(node, cast)
+        node.replace_input_with(1, cast.outputs[0])
+    return len(narrow)

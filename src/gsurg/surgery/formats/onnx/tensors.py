@@ -1,0 +1,97 @@
+"""Weights that stay on disk until they are needed."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from gsurg.surgery.errors import InputError
+from gsurg.surgery.formats.onnx.graphs import all_graphs
+
+_CHUNK_BYTES = 16 << 20
+
+
+class WeightFile:
+    """A file that is held open, so that its weights outlive a rename over it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file = path.open("rb")
+        self.size = os.fstat(self._file.fileno()).st_size
+        self.close = weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def read(self, offset: int, length: int) -> NDArray[np.uint8]:
+        # Not a memory map: mapped pages would count as resident until the whole file is dropped.
+        buffer = np.empty(length, np.uint8)
+        with self._lock:
+            self._file.seek(offset)
+            if self._file.readinto(buffer.data) != length:
+                raise InputError(f"{self.path} was cut short while gsurg was reading it. Run again.")
+        return buffer
+
+
+class FileTensor(ir.LazyTensor):
+    """A tensor in a model or data file. Each use reads it anew, and nothing is kept."""
+
+    def __init__(self, file: WeightFile, offset: int, like: ir.TensorProtocol) -> None:
+        dtype, shape, length = like.dtype, ir.Shape(like.shape.numpy()), like.nbytes
+
+        def read() -> ir.TensorProtocol:
+            data = file.read(offset, length)
+            if dtype.bitwidth < 8:
+                return ir.PackedTensor(data, dtype, shape=shape)
+            return ir.Tensor(data.view(dtype.numpy()).reshape(shape.numpy()), dtype)
+
+        super().__init__(read, dtype, shape, name=like.name, **_annotations(like))
+        self.file = file
+        self.offset = offset
+
+
+def borrowed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """A tensor with the same content and a name of its own, since onnx-ir renames tensors in place."""
+    shape = ir.Shape(tensor.shape.numpy())
+    if tensor.dtype == ir.DataType.STRING:
+        return ir.StringTensor(tensor.numpy().ravel().tolist(), shape=shape, name=tensor.name)
+    return ir.LazyTensor(lambda: tensor, tensor.dtype, shape, name=tensor.name, **_annotations(tensor))
+
+
+def _annotations(tensor: ir.TensorProtocol) -> dict[str, Any]:
+    return {"doc_string": tensor.doc_string, "metadata_props": dict(tensor.metadata_props)}
+
+
+def chunks(tensor: ir.TensorProtocol) -> Iterator[memoryview]:
+    """The tensor's bytes as ONNX stores them, without holding more of a file than one chunk."""
+    if isinstance(tensor, FileTensor):
+        for start in range(0, tensor.nbytes, _CHUNK_BYTES):
+            yield tensor.file.read(tensor.offset + start, min(_CHUNK_BYTES, tensor.nbytes - start)).data
+    elif tensor.dtype.bitwidth < 8:
+        yield memoryview(tensor.tobytes())
+    else:
+        yield np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data
+
+
+def slots(model: ir.Model) -> Iterator[tuple[ir.TensorProtocol, Callable[[ir.TensorProtocol], None]]]:
+    """Every initializer and tensor attribute, each with a function that replaces it."""
+    for graph in all_graphs(model):
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                yield value.const_value, partial(setattr, value, "const_value")
+        for node in graph:
+            for attribute in node.attributes.values():
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    yield attribute.value, partial(_set_attribute, node, attribute.name)
+
+
+def _set_attribute(node: ir.Node, name: str, tensor: ir.TensorProtocol) -> None:
+    node.attributes[name] = ir.AttrTensor(name, tensor)

@@ -1,0 +1,44 @@
+"""What a run is asked to do."""
+
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gsurg.surgery.protocol import Call
+from gsurg.surgery.spelling import spell
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Any
+    """A path, or a model in memory."""
+    calls: Sequence[Call]
+    output: Path | None = None
+    inputs: Any = None
+    dims: Mapping[str, Any] | Iterable[str] = ()
+    sample_rate: int | None = None
+    channel: int | None = None
+    verify: bool = True
+    external_data: bool = False
+    run_dir: Path | None = None
+    keep_stages: bool = False
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.model) if isinstance(self.model, str | os.PathLike) else None
+
+    def input_paths(self) -> list[Path]:
+        sources = self.inputs if isinstance(self.inputs, list | tuple) else [self.inputs]
+        return [Path(source) for source in (self.model, *sources) if isinstance(source, str | os.PathLike)]
+
+    def command(self, passes: int, inputs: Path | None, output: Path) -> str:
+        """The command that repeats the first few passes."""
+        words = ["gsurg", "apply", str(self.path or "MODEL")]
+        for call in self.calls[:passes]:
+            words += ["--pass", spell(call)]
+        if inputs is not None:
+            words += ["--inputs", str(inputs)]
+        return shlex.join([*words, "-o", str(output)])

@@ -1,0 +1,56 @@
+"""Puts a model in place so that a kill at any moment leaves the old one or the new one, whole."""
+
+import glob
+import os
+import shutil
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gsurg.surgery import formats
+from gsurg.surgery.errors import InputError
+from gsurg.surgery.meta import backup_path, is_foreign, meta_path
+
+
+def check_output(output: Path, inputs: Collection[Path]) -> None:
+    """Refuses, before any work, an output that could not be written or would destroy something."""
+    if output.is_dir():
+        raise InputError(f"-o {output} is a folder. Name a file, such as {output / 'model.onnx'}.")
+    if output.suffix.lower() not in formats.OUTPUT_SUFFIXES:
+        raise InputError(
+            f"-o {output}: the suffix picks the format. Use {' or '.join(formats.OUTPUT_SUFFIXES)}."
+        )
+    if any(output.resolve() == data.resolve() for data in inputs):
+        raise InputError(f"-o {output} is a data file of the input. Choose another name.")
+    if meta_path(output).is_dir() or is_foreign(meta_path(output)):
+        raise InputError(f"{meta_path(output)} was not written by gsurg. Move it, or choose another -o.")
+
+
+def publish(model: Path, data: Sequence[Path], output: Path, keep: Collection[Path]) -> None:
+    """Moves a staged model, its data and its meta file to `output`. `keep` are data files still in use."""
+    for staged in (*data, meta_path(model), model):
+        with staged.open("r+b") as file:
+            os.fsync(file.fileno())
+    for file_path in data:
+        file_path.replace(output.with_name(file_path.name))
+
+    meta, backup = meta_path(output), backup_path(output)
+    # A backup that is already there belongs to the model in place: the run before this one was killed.
+    if meta.exists() and not backup.exists():
+        Path(shutil.copyfile(meta, backup_path(model))).replace(backup)
+    meta_path(model).replace(meta)
+    try:
+        model.replace(output)
+    except OSError:
+        if backup.exists():
+            backup.replace(meta)
+        else:
+            meta.unlink()
+        raise
+    backup.unlink(missing_ok=True)
+
+    in_use = {path.resolve() for path in keep} | {output.with_name(path.name).resolve() for path in data}
+    for old in output.parent.glob(f"{glob.escape(output.name)}.{'[0-9a-f]' * 12}.data"):
+        if old.resolve() not in in_use:
+            with suppress(OSError):
+                old.unlink()

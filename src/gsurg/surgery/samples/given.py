@@ -1,0 +1,80 @@
+"""Reads the user's inputs: `.npz`, `.npy` and audio files, folders of them, and dicts of arrays."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gsurg.surgery.errors import InputError, brief
+from gsurg.surgery.formats.program import Arrays, Port
+from gsurg.surgery.samples import audio
+from gsurg.surgery.samples.sample import Sample, misfit
+
+_SUFFIXES = (".npz", ".npy", *audio.SUFFIXES)
+
+
+def read_samples(sources: Any, ports: Sequence[Port], reading: audio.Reading) -> list[Sample]:
+    samples: list[Sample] = []
+    for number, source in enumerate(sources if isinstance(sources, list | tuple) else [sources], 1):
+        if isinstance(source, str | os.PathLike):
+            samples += _read_path(Path(source), ports, reading)
+        elif isinstance(source, Mapping):
+            feeds = {name: v if isinstance(v, list) else np.asarray(v) for name, v in source.items()}
+            samples.append(Sample(f"inputs #{number}", feeds))
+        else:
+            raise InputError(f"inputs are paths or dicts of arrays by name, not a {type(source).__name__}.")
+    for sample in samples:
+        if problem := misfit(sample.feeds, ports):
+            raise InputError(f"{sample.label}: {problem}")
+    return samples
+
+
+def _read_path(path: Path, ports: Sequence[Port], reading: audio.Reading) -> Iterator[Sample]:
+    if not path.exists():
+        raise InputError(f"--inputs {path} does not exist. Check the path.")
+    files = [path]
+    if path.is_dir():
+        files = sorted(f for f in path.iterdir() if f.suffix.lower() in _SUFFIXES and f.name[0] != ".")
+        if not files:
+            raise InputError(f"--inputs {path} holds no .npz, .npy or audio file. Name another folder.")
+        names = {port.name for port in ports}
+        if len(files) > 1 and all(file.suffix == ".npy" and file.stem in names for file in files):
+            yield Sample(str(path), {file.stem: _load(file) for file in files})
+            return
+    for file in files:
+        yield Sample(str(file), _read_file(file, ports, reading))
+
+
+def _read_file(path: Path, ports: Sequence[Port], reading: audio.Reading) -> Arrays:
+    suffix = path.suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise InputError(f"--inputs {path}: expected a .npz, .npy or audio file, or a folder of them.")
+    loaded = None if suffix in audio.SUFFIXES else _load(path)
+    if isinstance(loaded, dict):
+        return loaded
+    required = [port for port in ports if not port.optional]
+    if len(required) != 1:
+        names = ", ".join(f"{port.name}=..." for port in required)
+        raise InputError(
+            f"{path} holds one array, but the model has {len(required)} inputs. "
+            f"Save them by name: np.savez('inputs.npz', {names})."
+        )
+    return {required[0].name: audio.read(path, required[0], reading) if loaded is None else loaded}
+
+
+def _load(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return (
+                _native(loaded) if isinstance(loaded, np.ndarray) else {n: _native(loaded[n]) for n in loaded}
+            )
+    except Exception as error:
+        cause = "it is damaged, or holds Python objects" if "pickle" in str(error) else brief(error)
+        raise InputError(f"{path} cannot be read as NumPy arrays: {cause}. Save it again.") from error
+
+
+def _native(array: Any) -> Any:
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

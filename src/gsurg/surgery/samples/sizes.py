@@ -1,0 +1,128 @@
+"""Proposes sizes for dynamic dimensions. Whether a proposal is valid is found by running the model."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from gsurg.surgery.samples.dims import Dims, Range
+
+# Unrelated sizes come first, since they expose the most. Then come the multiples that strided models need,
+# and last the few sizes that a model with a tiny limit takes.
+_FRAMES = (7, 12, 21, 32, 48, 64, 101, 128, 192, 256, 400, 512, 1024, 1500, 2048, 3000, 4, 3, 2)
+_SAMPLES = (
+    2003,
+    3851,
+    5107,
+    7680,
+    8192,
+    15360,
+    16000,
+    16384,
+    19200,
+    32000,
+    48000,
+    65536,
+    96000,
+    512,
+    64,
+    21,
+    8,
+    4,
+    2,
+)
+RUNGS = len(_FRAMES)
+_LONGEST_TOKENS = 512
+_MOST_SUMS = 12
+
+Groups = tuple[tuple[str, ...], ...]
+Sums = Mapping[tuple[str, ...], tuple[str | int, ...]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A guess at how the free sizes relate."""
+
+    batch: frozenset[str]
+    groups: Groups
+    """Lengths that are equal. Different groups get different sizes."""
+    sums: Sums = field(default_factory=dict)
+    """A group whose size is the sum of other sizes, as a mask covers the past and the new tokens."""
+
+
+def plans(dims: Dims) -> Iterator[Plan]:
+    """From the guess that assumes least to those that assume most."""
+    batch = frozenset(name for name in dims.places if _is_batch(name, dims))
+    seen = []
+    for assumed in (batch, frozenset[str]()):
+        lengths = [name for name in dims.places if name not in assumed]
+        alike: dict[object, list[str]] = {}
+        for name in lengths:
+            port, axis = dims.places[name][0]
+            fixed = tuple(dim if isinstance(dim, int) else None for dim in dims.shapes[port.name])
+            alike.setdefault((axis, fixed, "mask" in port.name.lower()), []).append(name)
+        groups = tuple(map(tuple, alike.values()))
+        apart = tuple((name,) for name in lengths)
+        candidates = [Plan(assumed, apart), Plan(assumed, groups)]
+        for each in (groups, apart):
+            candidates += [Plan(assumed, each, s) for s in itertools.islice(_sums(each, dims), _MOST_SUMS)]
+        candidates.append(Plan(assumed, (tuple(lengths),) if lengths else ()))
+        for plan in candidates:
+            if plan not in seen:
+                seen.append(plan)
+                yield plan
+
+
+def sizes_at(
+    plan: Plan, dims: Dims, rung: int | None, batch: int, ranges: Mapping[str, Range], nth: int
+) -> dict[str, int]:
+    """Rung None is the smallest case, with every length at 1. The user's ranges go by `nth` instead."""
+    sizes = dict.fromkeys(plan.batch, batch)
+    for index, group in enumerate(plan.groups):
+        size = 1 if rung is None else _ladder_size(group, dims, (rung + index % 3) % RUNGS)
+        sizes |= dict.fromkeys(group, size)
+    for tied in (plan.batch, *plan.groups):
+        for name in ranges.keys() & tied:
+            sizes |= dict.fromkeys(tied, _within(ranges[name], nth))
+    for group, terms in plan.sums.items():
+        sizes |= dict.fromkeys(group, sum(sizes[term] if isinstance(term, str) else term for term in terms))
+    return sizes | {name: _within(bounds, nth) for name, bounds in ranges.items()}
+
+
+def _within(bounds: Range, nth: int) -> int:
+    low, high = bounds
+    return (low, min(round((low * high) ** 0.5) | 1, high), high)[nth % 3]
+
+
+def _ladder_size(group: tuple[str, ...], dims: Dims, rung: int) -> int:
+    places = [place for name in group for place in dims.places[name]]
+    if not any(port.type.startswith("float") for port, _ in places):
+        return min(_FRAMES[rung], _LONGEST_TOKENS)
+    is_wave = all(
+        axis == len(shape := dims.shapes[port.name]) - 1 and len(shape) <= 3 and set(shape[1:-1]) <= {1, 2}
+        for port, axis in places
+    )
+    return (_SAMPLES if is_wave else _FRAMES)[rung]
+
+
+def _is_batch(name: str, dims: Dims) -> bool:
+    if "batch" in name.lower():
+        return True
+    places = dims.places[name]
+    if re.search(r"^t$|time|seq|len|frame|sample", name.partition("[")[0], re.IGNORECASE) and "[" not in name:
+        return False
+    has_rows = any(len(dims.shapes[port.name]) > 1 for each in dims.places.values() for port, _ in each)
+    return has_rows and all(axis == 0 for _, axis in places)
+
+
+def _sums(groups: Groups, dims: Dims) -> Iterator[Sums]:
+    def is_mask_end(group: tuple[str, ...]) -> bool:
+        port, axis = dims.places[group[0]][0]
+        return "mask" in port.name.lower() and axis == len(dims.shapes[port.name]) - 1
+
+    for total in sorted(groups, key=is_mask_end, reverse=True):
+        others = [group[0] for group in groups if group != total]
+        for pair in itertools.combinations(others, 2):
+            yield {total: pair}
+        for other in others:
+            yield {total: (other, 1)}

@@ -1,0 +1,52 @@
+"""Temporary folders that the next run clears away if this one is killed."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+_PREFIX = ".gsurg-tmp-"
+_LOCK = "in-use.lock"
+
+
+class Scratch:
+    """A folder under `parent`, or in the system's temporary folder, made on first use."""
+
+    def __init__(self, parent: Path | None = None) -> None:
+        self._parent = parent
+        self._held: tuple[Path, FileLock] | None = None
+
+    @property
+    def path(self) -> Path:
+        if self._held is None:
+            parent = self._parent or Path(tempfile.gettempdir())
+            _sweep(parent)
+            folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+            lock = FileLock(folder / _LOCK, thread_local=False)
+            lock.acquire()
+            # Only a folder with this mark is swept, so none is taken between its making and its locking.
+            (folder / "locked").touch()
+            self._held = folder, lock
+        return self._held[0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._held is not None:
+            folder, lock = self._held
+            lock.release()
+            shutil.rmtree(folder, ignore_errors=True)
+            self._held = None
+
+
+def _sweep(parent: Path) -> None:
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with suppress(Timeout, OSError):
+            if not folder.is_symlink() and (folder / "locked").exists():
+                with FileLock(folder / _LOCK, timeout=0):
+                    (folder / "locked").unlink()
+                shutil.rmtree(folder, ignore_errors=True)

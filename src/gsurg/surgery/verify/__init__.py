@@ -1,0 +1,1 @@
+"""Checks each pass's promise by running the model."""

@@ -1,0 +1,169 @@
+"""Follows a run from stage to stage, and holds each to its promise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+from gsurg.host.steps import Steps, nest
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.errors import InputError, RunError
+from gsurg.surgery.formats.program import Arrays, Probe, Program
+from gsurg.surgery.lineage import Change
+from gsurg.surgery.protocol import Promise
+from gsurg.surgery.samples import Case, Sampler
+from gsurg.surgery.samples.sample import Sample, misfit
+from gsurg.surgery.verify.explain import differs, explain
+from gsurg.surgery.verify.floor import MARGIN, Run
+from gsurg.surgery.verify.metrics import Comparison, compare_runs, worst
+from gsurg.surgery.verify.regions import producer
+from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
+
+DEFAULT_BUDGET = 20.0
+
+
+class Verifier:
+    def __init__(self, original: Program, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._start_from(original, sampler.cases(original))
+
+    def _start_from(self, baseline: Program, cases: list[Case]) -> None:
+        self._baseline = baseline
+        self.cases = cases
+        self._steps = Steps()
+        """The host steps that make the current stage equal the baseline."""
+        self._latest = [case.outputs for case in cases]
+        """The current stage's own outputs."""
+        self._inexact = False
+        """Whether a budget or a floor has let some stage differ by more than rounding."""
+
+    def check(
+        self, after: Program, context: PassContext, promise: Promise, changes: Sequence[Change]
+    ) -> Verdict:
+        """Raises BrokenPromise. Otherwise `after` becomes the current stage."""
+        before, bridge = context.program, context.bridge
+        if bridge.cut:
+            return self._check_cut(before, after)
+        local = Steps(bridge.before, bridge.after)
+        verdict = Verdict()
+        if promise == "interface":
+            self._narrow(before, after, local, verdict)
+
+        samples = self._samples()
+        raw = self._run(after, [Sample(s.label, local.before(s.feeds)) for s in samples])
+        results = [local.after(outputs) for outputs in raw]
+        table = self._compare(self._latest, results)
+        verdict.previous = list(chain(*table))
+        verdict.original = self._against_original(results)
+
+        min_snr = DEFAULT_BUDGET if context.min_snr is None and promise == "budget" else context.min_snr
+        if failing := [i for i, row in enumerate(table) if not all(each.holds(min_snr) for each in row)]:
+            runs = [Run(self.cases[i].sample, samples[i].feeds, self._latest[i], results[i]) for i in failing]
+            explain(before, after, changes, runs, min_snr, verdict)
+        self._inexact |= not all(each.holds() for each in (*verdict.previous, *verdict.original))
+        self._steps, self._latest = nest(self._steps, local), raw
+        return verdict
+
+    def check_file(self, written: Program) -> Verdict:
+        """Runs the file as a user would, and compares it with the original."""
+        samples = self._samples()
+        shipped = self._run(written, samples, Probe(as_shipped=True))
+        verdict = Verdict(original=self._against_original(shipped))
+        if all(each.holds() for each in verdict.original):
+            return verdict
+
+        # The runtime's optimizer rounds in its own way, so the original gets the same treatment.
+        originals = [case.sample for case in self.cases]
+        peers = self._run(self._baseline, originals, Probe(as_shipped=True))
+        against_peers = list(chain(*self._compare(peers, [self._steps.after(o) for o in shipped])))
+        if all(each.holds() for each in against_peers):
+            return Verdict(original=against_peers)
+
+        literal = self._run(written, samples)
+        verdict.previous = list(chain(*self._compare(self._latest, literal)))
+        wrong = [each for each in verdict.previous if not each.holds()]
+        if not self._inexact:
+            floor = min(each.snr for each in chain(*self._compare([c.outputs for c in self.cases], peers)))
+            wrong += [each for each in verdict.original if not each.holds(floor - MARGIN)]
+        if first := worst(wrong):
+            raise BrokenPromise(differs(first), verdict, self._sample_named(first.sample), first)
+        cause = (
+            "the loss or floor above"
+            if self._inexact
+            else "how far the runtime's optimizer moves the original"
+        )
+        verdict.notes.append(f"the file computes what the last stage did; it is off by {cause}")
+        return verdict
+
+    def _check_cut(self, before: Program, after: Program) -> Verdict:
+        """A part of the graph must give what the whole gave inside. From here on it is the original."""
+        signature = after.signature()
+        inputs, outputs = (
+            [p.name for p in signature.inputs if not p.optional],
+            [p.name for p in signature.outputs],
+        )
+        cases = []
+        traces = self._run(before, self._samples(), Probe(fetch=[*inputs, *outputs]))
+        for sample, trace in zip(self._samples(), traces, strict=True):
+            fed = {
+                port.name: sample.feeds[port.name] for port in signature.inputs if port.name in sample.feeds
+            }
+            feeds = fed | {name: trace[name] for name in inputs}
+            cases.append(Case(Sample(sample.label, feeds), {name: trace[name] for name in outputs}))
+        self._start_from(after, cases)
+        comparisons = self._against_original(self._run(after, self._samples()))
+        verdict = Verdict(comparisons, comparisons)
+        if first := worst(each for each in comparisons if not each.holds()):
+            raise BrokenPromise(differs(first), verdict, None, first, producer(after.rows(), first.value))
+        return verdict
+
+    def _narrow(self, before: Program, after: Program, local: Steps, verdict: Verdict) -> None:
+        """Replaces the samples that a pass has made invalid by fixing a dimension."""
+        ports = after.signature().inputs
+        fits = [misfit(local.before(sample.feeds), ports) is None for sample in self._samples()]
+        if any(fits) and (all(fits) or not self._sampler.is_made_up):
+            self.cases = [case for case, fit in zip(self.cases, fits, strict=True) if fit]
+            self._latest = [outputs for outputs, fit in zip(self._latest, fits, strict=True) if fit]
+            return
+        if not self._sampler.is_made_up:
+            verdict.notes.append("none of the given inputs fits the new shapes; made up others")
+        try:
+            cases = self._sampler.invent(before, before.session(), ports)
+        except InputError as error:
+            raise BrokenPromise(f"the model does not run at the new shapes: {error}") from error
+        samples = [case.sample for case in cases]
+        if before is self._baseline or any(
+            misfit(s.feeds, self._baseline.signature().inputs) for s in samples
+        ):
+            self._start_from(before, cases)
+        else:
+            self.cases = [
+                Case(*pair) for pair in zip(samples, self._run(self._baseline, samples), strict=True)
+            ]
+            self._latest = [case.outputs for case in cases]
+
+    def _samples(self) -> list[Sample]:
+        """As the current stage takes them."""
+        return [replace(case.sample, feeds=self._steps.before(case.sample.feeds)) for case in self.cases]
+
+    def _sample_named(self, label: str) -> Sample:
+        return next(case.sample for case in self.cases if case.sample.label == label)
+
+    def _run(self, program: Program, samples: list[Sample], probe: Probe | None = None) -> list[Arrays]:
+        results: list[Arrays] = []
+        try:
+            run = program.session(probe)
+            for sample in samples:
+                results.append(run(sample.feeds))
+        except RunError as error:
+            sample = self.cases[len(results)].sample
+            raise BrokenPromise(
+                f"the result does not run on {sample.label}: {error}.", None, sample
+            ) from error
+        return results
+
+    def _compare(self, references: list[Arrays], results: list[Arrays]) -> list[list[Comparison]]:
+        return compare_runs([case.sample.label for case in self.cases], references, results)
+
+    def _against_original(self, results: list[Arrays]) -> list[Comparison]:
+        expected = [case.outputs for case in self.cases]
+        return list(chain(*self._compare(expected, [self._steps.after(outputs) for outputs in results])))
