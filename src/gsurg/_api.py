@@ -1,0 +1,74 @@
+"""The Python API."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gsurg.host import Steps
+from gsurg.passes import catalog
+from gsurg.surgery import runner
+from gsurg.surgery.job import Job
+from gsurg.surgery.report import Silent
+
+
+@dataclass(frozen=True)
+class Result:
+    model: Any
+    """An `onnx.ModelProto` if one was given, and otherwise an `onnx_ir.Model`."""
+    report: dict[str, Any]
+    """What `gsurg apply --json` prints."""
+    steps: Steps
+    """The host steps, as `gsurg.host.load` gives them from the meta file."""
+
+
+def apply(
+    model: Any,
+    passes: Any,
+    output: str | os.PathLike[str] | None = None,
+    inputs: Any = None,
+    verify: bool = True,
+    *,
+    dims: Mapping[str, int | tuple[int, int]] | None = None,
+    sample_rate: int | None = None,
+    channel: int | None = None,
+    external_data: bool = False,
+    run_dir: str | os.PathLike[str] | None = None,
+    keep_stages: bool = False,
+) -> Result:
+    """Run passes on a model, checking each.
+
+    Args:
+        model: A path, an `onnx.ModelProto` or an `onnx_ir.Model`. It is not changed.
+        passes: In order: `"name:key=value"`, `{"name": ..., "key": value}`, a `Pass`, or a function.
+        output: Where to write the model, with its meta file and run folder. None writes no model.
+        inputs: A path as for `--inputs`, a dict of arrays by name, or a list of those. None makes some up.
+        verify: False skips the numeric checks.
+        dims: Sizes or `(low, high)` ranges for made-up inputs, by the dimension's name.
+        sample_rate: The rate that the model takes, for audio inputs.
+        channel: The one channel to take from audio inputs.
+        external_data: Write the weights to a data file even if they would fit into the model's.
+        run_dir: Where to write the run folder.
+        keep_stages: Put each stage's model into the run folder.
+
+    Raises:
+        InputError: for bad usage or bad input.
+        CheckError: when a check fails, or a pass finds nothing to remove.
+    """
+    several = isinstance(passes, Iterable) and not isinstance(passes, str | Mapping)
+    job = Job(
+        model,
+        [catalog.resolve(each) for each in (passes if several else [passes])],
+        output=None if output is None else Path(output),
+        inputs=inputs,
+        dims=dims or (),
+        sample_rate=sample_rate,
+        channel=channel,
+        verify=verify,
+        external_data=external_data,
+        run_dir=None if run_dir is None else Path(run_dir),
+        keep_stages=keep_stages,
+    )
+    result, report, steps = runner.run(job, Silent())
+    return Result(result, report.to_json(), steps)

@@ -1,0 +1,1 @@
+"""The passes. `catalog` declares them all, and imports none."""
