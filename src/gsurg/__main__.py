@@ -1,0 +1,3 @@
+from gsurg.cli import main
+
+main()

@@ -1,0 +1,72 @@
+"""What every command shares: `--json`, `--debug`, and how an error becomes an exit code."""
+
+import functools
+import json
+import logging
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, NoReturn
+
+import click
+
+from gsurg.surgery.errors import Error, brief
+
+Document = dict[str, Any]
+
+
+def reporting(function: Callable[..., Document]) -> Callable[..., None]:
+    """The command gets a Terminal to print on, and returns what `--json` prints instead."""
+
+    @click.option(
+        "--json", "as_json", is_flag=True, help="Print one JSON object on stdout, and nothing else."
+    )
+    @click.option("--debug", is_flag=True, help="Show tracebacks and the libraries' warnings.")
+    @functools.wraps(function)
+    def command(as_json: bool, debug: bool, **arguments: Any) -> None:
+        from gsurg.cli.terminal import Terminal
+
+        debug = debug or click.get_current_context().find_root().params["debug"]
+        terminal = Terminal(sys.stderr if as_json else sys.stdout)
+
+        def fail(message: str, code: int, report: Document | None = None) -> NoReturn:
+            if debug:
+                terminal.traceback()
+            terminal.error(message)
+            if as_json:
+                click.echo(
+                    json.dumps(report or {"ok": False, "error": {"message": message, "exit_code": code}})
+                )
+            sys.exit(code)
+
+        try:
+            # A user's pass may print, and stdout is for the report.
+            with _tidy_process(debug), redirect_stdout(sys.stderr):
+                document = function(terminal, **arguments)
+        except Error as error:
+            fail(str(error), error.exit_code, error.report)
+        except KeyboardInterrupt:
+            fail("interrupted.", 130)
+        except MemoryError:
+            fail("out of memory. Try smaller --inputs or --dim sizes, or --no-verify.", 1)
+        except Exception as error:
+            fail(f"{type(error).__name__}: {brief(error)}. This is a fault in gsurg; --debug shows where.", 1)
+        if as_json:
+            click.echo(json.dumps(document))
+
+    return command
+
+
+@contextmanager
+def _tidy_process(debug: bool) -> Iterator[None]:
+    """Quiets the libraries, and lets a polite kill clean up as Ctrl-C does."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.disable(logging.NOTSET if debug else logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="default" if debug else "ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+        signal.signal(signal.SIGTERM, previous)

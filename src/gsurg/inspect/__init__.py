@@ -1,0 +1,1 @@
+"""Looks at models without changing them."""

@@ -1,0 +1,39 @@
+"""The facts that `gsurg info` reports."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from gsurg.host.steps import describe
+from gsurg.surgery import formats, meta
+from gsurg.surgery.lineage import Row
+from gsurg.surgery.scratch import Scratch
+
+
+def describe_model(path: Path) -> dict[str, Any]:
+    with Scratch() as scratch:
+        program = formats.load(path, scratch)
+    signature, rows = program.signature(), list(_flatten(program.rows()))
+    steps, warnings = meta.inherited_steps(path)
+    modules = Counter(".".join(row.scope.split(".")[:2]) for row in rows if row.scope)
+    return {
+        "model": str(path),
+        **program.header(),
+        "bytes": program.size(),
+        "data_files": [file.name for file in program.files[1:]],
+        "nodes": program.node_count(),
+        "inputs": [port.to_json() | {"has_default": port.optional} for port in signature.inputs],
+        "outputs": [port.to_json() for port in signature.outputs],
+        "operators": dict(Counter(row.op for row in rows if row.op != "Constant").most_common()),
+        "modules": dict(modules),
+        "metadata": program.metadata(),
+        "host_steps": [step["step"] for side in describe(steps).values() for step in side],
+        "notes": [*(f"needs a repair, which apply makes: {line}" for line in program.repairs), *warnings],
+    }
+
+
+def _flatten(rows: Sequence[Row]) -> Iterator[Row]:
+    for row in rows:
+        yield row
+        yield from _flatten(row.body)
