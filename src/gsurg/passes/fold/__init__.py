@@ -1,0 +1,1 @@
+"""Evaluates what is constant, and removes what is dead."""
