@@ -16,7 +16,8 @@ from gsurg.surgery.report import Silent
 @dataclass(frozen=True)
 class Result:
     model: Any
-    """An `onnx.ModelProto` if one was given, and otherwise an `onnx_ir.Model`."""
+    """ONNX as an `onnx.ModelProto` if one was given, and otherwise as an `onnx_ir.Model`. A torch program as
+    an `ExportedProgram`, and a `.pte` as its bytes."""
     report: dict[str, Any]
     """What `gsurg apply --json` prints."""
     steps: Steps
@@ -36,11 +37,12 @@ def apply(
     external_data: bool = False,
     run_dir: str | os.PathLike[str] | None = None,
     keep_stages: bool = False,
+    trust_pt2: bool = False,
 ) -> Result:
     """Run passes on a model, checking each.
 
     Args:
-        model: A path, an `onnx.ModelProto` or an `onnx_ir.Model`. It is not changed.
+        model: A path, an `onnx.ModelProto`, an `onnx_ir.Model` or an `ExportedProgram`. It is not changed.
         passes: In order: `"name:key=value"`, `{"name": ..., "key": value}`, a `Pass`, or a function.
         output: Where to write the model, with its meta file and run folder. None writes no model.
         inputs: A path as for `--inputs`, a dict of arrays by name, or a list of those. None makes some up.
@@ -51,6 +53,7 @@ def apply(
         external_data: Write the weights to a data file even if they would fit into the model's.
         run_dir: Where to write the run folder.
         keep_stages: Put each stage's model into the run folder.
+        trust_pt2: Load a `.pt2` file even if that runs code from it.
 
     Raises:
         InputError: for bad usage or bad input.
@@ -69,6 +72,8 @@ def apply(
         external_data=external_data,
         run_dir=None if run_dir is None else Path(run_dir),
         keep_stages=keep_stages,
+        trust_pt2=trust_pt2,
+        find=catalog.resolve,
     )
     result, report, steps = runner.run(job, Silent())
     return Result(result, report.to_json(), steps)

@@ -20,6 +20,7 @@ class StagePrinter:
     def __init__(self, terminal: Terminal, names: Sequence[str]) -> None:
         self._terminal = terminal
         self._width = max(len(name) for name in ("output", *names))
+        self._is_first = True
         spinner = "dots" if terminal.err.encoding.startswith("utf") else "line"
         self._status = (
             Status("starting", console=terminal.err, spinner=spinner) if terminal.err.is_terminal else None
@@ -42,7 +43,8 @@ class StagePrinter:
         if self._status is not None:
             self._status.stop()
         summary = stage.to_json()
-        if stage.name == "input" and stage.status == "loaded":
+        if self._is_first:
+            self._is_first = False
             self._row(("stage", "dim"), [(title, "dim") for title in ("nodes", "size", "SNR", "time")])
         nodes = "" if stage.nodes is None else f"{stage.nodes:,}"
         cells = [
@@ -55,7 +57,7 @@ class StagePrinter:
         self._row((stage.name, "bold"), cells, *declined)
 
         for note in summary["notes"]:
-            self._terminal.line(note, indent=2)
+            self._terminal.line((note, "bold red" if note.startswith("WARNING") else ""), indent=2)
         by_reason: dict[str, list[str]] = {}
         for each in stage.declined:
             by_reason.setdefault(each.reason, []).append(each.subject)
@@ -72,7 +74,8 @@ class StagePrinter:
             count, kind = len(report.samples), "made-up" if report.made_up else "given"
             line(
                 ("Verified", "bold green"),
-                f" on {count} {kind} sample{'s' * (count != 1)} in {report.runtime}.",
+                f" on {count} {kind} sample{'s' * (count != 1)} in {report.runtime}",
+                ", against eager torch." if report.against_eager else ".",
             )
         else:
             line(("Not verified", "bold yellow"), ": --no-verify skipped the numeric checks.")

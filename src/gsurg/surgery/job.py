@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,11 @@ class Job:
     external_data: bool = False
     run_dir: Path | None = None
     keep_stages: bool = False
+    trust_pt2: bool = False
+    find: Callable[[str], Call] | None = None
+    """Looks up the passes that the runner puts in by itself, on the way from one level to another."""
+    eager: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None
+    """For an export: the torch module that the model must match. The result is left raw, beside its samples."""
 
     @property
     def path(self) -> Path | None:
@@ -34,11 +39,13 @@ class Job:
         sources = self.inputs if isinstance(self.inputs, list | tuple) else [self.inputs]
         return [Path(source) for source in (self.model, *sources) if isinstance(source, str | os.PathLike)]
 
-    def command(self, passes: int, inputs: Path | None, output: Path) -> str:
-        """The command that repeats the first few passes."""
+    def command(self, calls: Sequence[Call], inputs: Path | None, output: Path) -> str:
+        """The command that repeats these passes."""
         words = ["gsurg", "apply", str(self.path or "MODEL")]
-        for call in self.calls[:passes]:
+        for call in calls:
             words += ["--pass", spell(call)]
+        if output.suffix == ".pte" and not isinstance(self.dims, Mapping):
+            words += [word for dim in self.dims for word in ("--dim", dim)]
         if inputs is not None:
             words += ["--inputs", str(inputs)]
         return shlex.join([*words, "-o", str(output)])

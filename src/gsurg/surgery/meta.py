@@ -9,7 +9,7 @@ import gsurg
 from gsurg.host import meta as stored
 from gsurg.host.steps import Steps, describe
 from gsurg.surgery.errors import InputError
-from gsurg.surgery.formats.program import Signature
+from gsurg.surgery.formats.program import Program
 
 
 def companion(model: Path, suffix: str) -> Path:
@@ -53,8 +53,8 @@ def is_foreign(path: Path) -> bool:
     return not (isinstance(document, dict) and document.get("format") == stored.FORMAT)
 
 
-def write(path: Path, model: Path, signature: Signature, steps: Steps) -> None:
-    host = describe(steps)
+def write(path: Path, model: Path, program: Program, steps: Steps) -> None:
+    host, signature = describe(steps), program.signature()
     document = {
         "format": stored.FORMAT,
         "version": stored.VERSION,
@@ -62,6 +62,7 @@ def write(path: Path, model: Path, signature: Signature, steps: Steps) -> None:
         "model": stored.fingerprint(model),
         "inputs": [port.to_json() for port in signature.inputs],
         "outputs": [port.to_json() for port in signature.outputs],
+        **({"dims": program.ranges()} if program.ranges() else {}),
         **next((_istft_summary(step) for step in host["after"] if step["step"] == "istft"), {}),
         "host": host,
     }

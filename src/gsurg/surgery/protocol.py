@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from gsurg.surgery.errors import InputError, suggest
 
-Level = Literal["onnx", "aten", "edge"]
+Level = Literal["onnx", "aten", "edge", "pte"]
 Promise = Literal["same", "budget", "interface"]
 PROMISES: dict[Promise, str] = {
     "same": "the same values, up to rounding",

@@ -16,9 +16,9 @@ def check_output(output: Path, inputs: Collection[Path]) -> None:
     """Refuses, before any work, an output that could not be written or would destroy something."""
     if output.is_dir():
         raise InputError(f"-o {output} is a folder. Name a file, such as {output / 'model.onnx'}.")
-    if output.suffix.lower() not in formats.OUTPUT_SUFFIXES:
+    if output.suffix.lower() not in formats.OUTPUT_LEVELS:
         raise InputError(
-            f"-o {output}: the suffix picks the format. Use {' or '.join(formats.OUTPUT_SUFFIXES)}."
+            f"-o {output}: the suffix picks the format. Use {' or '.join(formats.OUTPUT_LEVELS)}."
         )
     if any(output.resolve() == data.resolve() for data in inputs):
         raise InputError(f"-o {output} is a data file of the input. Choose another name.")

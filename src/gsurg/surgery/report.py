@@ -55,6 +55,8 @@ class Report:
     runtime: str | None = None
     samples: list[str] = field(default_factory=list)
     made_up: bool = False
+    against_eager: bool = False
+    """Whether the original's outputs came from the torch module itself, on some samples at least."""
     host_steps: list[str] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
     error: dict[str, Any] | None = None

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gsurg.host.steps import Steps, describe
+from gsurg.surgery import meta
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.formats.program import Program
 from gsurg.surgery.lineage import Change, Row
@@ -41,9 +43,13 @@ class RunFolder:
     def failure(self) -> Path:
         return self.path / _FAILURE
 
-    def keep_model(self, index: int, name: str, program: Program) -> None:
+    def keep_model(self, index: int, name: str, program: Program, steps: Steps) -> Path:
+        """Returns where it will be. A stage with host steps is of use only with its meta file."""
         self._models[index] = f"{_STAGES}/{_stem(index, name)}.{program.header()['format']}"
-        program.save(self._staged(self._models[index]), external_data=False)
+        program.save(staged := self._staged(self._models[index]), external_data=False)
+        if any(describe(steps).values()):
+            meta.write(meta.meta_path(staged), staged, program, steps)
+        return self.path / self._models[index]
 
     def keep_sample(self, sample: Sample) -> bool:
         """Returns whether it could be stored: a `.npz` holds no sequences or strings."""

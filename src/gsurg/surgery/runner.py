@@ -2,23 +2,31 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from gsurg.host.steps import Steps, describe, nest, restrict
-from gsurg.surgery import formats, meta, publish
+from gsurg.surgery import formats, meta, publish, route
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError, Error, InputError
+from gsurg.surgery.extras import require
+from gsurg.surgery.formats.program import Program
 from gsurg.surgery.job import Job
 from gsurg.surgery.protocol import Call
 from gsurg.surgery.report import Listener, Report, Stage
 from gsurg.surgery.run_folder import RunFolder
-from gsurg.surgery.samples import Sampler
+from gsurg.surgery.samples import Case, Sampler, saved
 from gsurg.surgery.scratch import Scratch
 from gsurg.surgery.stage import run_pass
-from gsurg.surgery.verify.verdict import BrokenPromise
+from gsurg.surgery.verify.explain import differs
+from gsurg.surgery.verify.metrics import worst
+from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
 from gsurg.surgery.verify.verifier import Verifier
+
+_SUFFIXES = {"onnx": ".onnx", "aten": ".pt2", "edge": ".pte", "pte": ".pte"}
+_EXPORT_MIN_SNR = 60.0
+"""Another runtime may amplify rounding, but a branch or a size that tracing froze is far below this."""
 
 
 def run(job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
@@ -39,12 +47,22 @@ class _Run:
         self._started = time.perf_counter()
         listener.working(f"loading {job.path or 'the model'}")
         self._scratch = cleanup.enter_context(Scratch())
-        self._program = formats.load(job.model, self._scratch)
+        self._program = self._load(job.model)
         self._sampler = Sampler(self._program, job.inputs, job.dims, job.sample_rate, job.channel)
         self._steps, self._warnings = meta.inherited_steps(job.path) if job.path else (Steps(), [])
         self._verifier: Verifier | None = None
         if job.output is not None:
             publish.check_output(job.output, self._program.files[1:])
+        self._plan = route.plan(job.calls, self._program.level, job.output, self._find)
+        if any(call.name in ("to-edge", "to-pte") for call in self._plan):
+            require("executorch", "lowering")
+            self._sampler.span(self._program)
+        self._saved, warnings = saved.read(job.path) if job.path else (None, [])
+        self._warnings += warnings
+        if self._saved is not None:
+            self._sampler.adopt(self._saved)
+        self._done: list[Call] = []
+        self._last_aten: tuple[int, Program, Steps] | None = None
 
         run_dir = job.run_dir or (job.output and meta.companion(job.output, ".run"))
         self._folder = RunFolder(run_dir, job.input_paths()) if run_dir else None
@@ -53,9 +71,14 @@ class _Run:
         self._report = Report(str(job.path) if job.path else None, run_dir=str(run_dir) if run_dir else None)
 
     def execute(self) -> tuple[Any, Report, Steps]:
-        self._start()
+        if self._job.verify:
+            self._listener.working("running the original")
+            self._verifier = Verifier(self._program, self._sampler)
         try:
-            for call in self._job.calls:
+            self._start()
+            for call in self._plan:
+                if call.name in route.CONVERSIONS and self._program.is_complex() and not self._job.eager:
+                    self._apply(self._find("split-complex"))
                 self._apply(call)
             if self._job.output is not None:
                 self._write(self._job.output)
@@ -70,40 +93,73 @@ class _Run:
             self._folder.commit(self._report)
         return self._program.export(self._job.model), self._report, self._steps
 
+    def _load(self, source: Any) -> Program:
+        return formats.load(source, self._scratch, trust_pt2=self._job.trust_pt2)
+
+    def _find(self, name: str) -> Call:
+        assert self._job.find is not None
+        return self._job.find(name)
+
     def _start(self) -> None:
         program, report = self._program, self._report
         notes = [*(f"repaired: {line}" for line in program.repairs), *self._warnings]
-        if self._job.verify:
-            self._listener.working("running the original")
-            self._verifier = Verifier(program, self._sampler)
+        if self._verifier is not None:
             report.runtime, report.made_up = program.runtime, self._sampler.is_made_up
             report.samples = [case.sample.label for case in self._verifier.cases]
         stage = Stage("input", "loaded", program.level, notes=notes, rows=program.rows())
         stage.nodes, stage.bytes = program.node_count(), program.size()
         with self._timed(stage, self._started):
+            stage.verdict = self._against_eager(self._verifier) if self._verifier else None
             self._keep(stage)
+
+    def _against_eager(self, verifier: Verifier) -> Verdict | None:
+        """Makes the torch module's outputs the truth. A fresh export has to match them."""
+        if (eager := self._job.eager) is not None:
+            cases = [Case(case.sample, eager(case.sample.feeds)) for case in verifier.cases]
+            self._saved = saved.Saved(cases, self._sampler.is_made_up)
+        samples = {case.sample.label: case.sample for case in verifier.cases}
+        known = (
+            [c for c in self._saved.cases if samples.get(c.sample.label) is c.sample] if self._saved else []
+        )
+        if not known:
+            return None
+        self._report.against_eager = True
+        verdict = verifier.hold_to({case.sample.label: case.outputs for case in known})
+        if eager and (first := worst(each for each in verdict.original if not each.holds(_EXPORT_MIN_SNR))):
+            raise BrokenPromise(
+                f"the captured graph is not the module: {differs(first)}\nTracing froze a branch or a size. "
+                "Narrow the range of that dimension, or fix its size.",
+                verdict,
+                samples[first.sample],
+                first,
+            )
+        return verdict
 
     def _apply(self, call: Call) -> None:
         stage = Stage(call.name, "failed", self._program.level, dict(call.given))
         context = PassContext(self._program, self._sampler)
+        if self._program.level == "aten":
+            self._last_aten = len(self._report.stages) - 1, self._program, self._steps
+        self._done.append(call)
+        in_place = self._verifier is None and self._program.level == "onnx"
         with self._timed(stage):
             self._listener.working(call.name)
-            after = run_pass(call, context, stage, self._input_is_valid, in_place=self._verifier is None)
+            after = run_pass(call, context, stage, self._input_is_valid, in_place=in_place)
             if self._verifier is not None and stage.status == "changed":
                 self._listener.working(f"checking {call.name}")
                 stage.verdict = self._verifier.check(after, context, call.declaration.promise, stage.changes)
             self._program = after
-            self._keep(stage)
 
-        local = Steps(context.bridge.before, context.bridge.after)
-        self._sampler.advance(local)
-        self._steps = nest(self._steps, local)
-        if context.bridge.cut:
-            self._steps = restrict(self._steps, [port.name for port in after.signature().outputs])
+            local = Steps(context.bridge.before, context.bridge.after)
+            self._sampler.advance(local)
+            self._steps = nest(self._steps, local)
+            if context.bridge.cut:
+                self._steps = restrict(self._steps, [port.name for port in after.signature().outputs])
+            self._keep(stage)
 
     def _input_is_valid(self) -> bool:
         """Loads the input again, since passes may have changed it in place. Only a defect makes this needed."""
-        return formats.load(self._job.model, self._scratch).defect() is None
+        return self._load(self._job.model).defect() is None
 
     def _write(self, output: Path) -> None:
         last = self._program
@@ -116,18 +172,24 @@ class _Run:
             stage.bytes = sum(file.stat().st_size for file in (staged, *data))
             if self._verifier is not None:
                 self._listener.working(f"checking {output}")
-                written = formats.load(staged, self._scratch)
+                written = formats.load(
+                    staged, self._scratch, trust_pt2=self._job.trust_pt2 or bool(self._job.eager)
+                )
                 written.follow(last)
                 stage.verdict = self._verifier.check_file(written)
                 written.close()
-            meta.write(meta.meta_path(staged), staged, last.signature(), self._steps)
+                self._report.runtime = written.runtime
+            meta.write(meta.meta_path(staged), staged, last, self._steps)
+            if self._job.eager and self._saved:
+                saved.write(self._saved, staged)
+                data.append(saved.path_for(staged))
 
             replaces_input = bool(last.files) and output.resolve() == last.files[0].resolve()
             if replaces_input:
                 last.close()  # Windows renames nothing over an open file
             publish.publish(staged, data, output, keep=[] if replaces_input else last.files)
             if replaces_input:
-                self._program = formats.load(output, self._scratch)
+                self._program = self._load(output)
             stage.status = "written"
         self._report.output, self._report.meta = str(output), str(meta.meta_path(output))
 
@@ -138,6 +200,7 @@ class _Run:
             with self._timed(stage):
                 stage.verdict = self._verifier.check_file(self._program)
                 stage.status, stage.bytes = "unchanged", self._program.size()
+                self._report.runtime = self._program.runtime
 
     @contextmanager
     def _timed(self, stage: Stage, started: float | None = None) -> Iterator[None]:
@@ -155,7 +218,15 @@ class _Run:
 
     def _keep(self, stage: Stage) -> None:
         if self._job.keep_stages and self._folder is not None:
-            self._folder.keep_model(len(self._report.stages) - 1, stage.name, self._program)
+            self._folder.keep_model(len(self._report.stages) - 1, stage.name, self._program, self._steps)
+
+    def _keep_last_aten(self) -> Path | None:
+        """When a conversion fails, the work on the torch program is not lost."""
+        if self._folder and self._last_aten and any(call.name in route.CONVERSIONS for call in self._done):
+            index, program, steps = self._last_aten
+            with suppress(CheckError):
+                return self._folder.keep_model(index, self._report.stages[index].name, program, steps)
+        return None
 
     def _fail(self, error: Error) -> None:
         """Names the stage in the message, and leaves a way to repeat the failure."""
@@ -166,13 +237,15 @@ class _Run:
             message = f"{stages[-1].name} failed: {message}"
         if isinstance(error, BrokenPromise):
             details["first_divergence"] = error.first_divergence
-            if self._folder is not None:
+            if self._folder is not None and not self._job.eager:
                 kept = error.sample is not None and self._folder.keep_sample(error.sample)
                 inputs = self._folder.failure if kept else None
-                details["reproduce"] = self._job.command(
-                    len(stages) - 1, inputs, self._folder.path / "retry.onnx"
-                )
+                retry = self._folder.path / f"retry{_SUFFIXES[stages[-1].level]}"
+                details["reproduce"] = self._job.command(self._done, inputs, retry)
                 message += f"\nNo model was written. To reproduce: {details['reproduce']}"
+        if isinstance(error, CheckError) and (kept_program := self._keep_last_aten()):
+            details["last_good"] = str(kept_program)
+            message += f"\nThe last good program is kept as {kept_program}."
         error.args = (message,)
         self._report.error = {"message": message, "exit_code": error.exit_code, **details}
         error.report = self._report.to_json()

@@ -22,7 +22,7 @@ def run_pass(
     try:
         returned = function(model, context, **call.options)
         after = before.succeeded_by(model if returned is None else returned)
-        stage.rows = after.rows()
+        stage.rows, stage.level = after.rows(), after.level
     except (Error, MemoryError):
         raise
     except Exception as error:
@@ -41,6 +41,7 @@ def run_pass(
     elif not (context.bridge.before or context.bridge.after):
         context.bridge.cut = _names(outline[0]) != _names(after.signature())
     stage.nodes, stage.bytes = after.node_count(), after.size()
+    stage.notes += [f"repaired: {line}" for line in after.repairs]
     stage.status = "changed" if stage.changes or _outline(after) != outline else "unchanged"
     return after
 

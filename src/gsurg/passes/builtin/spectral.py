@@ -1,8 +1,14 @@
 """Passes on complex numbers and the iSTFT."""
 
+from gsurg.passes.builtin import levels
 from gsurg.surgery.protocol import Option, Pass
 
 PASSES = (
+    Pass(
+        "split-complex",
+        "Turn every complex tensor into a real and an imaginary one.",
+        {"aten": "gsurg.passes.split_complex.aten:run"},
+    ),
     Pass(
         "strip-istft",
         "Move a vocoder's iSTFT head to the host.",
@@ -18,4 +24,5 @@ PASSES = (
         ],
         promise="interface",
     ),
+    *levels.PASSES,
 )

@@ -13,6 +13,8 @@ Arrays = dict[str, Any]
 """Values by name: NumPy arrays, or lists of them for sequences."""
 Session = Callable[[Mapping[str, Any]], Arrays]
 """Runs a model on feeds, of which it takes those that it needs. Raises RunError."""
+Bounds = tuple[int, int | None]
+"""The smallest size of a dimension, and the largest if it has one."""
 
 NUDGE = "gsurg::nudge"
 """The feed that says by how many units in the last place a probe's nudged values move."""
@@ -85,6 +87,18 @@ class Program(ABC):
     @abstractmethod
     def signature(self) -> Signature: ...
 
+    def ranges(self) -> dict[str, Bounds]:
+        """The sizes that the model declares for its dynamic dimensions, by their names."""
+        return {}
+
+    def is_complex(self) -> bool:
+        """Whether it computes with a complex type."""
+        return False
+
+    def has_free_noise(self) -> bool:
+        """Whether it has random operators that its runtime gives no way to pin."""
+        return False
+
     @abstractmethod
     def metadata(self) -> dict[str, str]: ...
 
@@ -114,8 +128,8 @@ class Program(ABC):
         """A model to change freely. Weights are shared."""
 
     @abstractmethod
-    def succeeded_by(self, model: Any) -> Self:
-        """The next stage, which follows this one."""
+    def succeeded_by(self, model: Any) -> "Program":
+        """The next stage, which follows this one. A conversion's is of another level."""
 
     @abstractmethod
     def follow(self, earlier: Self) -> None:

@@ -26,9 +26,19 @@ def read_samples(sources: Any, ports: Sequence[Port], reading: audio.Reading) ->
         else:
             raise InputError(f"inputs are paths or dicts of arrays by name, not a {type(source).__name__}.")
     for sample in samples:
+        sample.feeds.update({name: _as_pairs(array) for name, array in sample.feeds.items()})
         if problem := misfit(sample.feeds, ports):
             raise InputError(f"{sample.label}: {problem}")
     return samples
+
+
+def _as_pairs(array: Any) -> Any:
+    """A model takes complex numbers as a last axis of 2."""
+    return (
+        np.stack([array.real, array.imag], -1)
+        if isinstance(array, np.ndarray) and array.dtype.kind == "c"
+        else array
+    )
 
 
 def _read_path(path: Path, ports: Sequence[Port], reading: audio.Reading) -> Iterator[Sample]:

@@ -1,16 +1,18 @@
 """Supplies samples to the verifier and to passes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from gsurg.host.steps import Steps, nest
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.formats.program import Arrays, Port, Program, Session
 from gsurg.surgery.samples import audio
-from gsurg.surgery.samples.dims import Dims, parse_ranges
+from gsurg.surgery.samples.dims import Dims, Range, parse_ranges
 from gsurg.surgery.samples.given import read_samples
 from gsurg.surgery.samples.invent import Case, Inventor
 from gsurg.surgery.samples.sample import Sample, misfit
+from gsurg.surgery.samples.saved import Saved
 
 __all__ = ["Case", "Sampler"]
 
@@ -38,31 +40,102 @@ class Sampler:
         self._ranges = parse_ranges(dims, Dims(ports))
         self._invented: list[Sample] = []
         self._steps = Steps()
+        self._saved: list[Sample] = []
+        self._spanned: dict[str, Range] = {}
 
     @property
     def is_made_up(self) -> bool:
         return not self._given
 
+    def adopt(self, saved: Saved) -> None:
+        """Takes the samples from the model's export, unless the user gave others."""
+        if not self._given:
+            self._saved = [case.sample for case in saved.cases]
+            self._given = [] if saved.made_up else self._saved
+
+    def full_ranges(self, program: Program) -> dict[str, Range]:
+        """The range of each dynamic dimension, from `--dim` or else from the model. Raises InputError."""
+        ranges = {}
+        for name, (low, high) in program.ranges().items():
+            asked = self._ranges.get(name)
+            if asked is not None and asked[0] < asked[1]:
+                if (asked[0] < low and low > 2) or asked[1] > (high or asked[1]):
+                    raise InputError(
+                        f"--dim {name}={asked[0]}..{asked[1]}: the model was exported for {name}={low}..{high or ''}. "
+                        "Stay within that, or export it again."
+                    )
+                ranges[name] = asked
+            elif high is not None:
+                ranges[name] = low, high
+        if unbounded := [name for name in program.ranges() if name not in ranges]:
+            lows = {name: max(program.ranges()[name][0], 8) for name in unbounded}
+            flags = [
+                f"--dim {n}={'1..8' if n[0] == 'B' else f'{low}..{125 * low}'}" for n, low in lows.items()
+            ]
+            raise InputError(
+                f"the dimension {' and '.join(unbounded)} has no largest size, and ExecuTorch would silently "
+                f"cap it at the size that was traced. Give a range, such as {' '.join(flags)}."
+            )
+        return ranges
+
+    def span(self, program: Program) -> None:
+        """The samples will then stay within the full ranges, and reach both ends of each."""
+        self._spanned = self.full_ranges(program)
+        for sample in [] if self._saved else self._given:
+            if name := self._outside(sample, program):
+                low, high = self._spanned[name]
+                raise InputError(
+                    f"{sample.label} lies outside {name}={low}..{high}. Cut it, or widen the range."
+                )
+        self._saved = [sample for sample in self._saved if not self._outside(sample, program)]
+        self._given = [sample for sample in self._given if not self._outside(sample, program)]
+
+    def _outside(self, sample: Sample, program: Program) -> str | None:
+        for port in program.signature().inputs:
+            for dim, size in zip(port.shape or (), sample.feeds[port.name].shape, strict=False):
+                if dim in self._spanned and not self._spanned[dim][0] <= size <= self._spanned[dim][1]:
+                    return str(dim)
+        return None
+
     def cases(self, program: Program) -> list[Case]:
         """Samples for the model that the run starts from, each with its outputs."""
         run = _session(program)
-        if not self._given:
-            cases = self.invent(program, run)
-            self._invented = [case.sample for case in cases]
-            return cases
         cases = []
-        for sample in self._given:
+        for sample in self._given or self._saved:
             try:
                 cases.append(Case(sample, run(sample.feeds)))
             except RunError as error:
                 raise InputError(
                     f"the model does not run on {sample.label}: {error}. Check its sizes and values."
                 ) from error
+        if not cases or self._spanned or (self._ranges and not self._given):
+            labels = {case.sample.label for case in cases}
+            cases += [case for case in self._made_up(program, run) if case.sample.label not in labels]
+        self._invented = [] if self._given else [case.sample for case in cases]
+        return cases
+
+    def _made_up(self, program: Program, run: Session) -> list[Case]:
+        """With the smallest sizes that the model declares, such as an empty cache."""
+        cases = self.invent(program, run)
+        smallest = {name: (low, low) for name, (low, _) in program.ranges().items()}
+        if smallest and not (self._spanned or self._ranges):
+            with suppress(InputError):
+                first = Inventor(program.signature().inputs, program.input_uses(), run, smallest).cases()[0]
+                cases += [first] * all(case.sample.label != first.sample.label for case in cases)
         return cases
 
     def invent(self, program: Program, run: Session, ports: Sequence[Port] | None = None) -> list[Case]:
         """Made-up samples. `ports` narrows their shapes."""
-        return Inventor(ports or program.signature().inputs, program.input_uses(), run, self._ranges).cases()
+        ports, uses = ports or program.signature().inputs, program.input_uses()
+        try:
+            return Inventor(ports, uses, run, self._spanned or self._ranges).cases()
+        except InputError:
+            declared = {
+                name: (low, min(high or 4 * low, 4 * low)) for name, (low, high) in program.ranges().items()
+            }
+            if self._spanned or not declared:
+                raise
+            return Inventor(ports, uses, run, declared | self._ranges).cases()
 
     def advance(self, steps: Steps) -> None:
         """Takes in the host steps that a pass added."""
@@ -83,7 +156,7 @@ class Sampler:
         """
         ports = program.signature().inputs
         known = self._fitting(self._given or self._invented, program)
-        if len(known) >= 3 and not (self._given or self._ranges or longer):
+        if len(known) >= 3 and not (self._given or self._ranges or self._spanned or longer):
             return known
         # The user's inputs and sizes may all have one length, which would hide what depends on it.
         run, uses = _session(program), program.input_uses()

@@ -1,6 +1,6 @@
 """Follows a run from stage to stage, and holds each to its promise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -12,6 +12,7 @@ from gsurg.surgery.lineage import Change
 from gsurg.surgery.protocol import Promise
 from gsurg.surgery.samples import Case, Sampler
 from gsurg.surgery.samples.sample import Sample, misfit
+from gsurg.surgery.verify import conversion
 from gsurg.surgery.verify.explain import differs, explain
 from gsurg.surgery.verify.floor import MARGIN, Run
 from gsurg.surgery.verify.metrics import Comparison, compare_runs, worst
@@ -35,6 +36,15 @@ class Verifier:
         """The current stage's own outputs."""
         self._inexact = False
         """Whether a budget or a floor has let some stage differ by more than rounding."""
+        self._distance: list[Comparison] = []
+        """The current stage against the original."""
+
+    def hold_to(self, eager: Mapping[str, Arrays]) -> Verdict:
+        """From here on, the original's outputs are the torch module's own, which are given by sample."""
+        self.cases = [Case(case.sample, eager.get(case.sample.label, case.outputs)) for case in self.cases]
+        self._distance = self._against_original(self._latest)
+        self._inexact = not all(each.holds() for each in self._distance)
+        return Verdict(self._distance, self._distance)
 
     def check(
         self, after: Program, context: PassContext, promise: Promise, changes: Sequence[Change]
@@ -58,17 +68,34 @@ class Verifier:
         min_snr = DEFAULT_BUDGET if context.min_snr is None and promise == "budget" else context.min_snr
         if failing := [i for i, row in enumerate(table) if not all(each.holds(min_snr) for each in row)]:
             runs = [Run(self.cases[i].sample, samples[i].feeds, self._latest[i], results[i]) for i in failing]
-            explain(before, after, changes, runs, min_snr, verdict)
+            if after.level == before.level:
+                explain(before, after, changes, runs, min_snr, verdict)
+            else:
+                self._explain_conversion(before, after, changes, runs, verdict)
+        self._distance = verdict.original
         self._inexact |= not all(each.holds() for each in (*verdict.previous, *verdict.original))
         self._steps, self._latest = nest(self._steps, local), raw
         return verdict
+
+    def _explain_conversion(
+        self, before: Program, after: Program, changes: Sequence[Change], runs: list[Run], verdict: Verdict
+    ) -> None:
+        if after.has_free_noise() and not any(each.problem for each in verdict.previous):
+            verdict.notes.append("its noise cannot be pinned in this runtime, so only shapes were compared")
+        elif not conversion.within_loss(self._distance, verdict):
+            if after.level != "pte":
+                explain(before, after, changes, runs, None, verdict)
+            elif not conversion.within_floor(before, runs, verdict):
+                first = worst(each for each in verdict.previous if not each.holds())
+                assert first is not None
+                raise BrokenPromise(differs(first), verdict, self._sample_named(first.sample), first)
 
     def check_file(self, written: Program) -> Verdict:
         """Runs the file as a user would, and compares it with the original."""
         samples = self._samples()
         shipped = self._run(written, samples, Probe(as_shipped=True))
         verdict = Verdict(original=self._against_original(shipped))
-        if all(each.holds() for each in verdict.original):
+        if all(each.holds() for each in verdict.original) or written.has_free_noise():
             return verdict
 
         # The runtime's optimizer rounds in its own way, so the original gets the same treatment.

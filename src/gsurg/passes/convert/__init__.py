@@ -1,0 +1,1 @@
+"""The passes that take a program from one level to the next."""

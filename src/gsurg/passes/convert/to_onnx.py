@@ -1,0 +1,106 @@
+"""`to-onnx`: torch's dynamo exporter, without its optimizer, which deletes small constants."""
+
+import pkgutil
+import re
+
+import onnx_ir as ir
+import torch
+from torch.export import ExportedProgram
+
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.errors import CheckError, brief
+from gsurg.surgery.formats.aten import nodes
+from gsurg.surgery.formats.aten.interface import Interface
+from gsurg.surgery.formats.aten.rebuild import flatten_call
+from gsurg.surgery.formats.aten.retrace import inherited_names, marked, tracing
+from gsurg.surgery.formats.onnx.graphs import Names, all_graphs, values_of
+
+_LOWEST_NATIVE_OPSET = 18
+_FAILED_NODE = re.compile(r"translating node %(\w+)")
+_FOLDERS = re.compile(r'File "[^"]*?((?:[/\\]torch[/\\][^"]*|[^"/\\]+))"')
+
+
+def run(program: ExportedProgram, context: PassContext, *, opset: int) -> ir.Model:
+    interface, source = Interface.of(program), marked(program)
+    flatten_call(source)
+    try:
+        with tracing():
+            exported = torch.onnx.export(
+                source, opset_version=max(opset, _LOWEST_NATIVE_OPSET), optimize=False, verbose=False
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise CheckError(_explain(program, error)) from error
+    model: ir.Model = exported.model
+    renamed = {node.name: name for node, name in inherited_names(program, exported.exported_program).items()}
+    _name_values(model, renamed, interface)
+    _name_dims(model, exported.exported_program, interface)
+    for node in (node for graph in all_graphs(model) for node in graph):
+        if trace := node.metadata_props.get("pkg.torch.onnx.stack_trace"):
+            node.metadata_props["pkg.torch.onnx.stack_trace"] = _FOLDERS.sub(r'File "\1"', trace)
+    model.metadata_props.update(context.program.metadata())
+    return at_opset(model, opset)
+
+
+def at_opset(model: ir.Model, opset: int) -> ir.Model:
+    """torch keeps another opset without a word where it cannot give the one that was asked for."""
+    if model.opset_imports[""] == opset:
+        return model
+    converted: ir.Model = pkgutil.resolve_name("gsurg.surgery.formats.onnx.opsets:convert")(model, opset)
+    return converted
+
+
+def _name_values(model: ir.Model, renamed: dict[str, str], interface: Interface) -> None:
+    """A value that the program had keeps its name, so that lineage and checks reach across the levels."""
+    graph = model.graph
+    for node in graph:
+        for value in node.outputs:
+            value.name = renamed.get(value.name or "", value.name)
+    for index, value in enumerate(graph.outputs):
+        if value.producer() is None or value in graph.outputs[:index]:
+            graph.append(copy := ir.node("Identity", [value]))
+            copy.outputs[0].type, copy.outputs[0].shape = value.type, value.shape
+            graph.outputs[index] = copy.outputs[0]
+
+    ports = dict(zip((*graph.inputs, *graph.outputs), (*interface.inputs, *interface.outputs), strict=True))
+    names, taken = Names(graph), set(ports.values())
+    for value in list(values_of(graph)):
+        if value not in ports and value.name in taken:
+            value.name = names.fresh(value.name)
+    for value, name in ports.items():
+        value.name = name
+
+
+def _name_dims(model: ir.Model, program: ExportedProgram, interface: Interface) -> None:
+    symbols = {str(symbol): str(name) for symbol, name in interface.symbols(program).items()}
+
+    def named(dim: int | ir.SymbolicDim) -> int | str | None:
+        if isinstance(dim, int) or dim.value is None:
+            return dim if isinstance(dim, int) else None
+        return re.sub(r"\bs\d+\b", lambda symbol: symbols.get(symbol[0], symbol[0]), dim.value)
+
+    for value in (value for graph in all_graphs(model) for value in values_of(graph)):
+        if value.shape is not None and not value.shape.is_static():
+            value.shape = ir.Shape(map(named, value.shape))
+    for value, port in zip(model.graph.inputs, interface.signature(program).inputs, strict=True):
+        value.shape = ir.Shape(port.shape or ())
+
+
+def _explain(program: ExportedProgram, error: BaseException) -> str:
+    causes = [error]
+    while causes[-1].__cause__ is not None:
+        causes.append(causes[-1].__cause__)
+    text = " ".join(map(str, causes))
+    calls = list(nodes.calls(program.graph_module))
+    literals = (node for node in calls if any(isinstance(each, complex) for each in node.args))
+    named = (node for node in calls if re.search(rf"\b{re.escape(str(node.target))}\b", text))
+    failed = (node for node in calls if node.name in _FAILED_NODE.findall(text))
+    culprit = next(literals, None) or next(named, None) or next(failed, None)
+    problem = f"ONNX cannot express {nodes.locate(culprit)}\n" if culprit else ""
+    if any(map(nodes.is_complex, calls)):
+        return (
+            f"{problem}Export to .pt2, then run `gsurg apply MODEL.pt2 --pass split-complex -o MODEL.onnx`."
+        )
+    return (
+        f"{problem}torch says: {brief(causes[-1])}.\n"
+        "Try a higher opset or `gsurg export --exporter legacy`, or cut the model with --module or --call."
+    )

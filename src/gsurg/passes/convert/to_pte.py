@@ -1,0 +1,59 @@
+"""`to-pte`: hands XNNPACK all that it can take, and says what it could not."""
+
+from collections import Counter
+
+from torch.export import ExportedProgram
+
+from gsurg.passes.convert.to_edge import explain
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.errors import CheckError
+from gsurg.surgery.formats.aten import nodes
+from gsurg.surgery.formats.aten.interface import Interface
+from gsurg.surgery.formats.aten.rebuild import clone
+from gsurg.surgery.formats.aten.rows import rows_of
+from gsurg.surgery.formats.edge import lower
+from gsurg.surgery.formats.edge.pte import Outline, PteProgram
+
+_DELEGATE = "executorch_call_delegate"
+_HEAVY = frozenset({"convolution", "linear", "addmm", "mm", "bmm"})
+_HEAVY_SHOWN = 5
+
+
+def run(program: ExportedProgram, context: PassContext) -> PteProgram:
+    before = context.program
+    try:
+        lowered = lower.to_pte(clone(program))
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise CheckError(explain(program, error)) from error
+    _tell(lowered.partitioned, context)
+    outline = Outline(
+        before.signature(),
+        before.ranges(),
+        rows_of(lowered.partitioned, Interface.of(program)),
+        before.input_uses(),
+        stateful=bool(program.graph_signature.buffers_to_mutate),
+        random=any(map(nodes.is_random, nodes.calls(program.graph_module))),
+    )
+    return PteProgram(lowered.data, outline)
+
+
+def _tell(partitioned: ExportedProgram, context: PassContext) -> None:
+    calls = [node for node in nodes.calls(partitioned.graph_module) if nodes.op(node) != "getitem"]
+    partitions = sum(nodes.op(node) == _DELEGATE for node in calls)
+    left = [node for node in calls if nodes.op(node) != _DELEGATE and nodes.holds_tensors(node)]
+    counts = dict(Counter(map(nodes.op, left)).most_common())
+    heavy = [nodes.describe_node(node) for node in left if nodes.op(node) in _HEAVY]
+    context.figures |= {"target": "xnnpack", "partitions": partitions, "undelegated": counts}
+
+    listed = ", ".join(f"{name} {count}" for name, count in counts.items()) or "nothing"
+    context.note(f"{partitions} XNNPACK partition{'s' * (partitions != 1)}; undelegated: {listed}")
+    if heavy:
+        more = f" and {len(heavy) - _HEAVY_SHOWN} more" if len(heavy) > _HEAVY_SHOWN else ""
+        context.figures["undelegated_heavy"] = heavy
+        context.note(
+            f"WARNING: XNNPACK does not take the {', the '.join(heavy[:_HEAVY_SHOWN])}{more}. "
+            "Outside it, a convolution or matrix product can be a hundred times slower. "
+            "Its weight must be a constant, and its type float32 or float16"
+        )

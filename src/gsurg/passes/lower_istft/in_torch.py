@@ -1,0 +1,58 @@
+"""The lowered iSTFT as torch code, to be traced into a program."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.nn import functional
+
+from gsurg.host.formula import Array
+from gsurg.passes.lower_istft.synthesis import SMALLEST_ENVELOPE, Synthesis
+from gsurg.surgery.formats.aten.rebuild import hint
+
+
+def constant(array: Array, like: torch.Tensor) -> torch.Tensor:
+    """Converted outside the trace, so that the graph holds it in its final type."""
+    dtype = like.dtype
+    with unset_fake_temporarily(), disable_proxy_modes_tracing():
+        return torch.from_numpy(np.array(array, order="C")).to(dtype)
+
+
+def synthesize(spectrum: torch.Tensor, synthesis: Synthesis, form: str, length: Any = None) -> torch.Tensor:
+    def overlap_add(x: torch.Tensor, frames: Array) -> torch.Tensor:
+        kernel = constant(synthesis.kernel(frames, form), x)
+        if form == "transposed":
+            return functional.conv_transpose1d(x, kernel, stride=synthesis.hop)
+        return functional.conv1d(x, kernel, padding=synthesis.overlap - 1)
+
+    blocks = overlap_add(spectrum, synthesis.basis)
+    if synthesis.envelope is not None:
+        ones = torch.ones(1, 1, spectrum.shape[2], dtype=spectrum.dtype)
+        envelope = overlap_add(ones, synthesis.envelope[None])
+        smallest = max(SMALLEST_ENVELOPE, torch.finfo(spectrum.dtype).tiny)
+        blocks = blocks / (envelope.clamp(min=smallest) if synthesis.guarded else envelope)
+    wave = (blocks if form == "transposed" else blocks.transpose(1, 2)).flatten(1)
+
+    start, end = synthesis.cut
+    if min(start, end) < 0:
+        wave = functional.pad(wave, (max(-start, 0), max(-end, 0)))
+    if max(start, end) > 0:
+        wave = wave[:, max(start, 0) : -end if end > 0 else None]
+    wave = _with_edges(wave, synthesis)
+    if length is None:
+        return wave
+    # Padding by a fixed amount spares a comparison of sizes, which tracing would freeze.
+    is_near = hint(length) <= hint(wave.shape[1]) + synthesis.n_fft
+    return functional.pad(wave, (0, 2 * synthesis.n_fft if is_near else length)).narrow(1, 0, length)
+
+
+def _with_edges(wave: torch.Tensor, synthesis: Synthesis) -> torch.Tensor:
+    for factors, from_end in ((synthesis.head, False), (synthesis.tail, True)):
+        if factors is not None:
+            place = torch.arange(wave.shape[1])
+            distance = (place.flip(0) if from_end else place).clamp(max=len(factors))
+            table = np.append(factors[::-1] if from_end else factors, 1)
+            wave = wave * constant(table, wave).index_select(0, distance)
+    return wave

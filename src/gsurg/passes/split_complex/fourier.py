@@ -1,0 +1,191 @@
+"""Fourier transforms as real matrix products and convolutions."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from gsurg.passes.lower_istft import synthesis
+from gsurg.passes.lower_istft.in_torch import constant, synthesize
+from gsurg.passes.split_complex import pair
+from gsurg.passes.split_complex.pair import Pair, Unsupported
+
+_LARGEST_DENSE = 4096
+"""A longer transform is done in two steps, whose matrices are about as large as the signal."""
+_NORMS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
+"""The power of its length that a forward transform is divided by."""
+
+
+def _dft(z: Pair, n: Any, count: Any, sign: int, power: float, one_sided: bool = False) -> Pair:
+    """The first `count` terms of the transform of the last axis, divided by `n ** power`.
+
+    `one_sided` counts each inner element twice, which makes the real part an inverse real FFT.
+    """
+    z = _fitted(z, n // 2 + 1 if one_sided else n)
+    like, size = z.tensor, z.tensor.shape[-1]
+    if not isinstance(n, int):
+        return _product(z, _dynamic_basis(like, n, count, sign, power, one_sided))
+    weights = (synthesis.multiplicity(n)[:size] if one_sided else np.ones(size)) / n**power
+    rows = max(k for k in range(1, math.isqrt(n) + 1) if n % k == 0)
+    if n <= _LARGEST_DENSE or rows == 1:
+        return _product(z, _constants(synthesis.roots(count, size, n, sign) * weights, like))
+
+    columns = n // rows
+    z = z.map(lambda x: functional.pad(x * constant(weights, like), (0, n - size)))
+    z = _dft(z.map(lambda x: x.unflatten(-1, (rows, columns)).mT), rows, rows, sign, 0)
+    z = pair.multiply(z, _constants(synthesis.roots(columns, rows, n, sign), like))
+    z = _dft(z.map(lambda x: x.mT), columns, columns, sign, 0)
+    return z.map(lambda x: x.mT.flatten(-2)[..., :count])
+
+
+def _fitted(z: Pair, size: Any) -> Pair:
+    """Cut to `size`. Missing elements count as zeros, but a dynamic axis has to be padded for that."""
+    now = z.tensor.shape[-1]
+    if isinstance(now, int) and isinstance(size, int):
+        return z if now <= size else z.map(lambda x: x[..., :size])
+    if torch.fx.experimental.symbolic_shapes.statically_known_true(now == size):
+        return z
+    return z.map(lambda x: functional.pad(x, (0, size)).narrow(-1, 0, size))
+
+
+def _constants(array: Any, like: torch.Tensor) -> Pair:
+    return Pair(constant(array.real, like), constant(array.imag, like))
+
+
+def _dynamic_basis(like: torch.Tensor, n: Any, count: Any, sign: int, power: float, one_sided: bool) -> Pair:
+    index, length = torch.arange(like.shape[-1]), torch.scalar_tensor(n, dtype=torch.int64)
+    turns = (torch.arange(count)[:, None] * index % length).to(like.dtype) / length.to(like.dtype)
+    weights = length.to(like.dtype) ** -power
+    if one_sided:
+        weights = weights * (1 + (2 * index % length != 0).to(like.dtype))
+    return pair.polar(weights, turns * (sign * 2 * math.pi))
+
+
+def _product(z: Pair, basis: Pair) -> Pair:
+    by_cos, by_sin = (z.map(partial(functional.linear, weight=part)) for part in basis)
+    return Pair(pair.minus(by_cos.re, by_sin.im), pair.plus(by_sin.re, by_cos.im))
+
+
+def _along(z: Pair, dim: int, transform: Callable[[Pair], Pair]) -> Pair:
+    if dim in (-1, z.tensor.ndim - 1):
+        return transform(z)
+    return transform(z.map(lambda x: x.transpose(dim, -1))).map(lambda x: x.transpose(dim, -1))
+
+
+def _transform(z: Any, dims: Any, sizes: Any, kind: str, sign: int, power: float) -> Any:
+    """`kind` is r2c, c2c or c2r. The real side's axis is the last of `dims`."""
+    z = Pair.of(z)
+    if not z.tensor.is_floating_point():
+        z = z.map(torch.Tensor.float)
+    steps = []
+    for index, (dim, size) in enumerate(zip(dims, sizes or [None] * len(dims), strict=True)):
+        own = kind if index == len(dims) - 1 else "c2c"
+        now = z.tensor.shape[dim]
+        is_default = size is None or (isinstance(size, int) and size == -1)
+        n = (2 * (now - 1) if own == "c2r" else now) if is_default else size
+        count = n // 2 + 1 if own == "r2c" else n
+        steps.append((dim, partial(_dft, n=n, count=count, sign=sign, power=power, one_sided=own == "c2r")))
+    for dim, step in reversed(steps) if kind == "r2c" else steps:
+        z = _along(z, dim, step)
+    return z.dense().re if kind == "c2r" else z
+
+
+def _public(kind: str, sign: int, inverse: bool) -> Callable[[Any, dict[str, Any]], Any]:
+    """For `torch.fft`'s functions, of one axis or of several."""
+
+    def rule(_: Any, given: dict[str, Any]) -> Any:
+        dims, sizes = ([given["dim"]], [given["n"]]) if "n" in given else (given["dim"], given["s"])
+        rank = Pair.of(given["self"]).tensor.ndim
+        dims = dims if dims is not None else range(rank - len(sizes or range(rank)), rank)
+        power = _NORMS[given["norm"]]
+        return _transform(given["self"], dims, sizes, kind, sign, 1 - power if inverse else power)
+
+    return rule
+
+
+def _decomposed(operator: Any, given: dict[str, Any]) -> Any:
+    kind, dims = operator._schema.name[-3:], given["dim"]
+    sizes = [*[None] * (len(dims) - 1), given.get("last_dim_size")]
+    sign = 1 if kind == "c2r" or not given.get("forward", True) else -1
+    kind = kind if given.get("onesided", True) else "c2c"
+    return _transform(given["self"], dims, sizes, kind, sign, given["normalization"] / 2)
+
+
+def _window(given: dict[str, Any]) -> Any:
+    """Centred in `n_fft` samples. The caller has computed it, if it is constant."""
+    n_fft, window = given["n_fft"], given["window"]
+    if window is not None and not isinstance(window, np.ndarray):
+        raise Unsupported("its window is complex, or depends on the model's inputs")
+    window = np.ones(given["win_length"] or n_fft) if window is None else window
+    left = (n_fft - len(window)) // 2
+    return np.pad(window, (left, n_fft - len(window) - left))
+
+
+def _stft(_: Any, given: dict[str, Any]) -> Any:
+    n_fft, is_complex, z = given["n_fft"], isinstance(given["self"], Pair), Pair.of(given["self"])
+    if given.get("align_to_window"):
+        raise Unsupported("align_to_window is set")
+    bins = n_fft // 2 + 1 if given["onesided"] or (given["onesided"] is None and not is_complex) else n_fft
+    basis = synthesis.roots(bins, n_fft, n_fft, -1) * _window(given) / n_fft ** (0.5 * given["normalized"])
+
+    def analyse(wave: torch.Tensor, part: Any) -> torch.Tensor:
+        clips = wave.reshape(1, 1, -1) if wave.ndim == 1 else wave.unsqueeze(1)
+        if given.get("center"):
+            clips = functional.pad(clips, (n_fft // 2, n_fft // 2), given["pad_mode"])
+        frames = functional.conv1d(
+            clips, constant(part[:, None], wave), stride=given["hop_length"] or n_fft // 4
+        )
+        return frames[0] if wave.ndim == 1 else frames
+
+    by_cos, by_sin = (z.map(partial(analyse, part=part)) for part in (basis.real, basis.imag))
+    result = Pair(pair.minus(by_cos.re, by_sin.im), pair.plus(by_sin.re, by_cos.im))
+    as_complex = is_complex if given["return_complex"] is None else given["return_complex"]
+    return result if as_complex else torch.stack(result.dense(), -1)
+
+
+def describe_istft(given: dict[str, Any], bins: int, imaginary: bool = False) -> synthesis.Synthesis:
+    """`torch.istft` of real parts followed by imaginary ones. `imaginary` picks that part of its result."""
+    n_fft, window = given["n_fft"], _window(given)
+    basis = synthesis.roots(bins, n_fft, n_fft, 1) * window / n_fft ** (0.5 if given["normalized"] else 1)
+    if given["return_complex"]:
+        basis = basis * (-1j if imaginary else 1)
+    else:
+        basis = basis * np.pad(synthesis.multiplicity(n_fft), (0, n_fft))[:bins, None]
+    edge = n_fft // 2 * given["center"]
+    trim = edge, edge * (given["length"] is None)
+    rows = np.concatenate([basis.real, -basis.imag])
+    return synthesis.Synthesis(rows, given["hop_length"] or n_fft // 4, trim, envelope=window**2)
+
+
+def istft(_: Any, given: dict[str, Any], form: str = "polyphase") -> Any:
+    spectrum = torch.cat(given["self"].dense(), -2)
+    batched, bins = spectrum if spectrum.ndim == 3 else spectrum[None], int(spectrum.shape[-2]) // 2
+    parts = [
+        synthesize(batched, describe_istft(given, bins, imaginary), form, given["length"])
+        for imaginary in (False, True)[: 1 + given["return_complex"]]
+    ]
+    parts = [wave if spectrum.ndim == 3 else wave[0] for wave in parts]
+    return Pair(*parts) if given["return_complex"] else parts[0]
+
+
+_FAMILIES = {
+    "fft": ("c2c", -1, False),
+    "ifft": ("c2c", 1, True),
+    "rfft": ("r2c", -1, False),
+    "irfft": ("c2r", 1, True),
+}
+
+RULES: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
+    **{
+        f"fft_{name}{axes}": _public(*family) for name, family in _FAMILIES.items() for axes in ("", "2", "n")
+    },
+    **dict.fromkeys(("_fft_r2c", "_fft_c2c", "_fft_c2r"), _decomposed),
+    "fft_hfft": _public("c2r", -1, False),
+    "fft_ihfft": _public("r2c", 1, True),
+    "stft": _stft,
+    "istft": istft,
+}

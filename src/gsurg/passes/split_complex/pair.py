@@ -1,0 +1,150 @@
+"""Complex arithmetic on real tensors."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Unsupported(Exception):
+    """This use of an operator has no real form here. Says why, or nothing if no use of it has."""
+
+
+class Pair(NamedTuple):
+    """A part may be a plain number, so that the zeros and ones of `1j * x` never reach the graph."""
+
+    re: Any
+    im: Any
+
+    @classmethod
+    def of(cls, value: Any) -> "Pair":
+        if isinstance(value, cls):
+            return value
+        return cls(value.real, value.imag) if isinstance(value, complex) else cls(value, 0.0)
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        """A part that has the pair's shape."""
+        return self.re if isinstance(self.re, torch.Tensor) else self.im
+
+    def dense(self) -> "Pair":
+        """With both parts as tensors."""
+        return Pair(*(x if isinstance(x, torch.Tensor) else torch.full_like(self.tensor, x) for x in self))
+
+    def map(self, function: Any) -> "Pair":
+        """For a function that leaves zeros as they are."""
+        return Pair(*(0.0 if is_zero(x) else function(y) for x, y in zip(self, self.dense(), strict=True)))
+
+
+def is_zero(part: Any) -> bool:
+    return isinstance(part, int | float) and part == 0
+
+
+def plus(a: Any, b: Any) -> Any:
+    return b if is_zero(a) else a if is_zero(b) else a + b
+
+
+def minus(a: Any, b: Any) -> Any:
+    return a if is_zero(b) else -b if is_zero(a) else a - b
+
+
+def times(a: Any, b: Any) -> Any:
+    if is_zero(a) or is_zero(b):
+        return 0.0
+    for number, other in ((a, b), (b, a)):
+        if isinstance(number, int | float):
+            return other if number == 1 else -other if number == -1 else other * number
+    return a * b
+
+
+def add(a: Pair, b: Pair) -> Pair:
+    return Pair(plus(a.re, b.re), plus(a.im, b.im))
+
+
+def subtract(a: Pair, b: Pair) -> Pair:
+    return Pair(minus(a.re, b.re), minus(a.im, b.im))
+
+
+def multiply(a: Pair, b: Pair) -> Pair:
+    if all(map(is_zero, a)) or all(map(is_zero, b)):
+        return Pair((b if all(map(is_zero, a)) else a).tensor * 0, 0.0)
+    return Pair(minus(times(a.re, b.re), times(a.im, b.im)), plus(times(a.re, b.im), times(a.im, b.re)))
+
+
+def divide(a: Pair, b: Pair) -> Pair:
+    if is_zero(b.im):
+        return Pair(*(0.0 if is_zero(x) else x / b.re for x in a))
+    if not isinstance(b.tensor, torch.Tensor):
+        return multiply(a, Pair.of(1 / complex(*b)))
+    # Scaled first, since the square of a large or tiny divisor leaves float32's range.
+    b = b.dense()
+    scale = torch.maximum(b.re.abs(), b.im.abs())
+    unit = Pair(b.re / scale, b.im / scale)
+    return divide(multiply(a, conjugate(unit)), Pair.of(power_of(unit) * scale))
+
+
+def conjugate(z: Pair) -> Pair:
+    return Pair(z.re, minus(0.0, z.im))
+
+
+def power_of(z: Pair) -> Any:
+    """The squared magnitude."""
+    return plus(times(z.re, z.re), times(z.im, z.im))
+
+
+def magnitude(z: Pair) -> torch.Tensor:
+    return z.tensor.abs() if any(map(is_zero, z)) else power_of(z).sqrt()
+
+
+def angle(z: Pair) -> torch.Tensor:
+    """From `atan`, since exporters' `atan2` gives -pi on the negative real axis, where torch gives +pi."""
+    re, im = z.dense()
+    slope = torch.atan(im / torch.where((re == 0) & (im == 0), torch.ones_like(re), re))
+    turned = torch.where(re < 0, torch.where(im < 0, slope - math.pi, slope + math.pi), slope)
+    return torch.where(re == 0, torch.sign(im) * (math.pi / 2), turned)
+
+
+def polar(radius: Any, phase: Any) -> Pair:
+    if not isinstance(phase, torch.Tensor):
+        return Pair(times(radius, math.cos(phase)), times(radius, math.sin(phase)))
+    return Pair(times(radius, phase.cos()), times(radius, phase.sin()))
+
+
+def exp(z: Pair) -> Pair:
+    return polar(z.re.exp() if isinstance(z.re, torch.Tensor) else math.exp(z.re), z.im)
+
+
+def log(z: Pair) -> Pair:
+    return Pair(magnitude(z).log(), angle(z))
+
+
+def power(base: Pair, exponent: Pair) -> Pair:
+    if not isinstance(base.tensor, torch.Tensor):
+        number = complex(*base)
+        return exp(multiply(exponent, Pair(math.log(abs(number)), math.atan2(number.imag, number.real))))
+    if all(isinstance(part, int | float) for part in exponent) and complex(*exponent) in (1, 2, 3, 4):
+        result = base
+        for _ in range(int(exponent.re) - 1):
+            result = multiply(result, base)
+        return result
+    if is_zero(exponent.im):
+        return polar(magnitude(base) ** exponent.re, times(angle(base), exponent.re))
+    return exp(multiply(exponent, log(base)))
+
+
+def cosh(z: Pair) -> Pair:
+    return divide(add(exp(z), exp(subtract(Pair.of(0.0), z))), Pair.of(2.0))
+
+
+def sinh(z: Pair) -> Pair:
+    return divide(subtract(exp(z), exp(subtract(Pair.of(0.0), z))), Pair.of(2.0))
+
+
+def rotate(z: Pair, quarters: int) -> Pair:
+    """Multiplied by i so many times."""
+    return multiply(z, (Pair(1.0, 0.0), Pair(0.0, 1.0), Pair(-1.0, 0.0), Pair(0.0, -1.0))[quarters % 4])
+
+
+def sign(z: Pair) -> Pair:
+    size = magnitude(z)
+    return divide(z, Pair.of(torch.where(size == 0, torch.ones_like(size), size)))

@@ -1,0 +1,12 @@
+"""Says what to install when an optional library is missing."""
+
+from importlib.util import find_spec
+
+from gsurg.surgery.errors import InputError
+
+_EXTRAS = {"torch": "torch", "executorch": "edge", "transformers": "hf", "diffusers": "hf"}
+
+
+def require(package: str, purpose: str) -> None:
+    if find_spec(package) is None:
+        raise InputError(f"{purpose} needs {package}. Install it: pip install 'gsurg[{_EXTRAS[package]}]'")

@@ -1,0 +1,1 @@
+"""Programs from `torch.export`: at the ATen level, as `.pt2` files hold them, and at the edge level."""

@@ -1,0 +1,37 @@
+"""Between torch's values and the NumPy arrays that samples hold."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+
+def to_array(value: Any) -> Any:
+    """A copy. A complex tensor gets a last axis of 2."""
+    if isinstance(value, list | tuple):
+        return [to_array(item) for item in value]
+    if not isinstance(value, torch.Tensor):
+        return None if value is None else np.asarray(value)
+    value = value.detach().cpu().resolve_conj().resolve_neg()
+    value = torch.view_as_real(value) if value.is_complex() else value
+    if value.dtype == torch.bfloat16:
+        return value.float().numpy().astype(ml_dtypes.bfloat16)
+    return np.array(value.numpy(), order="C")
+
+
+def to_tensor(array: Any) -> torch.Tensor:
+    """A copy."""
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.astype(np.float32)).bfloat16()
+    return torch.from_numpy(np.array(array, order="C"))
+
+
+def to_value(array: Any, like: Any) -> Any:
+    """The inverse of `to_array`, for a value of the same kind as `like`."""
+    if isinstance(like, list | tuple):
+        return [to_value(*pair) for pair in zip(array, like, strict=True)]
+    if not isinstance(like, torch.Tensor):
+        return None if array is None else np.asarray(array).item()
+    tensor = to_tensor(np.asarray(array))
+    return torch.view_as_complex(tensor) if like.is_complex() else tensor

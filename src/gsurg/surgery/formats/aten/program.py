@@ -1,0 +1,164 @@
+"""An exported torch program as the runner sees it."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import onnx_ir as ir
+import torch
+from torch.export import ExportedProgram
+
+from gsurg.surgery.errors import CheckError, brief
+from gsurg.surgery.formats.aten import nodes, noise, read, rebuild, rows
+from gsurg.surgery.formats.aten.interface import Interface
+from gsurg.surgery.formats.aten.runtime import AtenSession
+from gsurg.surgery.formats.aten.uses import input_use
+from gsurg.surgery.formats.onnx.program import OnnxProgram
+from gsurg.surgery.formats.program import Bounds, InputUse, Probe, Program, Session, Signature
+from gsurg.surgery.lineage import Row
+from gsurg.surgery.protocol import Level
+from gsurg.surgery.scratch import Scratch
+
+
+class AtenProgram(Program):
+    level: ClassVar[Level] = "aten"
+    runtime = "torch"
+    model: ExportedProgram
+
+    def __init__(self, model: ExportedProgram, scratch: Scratch, earlier: Interface | None = None) -> None:
+        self.model = model
+        self.interface = Interface.of(model, earlier)
+        self.interface.attach(model)
+        self.repairs, self.files = [], []
+        self._scratch = scratch
+        self._seeds = noise.assign_seeds(self._random_names(), {})
+
+    @classmethod
+    def from_file(cls, path: Path, scratch: Scratch, *, trusted: bool) -> Self:
+        program = cls(read.read(path, trusted=trusted), scratch)
+        program.files = [path]
+        return program
+
+    @staticmethod
+    def from_memory(model: ExportedProgram, scratch: Scratch) -> "AtenProgram":
+        return _class_for(model)(rebuild.clone(model), scratch)
+
+    def signature(self) -> Signature:
+        return self._signature
+
+    def ranges(self) -> dict[str, Bounds]:
+        return dict(self.interface.ranges)
+
+    def is_complex(self) -> bool:
+        values = (*self.model.graph.find_nodes(op="placeholder"), *nodes.calls(self.model.graph_module))
+        return any(nodes.is_complex(node) or nodes.is_fourier(node) for node in values)
+
+    def metadata(self) -> dict[str, str]:
+        custom = self.model.graph_module.meta["custom"]
+        return {key: str(value) for key, value in custom.items() if isinstance(value, str | int | float)}
+
+    def header(self) -> dict[str, Any]:
+        return {"format": "pt2", "level": self.level}
+
+    def rows(self) -> list[Row]:
+        return self._rows
+
+    def node_count(self) -> int:
+        return sum(1 for _ in nodes.calls(self.model.graph_module))
+
+    def size(self) -> int:
+        tensors = (t for t in nodes.weights(self.model).values() if isinstance(t, torch.Tensor))
+        weights = {(tensor.data_ptr(), tensor.nbytes) for tensor in tensors}
+        return sum(size for _, size in weights)
+
+    def input_uses(self) -> dict[str, InputUse]:
+        inputs = zip(self.interface.inputs, nodes.user_inputs(self.model), strict=True)
+        return {name: input_use(node, name) for name, node in inputs}
+
+    def defect(self) -> str | None:
+        try:
+            self.model.graph.lint()
+            self.model.validate()
+        except Exception as error:
+            return brief(error)
+        return None
+
+    def copy_model(self) -> ExportedProgram:
+        return rebuild.clone(self.model)
+
+    def succeeded_by(self, model: Any) -> Program:
+        if isinstance(model, Program):
+            return model
+        if isinstance(model, ir.Model):
+            return OnnxProgram.from_memory(model, self._scratch)
+        if not isinstance(model, ExportedProgram):
+            raise TypeError(f"a pass returns None or an ExportedProgram, not a {type(model).__name__}")
+        rebuild.settle(model)
+        successor = _class_for(model)(model, self._scratch, self.interface)
+        successor.files = self.files
+        successor.follow(self)
+        return successor
+
+    def follow(self, earlier: Self) -> None:
+        self._seeds = noise.assign_seeds(self._random_names(), earlier._seeds)
+
+    def session(self, probe: Probe | None = None) -> Session:
+        return AtenSession(self.model, self.interface, probe or Probe(), self._seeds)
+
+    def save(self, path: Path, *, external_data: bool) -> list[Path]:
+        try:
+            with path.open("wb") as file:
+                self._write(file)
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            raise CheckError(f"torch cannot save the program: {brief(error.__cause__ or error)}.") from error
+        return []
+
+    def close(self) -> None:
+        """Its weights are in memory."""
+
+    def export(self, like: Any) -> ExportedProgram:
+        return self.model
+
+    def _write(self, file: Any) -> None:
+        torch.export.save(self.model, file)
+
+    def _random_names(self) -> list[str]:
+        """A block counts as one, since it runs as a whole."""
+        module = self.model.graph_module
+
+        def draws(node: torch.fx.Node) -> bool:
+            bodies = (getattr(module, each.target) for each in node.all_input_nodes if each.op == "get_attr")
+            inner = (
+                n for body in bodies if isinstance(body, torch.fx.GraphModule) for n in nodes.calls(body)
+            )
+            return any(map(nodes.is_random, (node, *inner)))
+
+        return [node.name for node in module.graph.nodes if draws(node)]
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return self.interface.signature(self.model)
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        return rows.rows_of(self.model, self.interface)
+
+
+class EdgeProgram(AtenProgram):
+    """In ExecuTorch's edge dialect. torch runs it as it does an ATen program."""
+
+    level = "edge"
+
+    def header(self) -> dict[str, Any]:
+        return {"format": "edge", "level": self.level}
+
+    def _write(self, file: Any) -> None:
+        from executorch import exir
+
+        exir.save(self.model, file)
+
+
+def _class_for(model: ExportedProgram) -> type[AtenProgram]:
+    return EdgeProgram if model.dialect == "EDGE" else AtenProgram

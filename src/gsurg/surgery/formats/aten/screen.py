@@ -1,0 +1,186 @@
+"""Screens the JSON of a `.pt2` file for everything that torch would run as code.
+
+torch evaluates shape expressions and guards, imports the modules that call structures name, calls whatever a
+node's target resolves to, and pastes names into the Python source that it generates for a graph.
+"""
+
+import ast
+import json
+import re
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch._export.serde import serialize
+
+
+class Unsafe(Exception):
+    """Says what the file holds."""
+
+
+_SYMPY_FUNCTIONS = frozenset(
+    {"Abs", "Add", "And", "CeilDiv", "CeilToInt", "CleanDiv", "Eq", "Equality", "ExprCondPair", "Float"}
+    | {"FloatPow", "FloatTrueDiv", "FloorDiv", "FloorToInt", "GreaterThan", "Identity", "IntTrueDiv"}
+    | {"Integer", "IsNonOverlappingAndDenseIndicator", "LShift", "LessThan", "Max", "Min", "Mod"}
+    | {"ModularIndexing", "Mul", "Ne", "Not", "Or", "Piecewise", "Pow", "PowByNatural", "PythonMod", "RShift"}
+    | {"Rational", "RoundDecimal", "RoundToInt", "StrictGreaterThan", "StrictLessThan", "Symbol", "ToFloat"}
+    | {"TruncToFloat", "TruncToInt", "Unequality", "Where", "ceiling", "floor", "OpaqueUnaryFn_sqrt"}
+)
+_GUARD_FUNCTIONS = re.compile(
+    r"abs|max|min|round|int|float|math\.(ceil|floor|trunc|sqrt|isnan)|torch\.(sym_(float|int|max|min)|_sym_sqrt)"
+)
+_SIZE_OF_INPUT = re.compile(r"L(\[('\w+'|\d+)\]|\.[a-zA-Z]\w*)+?\.(size|stride|storage_offset)")
+_INPUT = re.compile(r"L(\[('\w+'|\d+)\])+|math\.inf")
+_SYMBOL = re.compile(r"(s|u|zf|zuf)\d+")
+_NUMBER = re.compile(r"-?[\d.]+(e[-+]?\d{1,3})?")
+_PLAIN_TEXT = re.compile(r"[^\"'\\\x00-\x1f{}]*")
+
+# Namespaces of operators that only compute, each with the module that registers it.
+_NAMESPACES = {
+    "aten": "torch",
+    "prims": "torch",
+    "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
+    "torchao": "torchao.quantization",
+}
+_TOUCH_FILES = frozenset({"from_file", "save", "_print", "warn"})
+_CONTROL_FLOW = frozenset(
+    {"cond", "while_loop", "map_impl", "scan", "wrap_with_set_grad_enabled", "wrap_with_autocast"}
+)
+_ON_SIZES = {"_operator.getitem", *(f"{each.__module__}.{each.__name__}" for each in serialize._SYM_OPS)}
+_NAME_KEYS = frozenset({"name", "as_name", "user_input_name"})
+_PATH_KEYS = frozenset({"parameter_name", "buffer_name", "tensor_constant_name", "fqn"})
+_FREE_TEXT_KEYS = frozenset({"metadata", "treespec_namedtuple_fields"})
+
+
+def screen(document: dict[str, Any]) -> None:
+    """Raises Unsafe. Changes the document so that it loads on the CPU, with no other library's classes."""
+    _walk(document)
+    for guard in document.get("guards_code", []):
+        _check_expression(guard)
+    for entry in document["graph_module"]["module_call_graph"]:
+        if signature := entry["signature"]:
+            _check_names(signature.get("forward_arg_names") or [])
+            _simplify_structures(signature)
+    for spec in document["graph_module"]["signature"]["input_specs"]:
+        if text := spec.get("constant_input", {}).get("value", {}).get("as_string"):
+            _check_text(text)
+
+
+def _walk(item: Any) -> None:
+    if isinstance(item, list):
+        for each in item:
+            _walk(each)
+    for key, value in item.items() if isinstance(item, dict) else ():
+        if key in ("device", "as_device") and value:
+            item[key] = {"type": "cpu", "index": None}
+        elif key in ("as_custom_obj", "custom_obj"):
+            raise Unsafe("a custom object")
+        elif isinstance(value, str):
+            _check_field(key, value)
+        elif key.endswith("_values") and isinstance(value, dict):
+            _check_names(list(value))
+            _walk(list(value.values()))
+        elif key not in _FREE_TEXT_KEYS:
+            _walk(value)
+
+
+def _check_field(key: str, value: str) -> None:
+    if key == "expr_str":
+        _check_expression(value)
+    elif key in ("target", "as_operator"):
+        _check_operator(value)
+    elif key in _NAME_KEYS and value:
+        _check_names([value])
+    elif key in _PATH_KEYS:
+        _check_text(value)
+
+
+def _check_names(names: list[Any]) -> None:
+    for name in names:
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise Unsafe(f"the name {name!r:.80}")
+
+
+def _check_text(text: str) -> None:
+    if not _PLAIN_TEXT.fullmatch(text):
+        raise Unsafe(f"the name {text!r:.80}")
+
+
+def _check_operator(target: str) -> None:
+    match target.split("."):
+        case ["torch", "ops", "higher_order", name] if name in _CONTROL_FLOW:
+            return
+        case ["torch", "ops", namespace, name, overload] if namespace in _NAMESPACES:
+            with suppress(ImportError):
+                import_module(_NAMESPACES[namespace])
+            found = getattr(getattr(getattr(torch.ops, namespace), name, None), overload, None)
+            if isinstance(found, torch._ops.OpOverload) and name not in _TOUCH_FILES:
+                return
+    if target not in _ON_SIZES:
+        raise Unsafe(f"a call of {target!r:.80}")
+
+
+def _check_expression(text: str) -> None:
+    try:
+        plain = _is_plain(ast.parse(text, mode="eval").body) and "#" not in text and "\n" not in text
+    except (SyntaxError, ValueError, RecursionError):
+        plain = False
+    if not plain:
+        raise Unsafe(f"the expression {text!r:.80}")
+
+
+def _is_plain(tree: ast.expr) -> bool:
+    """Whether it is arithmetic on numbers, symbols and the sizes of inputs."""
+    match tree:
+        case ast.Constant(value):
+            return value is None or isinstance(value, int | float)
+        case ast.Name(name):
+            return bool(_SYMBOL.fullmatch(name)) or name in ("true", "false", "oo", "int_oo", "inf")
+        case ast.UnaryOp(_, operand):
+            return _is_plain(operand)
+        case ast.BinOp(left, _, right):
+            return _is_plain(left) and _is_plain(right)
+        case ast.BoolOp(_, values):
+            return all(map(_is_plain, values))
+        case ast.Compare(left, _, others):
+            return all(map(_is_plain, (left, *others)))
+        case ast.IfExp(test, body, other):
+            return all(map(_is_plain, (test, body, other)))
+        case ast.Subscript(ast.Call() as sizes, ast.Constant(int())):
+            return _is_plain(sizes)
+        case ast.Subscript() | ast.Attribute():
+            return bool(_INPUT.fullmatch(ast.unparse(tree)))
+        case ast.Call(function, args, keywords):
+            name = ast.unparse(function)
+            # sympy evaluates a string anywhere else.
+            if name in ("Symbol", "Float") and args and isinstance(args[0], ast.Constant):
+                form = _SYMBOL if name == "Symbol" else _NUMBER
+                args = args[1:] if form.fullmatch(str(args[0].value)) else args
+            known = (
+                name in _SYMPY_FUNCTIONS or _GUARD_FUNCTIONS.fullmatch(name) or _SIZE_OF_INPUT.fullmatch(name)
+            )
+            return bool(known) and all(map(_is_plain, (*args, *(each.value for each in keywords))))
+    return False
+
+
+def _simplify_structures(signature: dict[str, Any]) -> None:
+    """A class of some library, such as a model's output, becomes a dict if it has keys, and else a tuple."""
+
+    def simple(tree: dict[str, Any]) -> dict[str, Any]:
+        if tree["type"] is None:
+            return {"type": None, "context": None, "children_spec": []}
+        children = [simple(child) for child in tree["children_spec"]]
+        keys = None
+        with suppress(TypeError, ValueError):
+            keys = json.loads(tree["context"])
+        plain = isinstance(keys, list) and all(type(k) is int or str(k).isidentifier() for k in keys)
+        if plain and keys is not None and len(keys) == len(children):
+            kind = tree["type"] if tree["type"] == "collections.OrderedDict" else "builtins.dict"
+            return {"type": kind, "context": json.dumps(keys), "children_spec": children}
+        kind = tree["type"] if tree["type"] == "builtins.list" else "builtins.tuple"
+        return {"type": kind, "context": "null", "children_spec": children}
+
+    for key in ("in_spec", "out_spec"):
+        protocol, tree = json.loads(signature[key])
+        signature[key] = json.dumps([protocol, simple(tree)])

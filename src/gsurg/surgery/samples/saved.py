@@ -1,0 +1,62 @@
+"""The samples that `gsurg export` leaves beside a model, each with the outputs of the torch module itself."""
+
+import json
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gsurg.host import meta as stored
+from gsurg.surgery.meta import companion
+from gsurg.surgery.samples.invent import Case
+from gsurg.surgery.samples.sample import Sample
+
+
+@dataclass(frozen=True)
+class Saved:
+    cases: Sequence[Case]
+    made_up: bool
+
+
+def path_for(model: Path) -> Path:
+    return companion(model, ".samples.npz")
+
+
+def write(saved: Saved, model: Path) -> None:
+    arrays: dict[str, Any] = {}
+    index = []
+    for number, case in enumerate(saved.cases):
+        sides = {"inputs": case.sample.feeds, "outputs": case.outputs}
+        types = {
+            side: {name: array.dtype.name for name, array in named.items()} for side, named in sides.items()
+        }
+        index.append({"label": case.sample.label, **types})
+        for side, named in sides.items():
+            arrays |= {f"{number}/{side}/{name}": array for name, array in named.items()}
+    document = {"model": stored.fingerprint(model), "made_up": saved.made_up, "samples": index}
+    np.savez(path_for(model), index=json.dumps(document), allow_pickle=False, **arrays)
+
+
+def read(model: Path) -> tuple[Saved | None, list[str]]:
+    """The samples if there are any for this very model, and a warning about those that are not."""
+    path = path_for(model)
+    if not path.is_file():
+        return None, []
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            document = json.loads(str(file["index"]))
+            if not stored.belongs_to(document, model):
+                return None, [f"{path.name} is stale: it was written for another model, so it is left out"]
+            cases = []
+            for number, entry in enumerate(document["samples"]):
+                feeds, outputs = (
+                    {name: file[f"{number}/{side}/{name}"].view(kind) for name, kind in entry[side].items()}
+                    for side in ("inputs", "outputs")
+                )
+                cases.append(Case(Sample(entry["label"], feeds), outputs))
+            return Saved(cases, bool(document["made_up"])), []
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        return None, [f"{path.name} is damaged, or is not from `gsurg export`, so it is left out"]
