@@ -1,0 +1,54 @@
+"""Casts. One in the middle goes only if it loses nothing: rounding and truncation are often the point."""
+
+import numpy as np
+import onnx_ir as ir
+
+from gsurg.passes.rewrite import Editor, Replacement, RuleSet
+from gsurg.surgery.formats.onnx.graphs import attribute
+
+RULES = RuleSet()
+_PLAIN = frozenset(
+    ir.DataType[name]
+    for name in (
+        "BOOL",
+        "FLOAT16",
+        "FLOAT",
+        "DOUBLE",
+        *(f"{u}INT{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)),
+    )
+)
+
+
+@RULES.at("CastLike")
+def cast_like_a_known_type(node: ir.Node, g: Editor) -> Replacement:
+    dtype = g.dtype(node.inputs[1])
+    return None if dtype is None else g.op("Cast", node.inputs[0], to=int(dtype), **dict(node.attributes))
+
+
+@RULES.at("Cast")
+def cast_to_the_same_type(node: ir.Node, g: Editor) -> Replacement:
+    return node.inputs[0] if g.dtype(node.inputs[0]) == attribute(node, "to") else None
+
+
+@RULES.at("Cast")
+def merge_casts(node: ir.Node, g: Editor) -> Replacement:
+    inner = g.producer(node.inputs[0], "Cast")
+    if inner is None:
+        return None
+    first, middle, last = g.dtype(inner.inputs[0]), g.dtype(node.inputs[0]), g.dtype(node.outputs[0])
+    if first is None or middle is None or last is None or not _holds(middle, first):
+        return None
+    # An integer that is out of range wraps, while a float that is does something undefined.
+    same_way = last.is_floating_point() or _holds(last, first) or first.is_integer() == middle.is_integer()
+    return g.copy(node, inner.inputs[0]) if same_way and (last in _PLAIN or last == first) else None
+
+
+def _holds(wide: ir.DataType, narrow: ir.DataType) -> bool:
+    """Whether every value of `narrow` is exactly one of `wide`."""
+    if narrow == ir.DataType.BFLOAT16:
+        return wide in (narrow, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+    if wide not in _PLAIN or narrow not in _PLAIN:
+        return False
+    if narrow.is_integer() and wide.is_floating_point():
+        return narrow.bitwidth <= np.finfo(wide.numpy()).nmant + 1
+    return bool(np.can_cast(narrow.numpy(), wide.numpy(), "safe"))

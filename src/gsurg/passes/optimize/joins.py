@@ -1,0 +1,66 @@
+"""Concatenations, and what takes them apart again."""
+
+import onnx_ir as ir
+
+from gsurg.passes.optimize.slices import fixed_span
+from gsurg.passes.rewrite import Editor, Replacement, RuleSet
+from gsurg.surgery.formats.onnx.graphs import attribute
+
+RULES = RuleSet()
+_MOST_OPERANDS = 256
+
+
+def _axis(node: ir.Node, g: Editor) -> int:
+    """Counted from the front where the rank is known."""
+    axis, shape = int(attribute(node, "axis", 0)), g.shape(node.inputs[0])
+    return axis % len(shape) if shape else axis
+
+
+@RULES.at("Concat")
+def flatten_concat(node: ir.Node, g: Editor) -> Replacement:
+    """Takes in inner concatenations on the same axis, and leaves out what is empty along it."""
+    axis, operands = _axis(node, g), list[ir.Value | None]()
+    for value in node.inputs:
+        shape, inner = g.shape(value), g.private_producer(value, "Concat")
+        if inner is not None and _axis(inner, g) == axis and len(inner.inputs) < _MOST_OPERANDS:
+            operands += inner.inputs
+        elif not (shape and shape[axis] == 0):
+            operands.append(value)
+    return g.copy(node, *operands) if operands and operands != list(node.inputs) else None
+
+
+@RULES.at("Concat")
+def concat_of_split(node: ir.Node, g: Editor) -> Replacement:
+    split = g.producer(node.inputs[0], "Split")
+    undoes = (
+        split is not None and _axis(split, g) == _axis(node, g) and tuple(split.outputs) == tuple(node.inputs)
+    )
+    return split.inputs[0] if split is not None and undoes else None
+
+
+@RULES.at("Split")
+def split_of_concat(node: ir.Node, g: Editor) -> Replacement:
+    concat = g.producer(node.inputs[0], "Concat")
+    if concat is None or _axis(concat, g) != _axis(node, g):
+        return None
+    shapes = [g.shape(value) for value in concat.inputs]
+    return (
+        concat.inputs if None not in shapes and shapes == [g.shape(value) for value in node.outputs] else None
+    )
+
+
+@RULES.at("Slice")
+def slice_of_concat(node: ir.Node, g: Editor) -> Replacement:
+    concat = g.producer(node.inputs[0], "Concat")
+    span = concat and fixed_span(node, g)
+    if concat is None or not span or span[0] != _axis(concat, g):
+        return None
+    start = 0
+    for value in concat.inputs:
+        size = (g.shape(value) or ())[span[0]]
+        if not isinstance(size, int):
+            return None
+        if size and span[1] == range(start, start + size):
+            return value
+        start += size
+    return None

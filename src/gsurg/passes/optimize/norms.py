@@ -1,0 +1,82 @@
+"""Normalisations that exporters spell out. `affine` then folds their scale and bias in."""
+
+import numpy as np
+import onnx_ir as ir
+
+from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
+from gsurg.surgery.formats.onnx.analysis.facts import static
+from gsurg.surgery.formats.onnx.analysis.shapes import reduced_axes
+from gsurg.surgery.formats.onnx.graphs import attribute
+
+RULES = RuleSet()
+_LARGEST_SCALE = 1 << 14
+
+
+@RULES.at("Mul")
+def multiply_by_reciprocal(node: ir.Node, g: Editor) -> Replacement:
+    for x, other in g.either_order(node):
+        inner = g.private_producer(other, "Reciprocal")
+        if inner is not None and x is not other and g.known[other].tensor is None:
+            return g.op("Div", x, inner.inputs[0])
+    return None
+
+
+@RULES.at("Div", "Mul")
+def normalization(node: ir.Node, g: Editor) -> Replacement:
+    """(x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon)"""
+    for centered, deviation in g.either_order(node):
+        sub = g.producer(centered, "Sub")
+        padded = sub and g.producer(_under_the_root(deviation, node, g), "Add")
+        if sub is None or padded is None or not g.keeps_shape(node, sub.inputs[0]):
+            continue
+        x, axes = sub.inputs[0], _mean_of(sub.inputs[1], sub.inputs[0], g)
+        for variance, epsilon in g.either_order(padded):
+            mean = g.producer(variance, "ReduceMean")
+            if (
+                axes
+                and mean
+                and _squared(mean.inputs[0], g) is centered
+                and _mean_of(variance, mean.inputs[0], g) == axes
+            ):
+                return _normalize(x, axes, g.scalar(epsilon), g)
+    return None
+
+
+def _under_the_root(value: ir.Value | None, root: ir.Node, g: Editor) -> ir.Value | None:
+    node = g.private_producer(value, "Pow", "Sqrt")
+    if node is None:
+        return None
+    exponent = 0.5 if node.op_type == "Sqrt" else g.scalar(node.inputs[1])
+    return node.inputs[0] if exponent == (0.5 if root.op_type == "Div" else -0.5) else None
+
+
+def _mean_of(value: ir.Value | None, x: ir.Value | None, g: Editor) -> list[int] | None:
+    node, shape = g.producer(value, "ReduceMean"), g.shape(x)
+    if node is None or shape is None or node.inputs[0] is not x or not attribute(node, "keepdims", 1):
+        return None
+    return reduced_axes(node, g.known, len(shape))
+
+
+def _squared(value: ir.Value | None, g: Editor) -> ir.Value | None:
+    node = g.producer(value, "Mul", "Pow")
+    if node is None:
+        return None
+    is_square = node.inputs[0] is node.inputs[1] if node.op_type == "Mul" else g.scalar(node.inputs[1]) == 2
+    return node.inputs[0] if is_square else None
+
+
+def _normalize(x: ir.Value | None, axes: list[int], epsilon: float | None, g: Editor) -> Replacement:
+    shape = g.shape(x) or ()
+    if epsilon is None or g.dtype(x) != ir.DataType.FLOAT or axes != list(range(axes[0], len(shape))):
+        return None
+    normalized = static(shape[axes[0] :])
+    is_fixed = len(normalized) == len(axes) and 0 < np.prod(normalized) <= _LARGEST_SCALE
+    if is_fixed and g.opset >= 17:
+        ones = g.constant(np.ones(normalized, np.float32))
+        return g.op("LayerNormalization", x, ones, axis=-len(axes), epsilon=epsilon)
+    if axes[0] == 2 and isinstance(shape[1], int) and shape[1] > 0 and (not is_fixed or len(axes) > 1):
+        scale, bias = (g.constant(np.full(shape[1], fill, np.float32)) for fill in (1, 0))
+        return g.op("InstanceNormalization", x, scale, bias, epsilon=epsilon)
+    if is_fixed:
+        raise Decline(f"LayerNormalization needs opset 17, and the model has {g.opset}; set-opset raises it")
+    return None

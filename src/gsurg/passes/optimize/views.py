@@ -1,0 +1,151 @@
+"""Reshapes and transposes."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from gsurg.passes.rewrite import Editor, Replacement, RuleSet
+from gsurg.surgery.formats.onnx.analysis.facts import Shape
+from gsurg.surgery.formats.onnx.analysis.shapes import UNARY, permutation
+from gsurg.surgery.formats.onnx.analysis.sizes import at_least
+from gsurg.surgery.formats.onnx.graphs import attribute
+
+RULES = RuleSet()
+_VIEWS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_LONGEST_CHAIN = 8
+
+
+def _order(transpose: ir.Node, g: Editor) -> list[int] | None:
+    rank = len(attribute(transpose, "perm") or g.shape(transpose.inputs[0]) or ())
+    return permutation(transpose, rank) if rank else None
+
+
+def _keeps_order(node: ir.Node, g: Editor) -> bool:
+    """A Transpose does, if it moves only axes of size 1."""
+    if node.op_type != "Transpose":
+        return True
+    shape, order = g.shape(node.inputs[0]), _order(node, g)
+    if order is None:
+        return shape == ()
+    moved = [axis for axis in order if shape is None or shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+@RULES.at("Transpose")
+def merge_transposes(node: ir.Node, g: Editor) -> Replacement:
+    order = _order(node, g)
+    if order is not None and order == sorted(order):
+        return node.inputs[0]
+    inner = g.producer(node.inputs[0], "Transpose")
+    if order is None or inner is None:
+        return None
+    first = permutation(inner, len(order))
+    return g.op("Transpose", inner.inputs[0], perm=[first[axis] for axis in order])
+
+
+@RULES.at("Transpose")
+def transposes_around_activations(node: ir.Node, g: Editor) -> Replacement:
+    between: list[ir.Node] = []
+    value = node.inputs[0]
+    while len(between) < _LONGEST_CHAIN and (inner := g.private_producer(value, *UNARY)):
+        between.append(inner)
+        value = inner.inputs[0]
+    first, order = g.producer(value, "Transpose"), _order(node, g)
+    if (
+        first is None
+        or order is None
+        or [permutation(first, len(order))[axis] for axis in order] != sorted(order)
+    ):
+        return None
+    value = first.inputs[0]
+    for inner in reversed(between):
+        value = g.copy(inner, value)
+    return value
+
+
+@RULES.at(_VIEWS)
+def merge_views(node: ir.Node, g: Editor) -> Replacement:
+    """A chain that keeps the elements' order is nothing, or one node."""
+    if not _keeps_order(node, g):
+        return None
+    sources = [node.inputs[0]]
+    while (
+        len(sources) < _LONGEST_CHAIN
+        and (inner := g.producer(sources[-1], *_VIEWS))
+        and _keeps_order(inner, g)
+    ):
+        sources.append(inner.inputs[0])
+    target = g.shape(node.outputs[0])
+    if target is not None and (
+        same := next((each for each in sources[::-1] if g.shape(each) == target), None)
+    ):
+        return same
+    for source in sources[:0:-1]:
+        if (view := _view(node, source, target, g)) is not None:
+            return view
+    return None
+
+
+def _view(node: ir.Node, source: ir.Value | None, target: Shape | None, g: Editor) -> Replacement:
+    shape = g.shape(source)
+    if shape is not None and target is not None:
+        if (axes := _extra_ones(target, shape)) is not None:
+            return g.with_lists("Unsqueeze", source, axes=axes)
+        if (axes := _extra_ones(shape, target)) is not None:
+            return g.with_lists("Squeeze", source, axes=axes)
+        if (entries := _constant_entries(shape, target)) is not None:
+            return g.op("Reshape", source, g.integers(entries))
+    if node.op_type != "Reshape":
+        return None
+    # The root's own list serves for any source, unless it may copy a size from its input.
+    listed = g.known.sizes(node.inputs[1])
+    never_copies = attribute(node, "allowzero") or (
+        listed is not None and all(e == -1 or at_least(e, 1) for e in listed)
+    )
+    return g.copy(node, source, node.inputs[1]) if never_copies else None
+
+
+@RULES.at("Reshape")
+def constant_reshape(node: ir.Node, g: Editor) -> Replacement:
+    """Sizes that stay in place can be copied, and one other can be left to be inferred."""
+    shape, target = g.shape(node.inputs[0]), g.shape(node.outputs[0])
+    if shape is None or target is None or g.small(node.inputs[1]) is not None:
+        return None
+    listed = g.known.sizes(node.inputs[1]) or []
+    entries = _constant_entries(shape, target, inferred=listed.index(-1) if -1 in listed else None)
+    if entries is not None:
+        return g.op("Reshape", node.inputs[0], g.integers(entries))
+    for op_type, axes in (("Unsqueeze", _extra_ones(target, shape)), ("Squeeze", _extra_ones(shape, target))):
+        if axes:
+            return g.with_lists(op_type, node.inputs[0], axes=axes)
+    return None
+
+
+def _constant_entries(shape: Shape, target: Shape, inferred: int | None = None) -> list[int] | None:
+    """-1 fails when another size is zero, so it is used only if none can be, or where the graph had it."""
+    entries = []
+    for axis, size in enumerate(target):
+        if isinstance(size, int) and size > 0:
+            entries.append(size)
+        elif axis < len(shape) and size == shape[axis]:
+            entries.append(0)
+        elif axis == inferred or all(
+            at_least(other, 1) for index, other in enumerate(target) if index != axis
+        ):
+            entries.append(-1)
+        else:
+            return None
+    return entries if entries.count(-1) <= 1 else None
+
+
+def _extra_ones(longer: Sequence[object], shorter: Sequence[object]) -> list[int] | None:
+    """The axes of size 1 without which `longer` is `shorter`."""
+    axes, matched = [], 0
+    for axis, size in enumerate(longer):
+        if matched < len(shorter) and size == shorter[matched]:
+            matched += 1
+        elif size == 1:
+            axes.append(axis)
+        else:
+            return None
+    return axes if matched == len(shorter) and axes else None
