@@ -11,6 +11,7 @@ from gsurg.surgery.errors import InputError, suggest
 from gsurg.surgery.formats.program import Port
 
 Range = tuple[int, int]
+_NO_ARITHMETIC = (SyntaxError, ValueError, KeyError, TypeError, ArithmeticError)
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -89,7 +90,7 @@ def _formula(text: str, written: Iterable[str]) -> ast.expr | None:
     try:
         tree = ast.parse(text[:200], mode="eval").body
         _evaluate(tree, dict.fromkeys(_names(tree), 7))
-    except (SyntaxError, ValueError, KeyError, TypeError, ArithmeticError):
+    except _NO_ARITHMETIC:
         return None
     if isinstance(tree, ast.Name):
         return None
@@ -114,3 +115,11 @@ def _evaluate(tree: ast.expr, sizes: Mapping[str, int]) -> Any:
         case ast.Call(ast.Name(name), arguments):
             return _FUNCTIONS[name](*(_evaluate(argument, sizes) for argument in arguments))
     raise ValueError("not arithmetic")
+
+
+def evaluate(text: str) -> int | None:
+    """The value of arithmetic that has no names left in it."""
+    try:
+        return int(_evaluate(ast.parse(text[:200], mode="eval").body, {}))
+    except _NO_ARITHMETIC:
+        return None

@@ -1,0 +1,20 @@
+"""Moves a model to another opset, up or down."""
+
+import onnx_ir as ir
+
+from gsurg.surgery.context import Context
+from gsurg.surgery.errors import InputError
+from gsurg.surgery.formats.onnx import opsets
+
+
+def run(model: ir.Model, context: Context, *, version: int | None) -> ir.Model:
+    if version is None:
+        raise InputError("set-opset needs a number, as in set-opset:version=17.")
+    was, had_functions = model.opset_imports.get(""), bool(model.functions)
+    model = opsets.convert(model, version)
+    if was != version:
+        context.note(
+            f"opset {was} is now {version}"
+            + ("; the model's functions were inlined" if had_functions else "")
+        )
+    return model
