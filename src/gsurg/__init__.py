@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gsurg._api import Result, apply
+    from gsurg._api import Result, apply, export
     from gsurg.surgery.context import Context
     from gsurg.surgery.errors import CheckError, Error, InputError
     from gsurg.surgery.protocol import Option, Pass
 
 __version__ = "0.1.0"
-__all__ = ["CheckError", "Context", "Error", "InputError", "Option", "Pass", "Result", "apply"]
+__all__ = ["CheckError", "Context", "Error", "InputError", "Option", "Pass", "Result", "apply", "export"]
 
 # Loaded on first use, so that `gsurg.host` and `gsurg --help` import no graph library.
 _HOMES = {
@@ -25,6 +25,7 @@ _HOMES = {
     "Pass": "gsurg.surgery.protocol",
     "Result": "gsurg._api",
     "apply": "gsurg._api",
+    "export": "gsurg._api",
 }
 
 

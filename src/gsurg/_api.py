@@ -1,11 +1,13 @@
 """The Python API."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gsurg.exporters.request import Request
+from gsurg.exporters.run import run as run_export
 from gsurg.host import Steps
 from gsurg.passes import catalog
 from gsurg.surgery import runner
@@ -76,4 +78,73 @@ def apply(
         find=catalog.resolve,
     )
     result, report, steps = runner.run(job, Silent())
+    return Result(result, report.to_json(), steps)
+
+
+def export(
+    model: Any,
+    specs: str | Sequence[str] = (),
+    output: str | os.PathLike[str] | None = None,
+    inputs: Any = None,
+    verify: bool = True,
+    *,
+    module: str | None = None,
+    call: str | Callable[..., Any] | None = None,
+    output_names: Sequence[str] = (),
+    kv_cache: bool = False,
+    dtype: str | None = None,
+    opset: int | None = None,
+    exporter: str = "dynamo",
+    trust_remote_code: bool = False,
+    dims: Mapping[str, int | tuple[int, int]] | None = None,
+    sample_rate: int | None = None,
+    channel: int | None = None,
+    external_data: bool = False,
+    run_dir: str | os.PathLike[str] | None = None,
+) -> Result:
+    """Export a torch model to a raw graph, and check that against eager torch.
+
+    Args:
+        model: A module, a function that returns one, `"file.py:name"`, `"package.module:name"` or
+            `"hf:REPO"`. A module is left as it was.
+        specs: The inputs, each as in `"latent=f32[1,T=8..1000,64]"`.
+        output: A `.pt2` or `.onnx` file. With None, the result is ONNX only if `opset` or `exporter` says so.
+        inputs: Samples, as for `apply`. Without `specs` they also give the inputs' names, types and shapes.
+        module: The path of a module inside the model.
+        call: A chain such as `"encode(x).latent_dist.mode()"`, or a function of the model and its inputs.
+        output_names: One for each output.
+        kv_cache: Export a transformers decoder with its cache as plain inputs and outputs.
+        dtype: Load the weights as `"float32"`, `"float16"` or `"bfloat16"`.
+        opset: The ONNX opset, exactly.
+        exporter: For ONNX: `"dynamo"` or `"legacy"`.
+        trust_remote_code: Run the code that an `hf:` model brings.
+        dims: `(low, high)` ranges, or sizes to trace at, by the dimension's name.
+
+    The other arguments, and the errors, are as for `apply`.
+    """
+    request = Request(
+        [specs] if isinstance(specs, str) else specs,
+        module=module,
+        call=call,
+        output_names=[output_names] if isinstance(output_names, str) else output_names,
+        kv_cache=kv_cache,
+        dtype=dtype,
+        opset=opset,
+        exporter=exporter,
+        trust_remote_code=trust_remote_code,
+    )
+    job = Job(
+        model,
+        [],
+        output=None if output is None else Path(output),
+        inputs=inputs,
+        dims=dims or (),
+        sample_rate=sample_rate,
+        channel=channel,
+        verify=verify,
+        external_data=external_data,
+        run_dir=None if run_dir is None else Path(run_dir),
+        find=catalog.resolve,
+    )
+    result, report, steps = run_export(request, job, Silent())
     return Result(result, report.to_json(), steps)

@@ -4,11 +4,12 @@ import click
 
 import gsurg
 from gsurg.cli.apply import apply
+from gsurg.cli.export import export
 from gsurg.cli.info import info
 from gsurg.cli.passes import passes
 
 
-@click.group(commands=[apply, info, passes], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=[apply, export, info, passes], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(gsurg.__version__, prog_name="gsurg")
 @click.option("--debug", is_flag=True, help="Show tracebacks and the libraries' warnings.")
 def main(debug: bool) -> None:

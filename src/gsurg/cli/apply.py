@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gsurg.cli.command import TRUST_PT2, Document, reporting
+from gsurg.cli import options
+from gsurg.cli.command import Document, reporting
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
     from gsurg.surgery.protocol import Call
 
-_PATH = click.Path(path_type=Path, readable=False)
-
 
 @click.command(short_help="Run passes on a model, checking each.")
-@click.argument("model", type=_PATH)
+@click.argument("model", type=options.PATH)
 @click.option(
     "--pass",
     "passes",
@@ -29,36 +28,13 @@ _PATH = click.Path(path_type=Path, readable=False)
 @click.option(
     "-o",
     "--output",
-    type=_PATH,
+    type=options.PATH,
     help="The model to write: .onnx, .pt2 or .pte.  [default: MODEL.out.onnx or .pt2]",
 )
-@click.option(
-    "--inputs",
-    multiple=True,
-    type=_PATH,
-    help="A .npz, .npy or audio file, or a folder of them; repeats.  [default: made up]",
-)
-@click.option(
-    "--dim",
-    "dims",
-    multiple=True,
-    metavar="NAME=N|LOW..HIGH",
-    help="A size or range for made-up inputs, and the range that a .pte is planned for; repeats.",
-)
-@click.option(
-    "--sample-rate",
-    type=click.IntRange(min=1),
-    metavar="HZ",
-    help="The rate that the model takes, for audio inputs.",
-)
-@click.option("--channel", type=int, help="The channel to take from audio inputs.  [default: mix down]")
-@click.option("--no-verify", is_flag=True, help="Skip the numeric checks.")
-@click.option(
-    "--external-data", is_flag=True, help="Write the weights to a data file even if one file would hold them."
-)
-@click.option("--run-dir", type=_PATH, help="Where the report goes.  [default: OUTPUT.run]")
+@options.samples
+@options.writing
 @click.option("--keep-stages", is_flag=True, help="Put each stage's model into the run folder.")
-@TRUST_PT2
+@options.TRUST_PT2
 @reporting
 def apply(
     terminal: Terminal,

@@ -16,8 +16,6 @@ from gsurg.surgery.errors import Error, brief
 
 Document = dict[str, Any]
 
-TRUST_PT2 = click.option("--trust-pt2", is_flag=True, help="Load a .pt2 file even if that runs code from it.")
-
 
 def reporting(function: Callable[..., Document]) -> Callable[..., None]:
     """The command gets a Terminal to print on, and returns what `--json` prints instead."""

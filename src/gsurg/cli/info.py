@@ -2,32 +2,87 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
+from gsurg.surgery.extras import require
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
 
 _SHOWN = 24
+_TORCH_MODEL = re.compile(r"hf:.+|.+\.py(:[\w.]+)?|[\w.]{2,}:[\w.]+")
 
 
 @click.command(short_help="Describe a model.")
-@click.argument("model", type=click.Path(path_type=Path, readable=False))
+@click.argument("model")
+@options.MODULE
+@options.TRUST_REMOTE_CODE
+@options.TRUST_PT2
 @reporting
-def info(terminal: Terminal, model: Path) -> Document:
-    """Show MODEL's inputs, outputs, operators, modules and metadata."""
+def info(
+    terminal: Terminal, model: str, module: str | None, trust_remote_code: bool, trust_pt2: bool
+) -> Document:
+    """Show MODEL's inputs, outputs, operators, modules and metadata.
+
+    For a torch model (file.py:NAME, package.module:NAME, hf:REPO or a .pt2), show its module tree, with the
+    places that use FFTs, complex numbers and randomness.
+    """
+    if _TORCH_MODEL.fullmatch(model) and (model.endswith(".py") or not Path(model).exists()):
+        return _torch_model(terminal, model, module, trust_remote_code)
+    return _file(terminal, Path(model), trust_pt2)
+
+
+def _torch_model(terminal: Terminal, model: str, module: str | None, trust_remote_code: bool) -> Document:
+    require("torch", f"loading {model}")
+    from gsurg.exporters import source, survey
+
+    tree = survey.survey(source.load(model, module, None, trust_remote_code))
+    terminal.line((model, "bold"), f"  {tree[0]['parameters']:,} parameters")
+    _tree(terminal, tree)
+    return {"model": model, "format": "torch", "module_tree": tree}
+
+
+def _tree(terminal: Terminal, modules: list[dict[str, Any]]) -> None:
+    """Down to a depth that fits a screen or two, and further wherever a module is marked."""
+    paths: list[list[str]] = [module["path"].split(".") if module["path"] else [] for module in modules]
+    marked = [path for path, module in zip(paths, modules, strict=True) if module["uses"]]
+    depth = max(d for d in range(12) if d <= 1 or sum(len(path) <= d for path in paths) <= 2 * _SHOWN)
+    terminal.line()
+    terminal.line(("Modules", "bold"))
+    shown = 0
+    for path, module in zip(paths, modules, strict=True):
+        if len(path) <= depth or any(each[: len(path)] == path for each in marked):
+            count = f", {module['parameters']:,} parameters" if module.get("parameters") else ""
+            marks = "".join(f"  [{mark}: {place}]" for mark, place in module["uses"].items())
+            name = (module["path"] or "(model)", "cyan")
+            terminal.line(
+                name, f"  {module['class']}", (count, "dim"), (marks, "yellow"), indent=2 + 2 * len(path)
+            )
+            shown += 1
+    if shown < len(modules):
+        terminal.line((f"and {len(modules) - shown:,} deeper ones; --json lists all", "dim"), indent=2)
+
+
+def _file(terminal: Terminal, model: Path, trust_pt2: bool) -> Document:
     from gsurg.cli.terminal import size
     from gsurg.inspect.info import describe_model
 
-    facts = describe_model(model)
-    opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
-    producer = f", by {facts['producer']}" if facts["producer"] else ""
+    facts = describe_model(model, trust_pt2=trust_pt2)
     terminal.line((facts["model"], "bold"), f"  {facts['nodes']:,} nodes, {size(facts['bytes'])}")
-    terminal.line(f"IR version {facts['ir_version']}, opset {opsets}{producer}", indent=2)
+    if facts["format"] == "onnx":
+        opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
+        producer = f", by {facts['producer']}" if facts["producer"] else ""
+        terminal.line(f"IR version {facts['ir_version']}, opset {opsets}{producer}", indent=2)
+    if facts["dims"]:
+        terminal.line(
+            ", ".join(f"{name}={low}..{high or ''}" for name, (low, high) in facts["dims"].items()), indent=2
+        )
     for title in ("data_files", "host_steps"):
         if facts[title]:
             terminal.line(f"{title.replace('_', ' ')}: {', '.join(facts[title])}", indent=2)
@@ -49,6 +104,8 @@ def info(terminal: Terminal, model: Path) -> Document:
             terminal.columns(rows[:_SHOWN], style="cyan")
             if len(rows) > _SHOWN:
                 terminal.line((f"and {len(rows) - _SHOWN} more; --json lists all", "dim"), indent=2)
+    if facts["module_tree"]:
+        _tree(terminal, facts["module_tree"])
     terminal.line()
     terminal.line(("Operators", "bold"))
     terminal.line(", ".join(f"{op} {count:,}" for op, count in facts["operators"].items()), indent=2)

@@ -11,9 +11,9 @@ from gsurg.surgery.lineage import Row
 from gsurg.surgery.scratch import Scratch
 
 
-def describe_model(path: Path) -> dict[str, Any]:
+def describe_model(path: Path, *, trust_pt2: bool = False) -> dict[str, Any]:
     with Scratch() as scratch:
-        program = formats.load(path, scratch)
+        program = formats.load(path, scratch, trust_pt2=trust_pt2)
     signature, rows = program.signature(), list(_flatten(program.rows()))
     steps, warnings = meta.inherited_steps(path)
     modules = Counter(".".join(row.scope.split(".")[:2]) for row in rows if row.scope)
@@ -25,6 +25,8 @@ def describe_model(path: Path) -> dict[str, Any]:
         "nodes": program.node_count(),
         "inputs": [port.to_json() | {"has_default": port.optional} for port in signature.inputs],
         "outputs": [port.to_json() for port in signature.outputs],
+        "dims": program.ranges(),
+        "module_tree": program.module_tree(),
         "operators": dict(Counter(row.op for row in rows if row.op != "Constant").most_common()),
         "modules": dict(modules),
         "metadata": program.metadata(),

@@ -30,6 +30,9 @@ class Job:
     """Looks up the passes that the runner puts in by itself, on the way from one level to another."""
     eager: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None
     """For an export: the torch module that the model must match. The result is left raw, beside its samples."""
+    label: str | None = None
+    notes: Sequence[str] = ()
+    """For an export: what the user called the model, and how it was captured."""
 
     @property
     def path(self) -> Path | None:

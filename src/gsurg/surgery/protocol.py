@@ -14,6 +14,8 @@ PROMISES: dict[Promise, str] = {
     "budget": "a loss within a budget",
     "interface": "a new interface, comparable through host steps or a reference",
 }
+DEFAULT_OPSET = 20
+"""For ONNX models that gsurg makes from torch programs."""
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}

@@ -9,7 +9,7 @@ from typing import Any
 from gsurg.host.steps import Steps, describe, nest, restrict
 from gsurg.surgery import formats, meta, publish, route
 from gsurg.surgery.context import PassContext
-from gsurg.surgery.errors import CheckError, Error, InputError
+from gsurg.surgery.errors import CheckError, Error, InputError, RunError
 from gsurg.surgery.extras import require
 from gsurg.surgery.formats.program import Program
 from gsurg.surgery.job import Job
@@ -68,7 +68,9 @@ class _Run:
         self._folder = RunFolder(run_dir, job.input_paths()) if run_dir else None
         if self._folder is not None:
             cleanup.enter_context(self._folder.scratch)
-        self._report = Report(str(job.path) if job.path else None, run_dir=str(run_dir) if run_dir else None)
+        self._report = Report(
+            job.label or (str(job.path) if job.path else None), run_dir=str(run_dir) if run_dir else None
+        )
 
     def execute(self) -> tuple[Any, Report, Steps]:
         if self._job.verify:
@@ -102,7 +104,7 @@ class _Run:
 
     def _start(self) -> None:
         program, report = self._program, self._report
-        notes = [*(f"repaired: {line}" for line in program.repairs), *self._warnings]
+        notes = [*self._job.notes, *(f"repaired: {line}" for line in program.repairs), *self._warnings]
         if self._verifier is not None:
             report.runtime, report.made_up = program.runtime, self._sampler.is_made_up
             report.samples = [case.sample.label for case in self._verifier.cases]
@@ -115,7 +117,10 @@ class _Run:
     def _against_eager(self, verifier: Verifier) -> Verdict | None:
         """Makes the torch module's outputs the truth. A fresh export has to match them."""
         if (eager := self._job.eager) is not None:
-            cases = [Case(case.sample, eager(case.sample.feeds)) for case in verifier.cases]
+            cases = []
+            for case in verifier.cases:
+                with suppress(RunError):  # a graph may take sizes that the module refuses
+                    cases.append(Case(case.sample, eager(case.sample.feeds)))
             self._saved = saved.Saved(cases, self._sampler.is_made_up)
         samples = {case.sample.label: case.sample for case in verifier.cases}
         known = (

@@ -1,8 +1,6 @@
 """Passes that take a program to another level. The runner puts them in where a chain needs them."""
 
-from gsurg.surgery.protocol import Option, Pass
-
-DEFAULT_OPSET = 20
+from gsurg.surgery.protocol import DEFAULT_OPSET, Option, Pass
 
 PASSES = (
     Pass(

@@ -7,12 +7,12 @@ PASSES = (
     Pass(
         "split-complex",
         "Turn every complex tensor into a real and an imaginary one.",
-        {"aten": "gsurg.passes.split_complex.aten:run"},
+        {"onnx": "gsurg.passes.split_complex.onnx:run", "aten": "gsurg.passes.split_complex.aten:run"},
     ),
     Pass(
         "strip-istft",
         "Move a vocoder's iSTFT head to the host.",
-        {"onnx": "gsurg.passes.strip_istft.onnx:run"},
+        {"onnx": "gsurg.passes.strip_istft.onnx:run", "aten": "gsurg.passes.strip_istft.aten:run"},
         [
             Option(
                 "at",
@@ -23,6 +23,20 @@ PASSES = (
             ),
         ],
         promise="interface",
+    ),
+    Pass(
+        "lower-istft",
+        "Keep the iSTFT in the graph, as a convolution that every runtime has.",
+        {"onnx": "gsurg.passes.lower_istft.onnx:run", "aten": "gsurg.passes.lower_istft.aten:run"},
+        [
+            Option(
+                "form",
+                str,
+                "A stride-1 convolution and a reshape, or a transposed convolution, which XNNPACK runs slowly.",
+                default="polyphase",
+                choices=("polyphase", "transposed"),
+            ),
+        ],
     ),
     *levels.PASSES,
 )

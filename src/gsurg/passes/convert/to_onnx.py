@@ -17,10 +17,16 @@ from gsurg.surgery.formats.onnx.graphs import Names, all_graphs, values_of
 
 _LOWEST_NATIVE_OPSET = 18
 _FAILED_NODE = re.compile(r"translating node %(\w+)")
-_FOLDERS = re.compile(r'File "[^"]*?((?:[/\\]torch[/\\][^"]*|[^"/\\]+))"')
+_TRACE = "pkg.torch.onnx.stack_trace"
+_SPLIT_FIRST = "Export to .pt2, then run `gsurg apply MODEL.pt2 --pass split-complex -o MODEL.onnx`."
 
 
 def run(program: ExportedProgram, context: PassContext, *, opset: int) -> ir.Model:
+    for node in nodes.calls(program.graph_module):
+        if any(isinstance(each, complex) for each in node.args):
+            raise CheckError(
+                f"ONNX cannot express the complex literal in {nodes.locate(node)}\n{_SPLIT_FIRST}"
+            )
     interface, source = Interface.of(program), marked(program)
     flatten_call(source)
     try:
@@ -35,8 +41,10 @@ def run(program: ExportedProgram, context: PassContext, *, opset: int) -> ir.Mod
     _name_values(model, renamed, interface)
     _name_dims(model, exported.exported_program, interface)
     for node in (node for graph in all_graphs(model) for node in graph):
-        if trace := node.metadata_props.get("pkg.torch.onnx.stack_trace"):
-            node.metadata_props["pkg.torch.onnx.stack_trace"] = _FOLDERS.sub(r'File "\1"', trace)
+        # Whole stack traces outweigh a small model, and give away the folders of the machine.
+        file, _, line = nodes.source_line(node.metadata_props.pop(_TRACE, ""))[0].rpartition(":")
+        node.metadata_props.update({_TRACE: f'File "{file}", line {line}'} if file else {})
+        node.metadata_props.pop("pkg.torch.onnx.fx_node", None)
     model.metadata_props.update(context.program.metadata())
     return at_opset(model, opset)
 
@@ -91,15 +99,12 @@ def _explain(program: ExportedProgram, error: BaseException) -> str:
         causes.append(causes[-1].__cause__)
     text = " ".join(map(str, causes))
     calls = list(nodes.calls(program.graph_module))
-    literals = (node for node in calls if any(isinstance(each, complex) for each in node.args))
     named = (node for node in calls if re.search(rf"\b{re.escape(str(node.target))}\b", text))
     failed = (node for node in calls if node.name in _FAILED_NODE.findall(text))
-    culprit = next(literals, None) or next(named, None) or next(failed, None)
+    culprit = next(named, None) or next(failed, None)
     problem = f"ONNX cannot express {nodes.locate(culprit)}\n" if culprit else ""
     if any(map(nodes.is_complex, calls)):
-        return (
-            f"{problem}Export to .pt2, then run `gsurg apply MODEL.pt2 --pass split-complex -o MODEL.onnx`."
-        )
+        return problem + _SPLIT_FIRST
     return (
         f"{problem}torch says: {brief(causes[-1])}.\n"
         "Try a higher opset or `gsurg export --exporter legacy`, or cut the model with --module or --call."

@@ -18,6 +18,8 @@ from gsurg.surgery.formats.onnx.evaluate import EvaluationError, evaluate
 from gsurg.surgery.formats.onnx.graphs import name_of, op, reads
 from gsurg.surgery.formats.onnx.rows import describe_node
 
+EVALUATE = "gsurg.evaluate"
+"""In the `meta` of a node that only mirrors another level's: the function that computes it."""
 _MOST_STEPS = 5000
 _DEEPEST = 150
 
@@ -96,7 +98,8 @@ class Tracer:
                 each: _numbered(feeds[each], start) for each, start in zip(sources, starts, strict=False)
             }
             try:
-                self._origins[node] = evaluate(node, feeds, self._opset)
+                own = node.meta.get(EVALUATE)
+                self._origins[node] = own(feeds) if own else evaluate(node, feeds, self._opset)
             except EvaluationError as error:
                 raise Inexpressible(f"gsurg cannot follow the {describe_node(node)}") from error
         origin = _flat(self._origins[node][value.index() or 0])[index].astype(np.int64)

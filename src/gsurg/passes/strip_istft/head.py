@@ -13,10 +13,10 @@ from gsurg.host.steps import Step
 from gsurg.passes.strip_istft import formulas, sizes
 from gsurg.passes.strip_istft.layout import Part
 from gsurg.passes.strip_istft.refusal import NoHead, Progress
-from gsurg.passes.strip_istft.study import Candidate, Spectrum, Study
+from gsurg.passes.strip_istft.study import Candidate, Probed, Spectrum, Study
 from gsurg.surgery.formats.onnx.graphs import name_of
 from gsurg.surgery.formats.onnx.rows import describe_node
-from gsurg.surgery.formats.program import Arrays, Probe, Program
+from gsurg.surgery.formats.program import Arrays, Probe
 from gsurg.surgery.verify.metrics import Comparison, compare_runs, worst
 
 
@@ -38,7 +38,7 @@ class Head:
 
 
 def find_head(
-    program: Program, candidate: Candidate, feeds: Sequence[Arrays], at: str, can_grow: bool
+    program: Probed, candidate: Candidate, feeds: Sequence[Arrays], at: str, can_grow: bool
 ) -> Head:
     """Raises NoHead, or TooShort if `can_grow`."""
     run = program.session(Probe(fetch=candidate.values()))

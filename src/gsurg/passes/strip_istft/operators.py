@@ -67,6 +67,17 @@ def _hard_sigmoid(x: Term, alpha: float, beta: float) -> Term:
     return "min", ("max", ("add", ("mul", x, alpha), beta), 0.0), 1.0
 
 
+def _atan2(_: ir.Node, y: Term, x: Term) -> Term:
+    slope = "atan", ("div", y, x)
+    turned = "add", slope, ("where", ("greater", 0.0, y), -pi, pi)
+    return (
+        "where",
+        ("equal", x, 0.0),
+        ("mul", ("sign", y), pi / 2),
+        ("where", ("greater", x, 0.0), slope, turned),
+    )
+
+
 _SAME_NAME = (
     {"Abs", "Add", "And", "Atan", "Ceil", "Cos", "Div", "Equal", "Erf", "Exp", "Floor", "Greater", "IsNaN"}
     | {"Log", "Mul", "Neg", "Not", "Or", "Pow", "Round", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Sub"}
@@ -75,6 +86,7 @@ _SAME_NAME = (
 
 ELEMENTWISE: dict[str, Builder] = {
     **{name: _direct(name.lower()) for name in _SAME_NAME},
+    "Atan2": _atan2,  # ONNX has none, but the mirror of a torch program does
     "Cast": _cast,
     "CastLike": _cast,
     "Clip": _clip,

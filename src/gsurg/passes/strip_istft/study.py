@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
@@ -13,13 +13,21 @@ from gsurg.passes.strip_istft.elements import Inexpressible, Tracer, can_follow
 from gsurg.passes.strip_istft.fit import Fit, Tail, fits
 from gsurg.passes.strip_istft.flow import Flow, Group
 from gsurg.passes.strip_istft.layout import Grid, Part, part_of, readings
-from gsurg.passes.strip_istft.operators import Term
+from gsurg.passes.strip_istft.operators import Term, moves_data
 from gsurg.passes.strip_istft.refusal import NoHead, Progress
 from gsurg.surgery.formats.onnx.graphs import name_of, reads
-from gsurg.surgery.formats.program import Arrays, Probe, Program
+from gsurg.surgery.formats.program import Arrays, Probe, Session
 
 # How closely the tail must match an exact iSTFT. A basis computed in float32 reaches about 75 dB.
 MIN_SNR, HALF_MIN_SNR = 55.0, 40.0
+
+
+class Probed(Protocol):
+    """An ONNX graph, and a way to run it."""
+
+    model: Any
+
+    def session(self, probe: Probe | None = None) -> Session: ...
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class Spectrum:
 
 
 class Study:
-    def __init__(self, program: Program, candidate: Candidate, trace: Arrays) -> None:
+    def __init__(self, program: Probed, candidate: Candidate, trace: Arrays) -> None:
         self._program, self._candidate, self._trace = program, candidate, trace
         self._opset = program.model.opset_imports.get("", 0)
         flow = candidate.flow
@@ -142,7 +150,7 @@ class Study:
     def spectra(
         self, grids: tuple[Grid, Grid], fit: Fit, at: str
     ) -> Iterator[tuple[Spectrum, dict[str, Any]]]:
-        """The spectrum traced back to the projection, or just to the nearest aligned value, with its fit.
+        """The spectrum traced back to the projection, the last arithmetic or the nearest aligned value.
 
         Bins that the graph pads or mirrors on are left out first, so that the trace can pass those nodes.
         """
@@ -152,10 +160,13 @@ class Study:
             return part_of(value, self._trace[name_of(value)], index)
 
         def stop(value: ir.Value) -> bool:
-            return at == "spectrum" or flow.is_projection(value.producer())
+            node = value.producer()
+            if at == "arithmetic":
+                return node is None or not moves_data(node)
+            return at == "spectrum" or flow.is_projection(node)
 
         for bins, fields in (
-            self._bin_counts(grids, fit) if at == "projection" else [(grids[0][1].shape[2], fit.fields)]
+            self._bin_counts(grids, fit) if at != "spectrum" else [(grids[0][1].shape[2], fit.fields)]
         ):
             tracer = Tracer(flow, self._trace, self._opset, leaf, stop, per_bin=True)
             try:

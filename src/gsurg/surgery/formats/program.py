@@ -95,6 +95,10 @@ class Program(ABC):
         """Whether it computes with a complex type."""
         return False
 
+    def module_tree(self) -> list[dict[str, Any]]:
+        """For a torch program: each module's `path` and `class`, and its `uses` of fft, complex and random."""
+        return []
+
     def has_free_noise(self) -> bool:
         """Whether it has random operators that its runtime gives no way to pin."""
         return False

@@ -16,6 +16,16 @@ _SUFFIXES = (".npz", ".npy", *audio.SUFFIXES)
 
 
 def read_samples(sources: Any, ports: Sequence[Port], reading: audio.Reading) -> list[Sample]:
+    samples = read_arrays(sources, ports, reading)
+    for sample in samples:
+        sample.feeds.update({name: _as_pairs(array) for name, array in sample.feeds.items()})
+        if problem := misfit(sample.feeds, ports):
+            raise InputError(f"{sample.label}: {problem}")
+    return samples
+
+
+def read_arrays(sources: Any, ports: Sequence[Port], reading: audio.Reading) -> list[Sample]:
+    """As they are, whether they fit or not. `ports` only name and shape what has no name of its own."""
     samples: list[Sample] = []
     for number, source in enumerate(sources if isinstance(sources, list | tuple) else [sources], 1):
         if isinstance(source, str | os.PathLike):
@@ -25,10 +35,6 @@ def read_samples(sources: Any, ports: Sequence[Port], reading: audio.Reading) ->
             samples.append(Sample(f"inputs #{number}", feeds))
         else:
             raise InputError(f"inputs are paths or dicts of arrays by name, not a {type(source).__name__}.")
-    for sample in samples:
-        sample.feeds.update({name: _as_pairs(array) for name, array in sample.feeds.items()})
-        if problem := misfit(sample.feeds, ports):
-            raise InputError(f"{sample.label}: {problem}")
     return samples
 
 

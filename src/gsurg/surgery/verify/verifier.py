@@ -38,6 +38,8 @@ class Verifier:
         """Whether a budget or a floor has let some stage differ by more than rounding."""
         self._distance: list[Comparison] = []
         """The current stage against the original."""
+        self._converted: tuple[Program, list[Sample], list[Arrays]] | None = None
+        """The stage that came from another level, with its samples and outputs."""
 
     def hold_to(self, eager: Mapping[str, Arrays]) -> Verdict:
         """From here on, the original's outputs are the torch module's own, which are given by sample."""
@@ -73,6 +75,8 @@ class Verifier:
             else:
                 self._explain_conversion(before, after, changes, runs, verdict)
         self._distance = verdict.original
+        if after.level != before.level:
+            self._converted = after, samples, raw
         self._inexact |= not all(each.holds() for each in (*verdict.previous, *verdict.original))
         self._steps, self._latest = nest(self._steps, local), raw
         return verdict
@@ -109,7 +113,11 @@ class Verifier:
         verdict.previous = list(chain(*self._compare(self._latest, literal)))
         wrong = [each for each in verdict.previous if not each.holds()]
         if not self._inexact:
-            floor = min(each.snr for each in chain(*self._compare([c.outputs for c in self.cases], peers)))
+            moved = self._compare([case.outputs for case in self.cases], peers)
+            if self._converted is not None and len(self._converted[1]) == len(self.cases):
+                converted, fed, outputs = self._converted
+                moved += self._compare(outputs, self._run(converted, fed, Probe(as_shipped=True)))
+            floor = min(each.snr for each in chain(*moved))
             wrong += [each for each in verdict.original if not each.holds(floor - MARGIN)]
         if first := worst(wrong):
             raise BrokenPromise(differs(first), verdict, self._sample_named(first.sample), first)

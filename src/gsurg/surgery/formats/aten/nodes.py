@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from gsurg.surgery.lineage import Row
 
 _SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)[^\n]*(?:\n +(?!File ")([^\n]+))?')
-_PLUMBING = re.compile(r"[/\\](torch|gsurg[/\\](exporters|surgery))[/\\]|^<")
+_PLUMBING = re.compile(r"(-packages[/\\]torch|[/\\]gsurg[/\\](exporters|surgery))[/\\]|^<")
 _ONLY_IN_TRAINING = ("train", "training", "dropout_p")
 _FOURIER = re.compile(r"_?fft_(?!.*(shift|freq))|i?stft$")
 

@@ -53,6 +53,18 @@ class AtenProgram(Program):
         values = (*self.model.graph.find_nodes(op="placeholder"), *nodes.calls(self.model.graph_module))
         return any(nodes.is_complex(node) or nodes.is_fourier(node) for node in values)
 
+    def module_tree(self) -> list[dict[str, Any]]:
+        tests = {"fft": nodes.is_fourier, "complex": nodes.is_complex, "random": nodes.is_random}
+        modules: dict[str, dict[str, Any]] = {"": {"path": "", "class": "", "uses": {}}}
+        for node in nodes.calls(self.model.graph_module):
+            for path, kind in (node.meta.get("nn_module_stack") or {}).values():
+                modules.setdefault(path, {"path": path, "uses": {}})["class"] = str(kind).rpartition(".")[2]
+            for mark in (mark for mark, test in tests.items() if test(node)):
+                modules[nodes.scope_of(node)]["uses"].setdefault(
+                    mark, nodes.source_of(node) or nodes.op(node)
+                )
+        return list(modules.values())
+
     def metadata(self) -> dict[str, str]:
         custom = self.model.graph_module.meta["custom"]
         return {key: str(value) for key, value in custom.items() if isinstance(value, str | int | float)}

@@ -1,0 +1,76 @@
+"""`gsurg export`."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gsurg.cli import options
+from gsurg.cli.command import Document, reporting
+
+if TYPE_CHECKING:
+    from gsurg.cli.terminal import Terminal
+
+
+@click.command(short_help="Export an unmodified torch model to a raw .pt2 or .onnx.")
+@click.argument("model")
+@click.option("-o", "--output", type=options.PATH, required=True, help="The .pt2 or .onnx file to write.")
+@options.MODULE
+@click.option(
+    "--call",
+    metavar="CHAIN|FILE.py:NAME",
+    help="Methods to call, as in 'encode(x).latent_dist.mode()', or a function of the model and its inputs.",
+)
+@click.option(
+    "--input",
+    "specs",
+    multiple=True,
+    metavar="NAME=TYPE[SIZES]",
+    help="An input, as in 'latent=f32[1,T=8..1000,64]'; repeats.",
+)
+@options.samples
+@click.option(
+    "--output-name", "output_names", multiple=True, metavar="NAME", help="For each output; repeats."
+)
+@click.option(
+    "--kv-cache", is_flag=True, help="Export a language model with its cache as inputs and outputs."
+)
+@click.option(
+    "--dtype",
+    type=click.Choice(["float32", "float16", "bfloat16"]),
+    help="Load the weights as this type.  [default: as stored]",
+)
+@click.option("--opset", type=int, help="The ONNX opset, exactly.  [default: 20]")
+@click.option(
+    "--exporter",
+    type=click.Choice(["dynamo", "legacy"]),
+    default="dynamo",
+    show_default=True,
+    help="For ONNX.",
+)
+@options.TRUST_REMOTE_CODE
+@options.writing
+@reporting
+def export(
+    terminal: Terminal, model: str, inputs: tuple[Path, ...], no_verify: bool, **settings: Any
+) -> Document:
+    """Export MODEL, which is file.py:NAME, package.module:NAME or hf:REPO, and check it against eager torch.
+
+    NAME is a torch module, or a function that returns one.
+    """
+    from gsurg.cli.stages import StagePrinter
+    from gsurg.exporters.request import Request
+    from gsurg.exporters.run import run
+    from gsurg.passes import catalog
+    from gsurg.surgery.job import Job
+
+    settings["output_names"] = [name for names in settings["output_names"] for name in names.split(",")]
+    request = Request(**{field.name: settings.pop(field.name) for field in fields(Request)})
+    job = Job(model, [], inputs=list(inputs) or None, verify=not no_verify, find=catalog.resolve, **settings)
+    with StagePrinter(terminal, ["set-opset"]) as printer:
+        _, report, _ = run(request, job, printer)
+    printer.summarize(report)
+    return report.to_json()

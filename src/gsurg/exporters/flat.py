@@ -1,0 +1,134 @@
+"""The model as a module from plain tensors to plain tensors, and its eager runs."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import nn
+
+from gsurg.exporters.calling import Caller
+from gsurg.exporters.source import failure
+from gsurg.exporters.specs import Inputs
+from gsurg.surgery.errors import InputError, RunError
+from gsurg.surgery.formats.aten.arrays import to_array, to_tensor
+from gsurg.surgery.formats.aten.noise import FixedNoise
+from gsurg.surgery.formats.program import Arrays
+
+Path = tuple[tuple[bool, Any], ...]
+"""The way to a tensor in a result: for each step, whether it is an attribute, and its key."""
+
+
+class Flat(nn.Module):
+    def __init__(self, model: nn.Module, call: Caller) -> None:
+        super().__init__()
+        self.model, self.call = model, call
+        self.paths: list[Path] = []
+        self.training = False
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        result = self.call(self.model, *inputs)
+        outputs = [_follow(result, path) for path in self.paths]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+class Eager:
+    """Runs the module on samples. The first run finds its outputs."""
+
+    def __init__(self, flat: Flat, inputs: Inputs, output_names: Sequence[str]) -> None:
+        self._flat, self._inputs = flat, inputs
+        self.names = list(output_names)
+        self.notes: list[str] = []
+        self.pins_noise = True
+
+    def tensors(self, feeds: Mapping[str, Any]) -> tuple[torch.Tensor, ...]:
+        tensors = ((to_tensor(feeds[name]), port) for name, port in self._inputs.ports.items())
+        return tuple(torch.view_as_complex(x) if "complex" in port.type else x for x, port in tensors)
+
+    def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
+        flat = self._flat
+        with torch.no_grad(), untouched(flat.model):
+            try:
+                with FixedNoise() if self.pins_noise else nullcontext():
+                    result = flat.call(flat.model, *self.tensors(feeds))
+            except MemoryError:
+                raise
+            except Exception as error:
+                raise RunError(failure(error)) from error
+            if not flat.paths:
+                self._find_outputs(result)
+            return {
+                name: to_array(_follow(result, path))
+                for name, path in zip(self.names, flat.paths, strict=True)
+            }
+
+    def _find_outputs(self, result: Any) -> None:
+        leaves = dict(_leaves(result, ()))
+        paths = [path for path, leaf in leaves.items() if isinstance(leaf, torch.Tensor)]
+        others = [f"{_name(path)} is a {type(x).__name__}" for path, x in leaves.items() if path not in paths]
+        if not paths:
+            raise InputError(
+                f"the model returns no tensor: {', '.join(others[:3]) or 'it gives None'}. "
+                "Go on to one with --call, as in 'encode(x).latent_dist.mode()'."
+            )
+        self.notes += [f"left out, since it is no tensor: {other}" for other in others]
+        found = [name + "_out" * (name in self._inputs.ports) for name in map(_name, paths)]
+        if self.names and len(self.names) != len(found):
+            raise InputError(
+                f"--output-name gives {len(self.names)} names, but the model has {len(found)} outputs: "
+                f"{', '.join(found[:12])}. Name each, or pick some with --call."
+            )
+        self.names = self.names or found
+        if len({*self.names, *self._inputs.ports}) < len(self.names) + len(self._inputs.ports):
+            raise InputError("two inputs or outputs have the same name. Give others with --output-name.")
+        self._flat.paths = paths
+
+
+@contextmanager
+def untouched(model: nn.Module) -> Iterator[None]:
+    """In evaluation mode meanwhile. Afterwards its modes and buffers are as they were."""
+    modes = {module: module.training for module in model.modules()}
+    buffers = [
+        (module, name, buffer, buffer.clone())
+        for module in modes
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+        for module, name, buffer, was in buffers:
+            module._buffers[name] = buffer
+            if not torch.equal(buffer, was):
+                buffer.data.copy_(was)
+
+
+def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    steps: list[tuple[bool, Any]]
+    if isinstance(value, Mapping):
+        steps = [(False, key) for key in value]
+    elif dataclasses.is_dataclass(value):
+        steps = [(True, field.name) for field in dataclasses.fields(value)]
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        steps = [(True, name) for name in value._fields]
+    elif isinstance(value, list | tuple):
+        steps = [(False, index) for index in range(len(value))]
+    else:
+        yield from [] if value is None else [(path, value)]
+        return
+    for step in steps:
+        yield from _leaves(_follow(value, (step,)), (*path, step))
+
+
+def _follow(value: Any, path: Path) -> Any:
+    for is_attribute, key in path:
+        value = getattr(value, key) if is_attribute else value[key]
+    return value
+
+
+def _name(path: Path) -> str:
+    keys = [key for _, key in path]
+    return "_".join(map(str, keys if keys and isinstance(keys[0], str) else ["output", *keys]))

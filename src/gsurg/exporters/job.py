@@ -1,0 +1,147 @@
+"""Turns a request to export into a job for the runner."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from gsurg.exporters import calling, kv_cache, source
+from gsurg.exporters.capture import LAST_LEGACY_OPSET, capture, capture_legacy
+from gsurg.exporters.flat import Eager, Flat, untouched
+from gsurg.exporters.request import Request
+from gsurg.exporters.specs import Inputs
+from gsurg.surgery.errors import InputError, RunError
+from gsurg.surgery.formats.aten import nodes
+from gsurg.surgery.formats.program import Arrays, Port
+from gsurg.surgery.job import Job
+from gsurg.surgery.protocol import DEFAULT_OPSET
+from gsurg.surgery.report import Listener
+from gsurg.surgery.samples import audio
+from gsurg.surgery.samples.given import read_arrays, read_samples
+from gsurg.surgery.samples.invent import Inventor
+
+_SMALL_BATCH = 2
+
+
+def prepare(request: Request, job: Job, folder: Path, listener: Listener) -> Job:
+    """`job` holds the settings that any run has. The legacy exporter writes into `folder`."""
+    label = job.model if isinstance(job.model, str) else None
+    listener.working(f"loading {label or 'the model'}")
+    model = source.load(job.model, request.module, request.dtype, request.trust_remote_code)
+    model, inputs, call = _signature(model, request, job)
+    flat = Flat(model, call)
+    eager = Eager(flat, inputs, request.output_names)
+    listener.working("running the model")
+    example = eager.tensors(_example(eager, inputs, job))
+
+    listener.working("capturing the graph")
+    find = job.find
+    assert find is not None
+    job = replace(job, label=label, eager=eager, notes=eager.notes, dims=())
+    opset = request.opset or DEFAULT_OPSET
+    if request.exporter == "legacy":
+        capture_legacy(flat, example, inputs, eager.names, opset, folder / "legacy.onnx")
+        eager.notes.append("captured by the legacy ONNX exporter")
+        calls = [find(f"set-opset:{opset}")] if opset > LAST_LEGACY_OPSET else []
+        return replace(job, model=folder / "legacy.onnx", calls=calls, dims=_sample_ranges(inputs))
+    program = capture(flat, example, inputs, eager.names, eager.notes)
+    eager.pins_noise = any(map(nodes.is_random, nodes.calls(program.graph_module)))
+    is_onnx = request.opset is not None or (job.output is not None and job.output.suffix.lower() == ".onnx")
+    return replace(job, model=program, calls=[find(f"to-onnx:opset={opset}")] if is_onnx else [])
+
+
+def _signature(model: nn.Module, request: Request, job: Job) -> tuple[nn.Module, Inputs, calling.Caller]:
+    inputs, call = Inputs(), None
+    if request.kv_cache:
+        with untouched(model):
+            model, inputs, call = kv_cache.contract(model)
+    known = set(inputs.ports)
+    for spec in request.specs:
+        inputs.add(spec)
+    if known and (extra := inputs.ports.keys() - known):
+        raise InputError(f"--kv-cache has no input {min(extra)!r}. Set the ranges of B, S and P with --dim.")
+    if job.inputs is not None and not known:
+        unnamed = [Port(calling.first_parameter(model), "float32", (1, "T"))]
+        inputs.read_off(read_arrays(job.inputs, inputs.real_ports() or unnamed, _reading(job)))
+    if not inputs.ports:
+        name = calling.first_parameter(model)
+        raise InputError(
+            f"say what the model takes: --input '{name}=f32[1,T=8..1000,64]', or samples with --inputs."
+        )
+    inputs.narrow(job.dims)
+    if request.kv_cache:
+        inputs.ranges.setdefault("P", (0, None))
+    return model, inputs, call or calling.caller(model, request.call, list(inputs.ports))
+
+
+def _reading(job: Job) -> audio.Reading:
+    return audio.Reading(job.sample_rate, job.channel)
+
+
+def _example(eager: Eager, inputs: Inputs, job: Job) -> Arrays:
+    """Inputs to trace on. torch takes a size of 0 or 1 for a fixed one, so no dynamic axis may have that."""
+    ports = inputs.real_ports()
+    if job.inputs is not None:
+        for sample in read_samples(job.inputs, ports, _reading(job)):
+            feeds = {port.name: _doubled(sample.feeds[port.name], port) for port in ports}
+            try:
+                eager(sample.feeds)
+            except RunError as error:
+                raise InputError(f"the model does not run on {sample.label}: {error}") from error
+            sizes = _sizes(feeds, ports)
+            if min(sizes.values(), default=2) >= 2 and all(dim.isidentifier() for dim in sizes):
+                return feeds
+
+    failures: list[RunError] = []
+
+    def run(feeds: Mapping[str, Any]) -> Arrays:
+        for name, size in _sizes(feeds, ports).items():
+            low, high = inputs.ranges.get(name, (0, None))
+            if not low <= size <= (high or size):
+                raise RunError(f"{name} is out of its range")
+        try:
+            return eager(feeds)
+        except RunError as error:
+            failures.append(error)
+            raise
+
+    places = inputs.dims().places
+    batches = [
+        name for name in places if all(axis == 0 and len(p.shape or ()) > 1 for p, axis in places[name])
+    ]
+    sizes = {
+        name: max(inputs.ranges.get(name, (0, None))[0], _SMALL_BATCH) for name in batches
+    } | inputs.sizes
+    fixed = {name: (max(size, 2), max(size, 2)) for name, size in sizes.items()}
+    within = {name: (max(high, 2),) * 2 for name, (_, high) in _sample_ranges(inputs).items()}
+    for ranges in (fixed, within | fixed):
+        try:
+            return Inventor(ports, {}, run, ranges).cases()[0].sample.feeds
+        except InputError as error:
+            if not str(error).startswith("no made-up"):
+                raise
+    cause = str(failures[0]) if failures else "its outputs are empty or not finite."
+    advice = " A 16-bit checkpoint may need --dtype float32." if "Half" in cause or "BFloat" in cause else ""
+    raise InputError(
+        f"the model does not run on made-up inputs: {cause}\nCheck --input, or give real --inputs.{advice}"
+    )
+
+
+def _sizes(feeds: Mapping[str, Any], ports: Sequence[Port]) -> dict[str, int]:
+    pairs = (pair for port in ports for pair in zip(port.shape or (), feeds[port.name].shape, strict=True))
+    return {dim: size for dim, size in pairs if isinstance(dim, str)}
+
+
+def _doubled(array: Any, port: Port) -> Any:
+    for axis, dim in enumerate(port.shape or ()):
+        array = np.repeat(array, 2, axis) if isinstance(dim, str) and array.shape[axis] == 1 else array
+    return array
+
+
+def _sample_ranges(inputs: Inputs) -> dict[str, tuple[int, int]]:
+    """The low end of each declared range, where a run is cheap."""
+    reach = {name: (low, 4 * max(low, 8), high) for name, (low, high) in inputs.ranges.items()}
+    return {name: (low, min(near, high or near)) for name, (low, near, high) in reach.items()}

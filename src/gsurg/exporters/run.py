@@ -1,0 +1,21 @@
+"""Runs an export."""
+
+from typing import Any
+
+from gsurg.exporters.request import Request
+from gsurg.host.steps import Steps
+from gsurg.surgery import runner
+from gsurg.surgery.extras import require
+from gsurg.surgery.job import Job
+from gsurg.surgery.report import Listener, Report
+from gsurg.surgery.scratch import Scratch
+
+
+def run(request: Request, job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
+    """`job` holds the model to load, and the settings that any run has."""
+    request.check(job.output)
+    require("torch", "export")
+    from gsurg.exporters.job import prepare
+
+    with Scratch() as scratch:
+        return runner.run(prepare(request, job, scratch.path, listener), listener)

@@ -1,0 +1,130 @@
+"""Loads the model that a reference names, and picks a module inside it."""
+
+import copy
+import importlib
+import importlib.util
+import inspect
+import operator
+import sys
+import traceback
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from gsurg.exporters import hub
+from gsurg.surgery.errors import InputError, brief, suggest
+from gsurg.surgery.formats.aten.nodes import source_line
+
+_CASTS = {"float32": nn.Module.float, "float16": nn.Module.half, "bfloat16": nn.Module.bfloat16}
+"""Unlike `to`, these leave complex buffers complex."""
+
+
+def load(source: Any, module: str | None, dtype: str | None, trust_remote_code: bool) -> nn.Module:
+    """`source` is a reference, a module, or a function that returns one."""
+    if dtype is not None and dtype not in _CASTS:
+        raise InputError(f"--dtype {dtype} is not known. {suggest(dtype, _CASTS)}")
+    if isinstance(source, str) and source.startswith("hf:"):
+        root, module = hub.load(source[3:], module, dtype, trust_remote_code)
+    else:
+        root = _built(resolve(source) if isinstance(source, str) else source, source)
+    model = _pick(root, module or "")
+    if dtype is not None and any(
+        p.is_floating_point() and p.dtype != getattr(torch, dtype) for p in model.parameters()
+    ):
+        model = _CASTS[dtype](copy.deepcopy(model) if root is source else model)
+    return model
+
+
+def resolve(reference: str) -> Any:
+    """From `file.py:name` or `package.module:name`."""
+    place, _, name = reference.rpartition(":")
+    if not place or not all(part.isidentifier() for part in name.split(".")):
+        raise InputError(f"{reference}: expected file.py:NAME, package.module:NAME or hf:REPO.")
+    if place.endswith(".py") and not Path(place).is_file():
+        raise InputError(f"{reference}: {place} does not exist. Check the path.")
+    try:
+        namespace = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{place} cannot be imported: {failure(error)}") from error
+    try:
+        return operator.attrgetter(name)(namespace)
+    except AttributeError:
+        own = [k for k, v in vars(namespace).items() if callable(v) and not k.startswith("_")]
+        raise InputError(f"{place} defines no {name!r}. {suggest(name, own)}") from None
+
+
+def failure(error: BaseException) -> str:
+    """An error in the user's code, with its place."""
+    place, code = source_line("".join(traceback.format_tb(error.__traceback__)))
+    return f"{type(error).__name__}: {brief(error)}." + (f"\n  {place}: {code}" if place else "")
+
+
+def _import_module(name: str) -> Any:
+    sys.path.append(str(Path.cwd()))
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> Any:
+    """As a real module, which dataclasses and strict capture need, with its folder on the import path."""
+    sys.path.append(str(path.resolve().parent))
+    name = path.stem if path.stem not in sys.modules else f"{path.stem}_{len(sys.modules)}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _built(found: Any, source: Any) -> Any:
+    if isinstance(found, nn.Module) or not (inspect.isroutine(found) or isinstance(found, type | partial)):
+        return found
+    try:
+        return found()
+    except Exception as error:
+        name = source if isinstance(source, str) else getattr(source, "__name__", "the function")
+        raise InputError(f"{name} fails when called with no arguments: {failure(error)}") from error
+
+
+def _pick(root: Any, path: str) -> nn.Module:
+    """A path may lead through plain objects, as pipelines are."""
+    found, walked = root, ""
+    for part in path.split(".") if path else ():
+        try:
+            is_item = (
+                isinstance(found, nn.Sequential | nn.ModuleList | list | tuple) and part.lstrip("-").isdigit()
+            )
+            found = (
+                found[int(part)]
+                if is_item
+                else found[part]
+                if isinstance(found, dict)
+                else getattr(found, part)
+            )
+        except (AttributeError, LookupError):
+            paths = _module_paths(root)
+            elsewhere = [each for each in paths if each.endswith(f".{path}")][:3]
+            siblings = [walked + each for each in _module_paths(found) if "." not in each]
+            near = suggest(path, paths)
+            near = near if near.startswith("Did") else suggest(walked + part, siblings, limit=20)
+            near = f"Did you mean {' or '.join(map(repr, elsewhere))}?" if elsewhere else near
+            raise InputError(f"--module {path}: the model has no {walked + part!r}. {near}") from None
+        walked += f"{part}."
+    if not isinstance(found, nn.Module):
+        inside = [walked + each for each in _module_paths(found) if "." not in each]
+        next_step = f"Pick one with --module. {suggest('', inside)}" if inside else "Name one that is."
+        raise InputError(
+            f"{path or 'the model'} is a {type(found).__name__}, not a torch module. {next_step}"
+        )
+    return found
+
+
+def _module_paths(root: Any) -> list[str]:
+    if isinstance(root, nn.Module):
+        return [name for name, _ in root.named_modules() if name]
+    members = root if isinstance(root, dict) else getattr(root, "__dict__", {})
+    members = dict(enumerate(root)) if isinstance(root, list | tuple) else members
+    modules = {str(key): value for key, value in members.items() if isinstance(value, nn.Module)}
+    return [name for key, module in modules.items() for name, _ in module.named_modules(prefix=key)]

@@ -1,0 +1,105 @@
+"""Input specs such as `latent=f32[1,T=8..1000,64]`, or the same read off the user's samples."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gsurg.surgery.errors import InputError, suggest
+from gsurg.surgery.formats.program import Bounds, Port
+from gsurg.surgery.samples.dims import Dims, parse_ranges
+from gsurg.surgery.samples.sample import Sample
+
+_TYPES = {
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    "bf16": "bfloat16",
+    "u8": "uint8",
+    "bool": "bool",
+    "c64": "complex64",
+    "c128": "complex128",
+}
+_SPEC = re.compile(r"\s*([^\s=\[\]]+)\s*=\s*(\w+)\s*\[(.*)\]\s*")
+_NAMED = re.compile(r"([A-Za-z_]\w*)(?:\s*=\s*(\d{1,12})(\s*\.\.\s*(\d{1,12})?)?)?")
+_FORMULA = re.compile(r"[\w\s+*/()-]+")
+_EXAMPLE = "such as 'latent=f32[1,T=8..1000,64]'"
+
+
+@dataclass
+class Inputs:
+    ports: dict[str, Port] = field(default_factory=dict)
+    """As the module takes them, so a type may be complex."""
+    ranges: dict[str, Bounds] = field(default_factory=dict)
+    """Those that were given."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """Sizes to trace at."""
+
+    def add(self, spec: str) -> None:
+        match = _SPEC.fullmatch(spec)
+        if match is None:
+            raise InputError(f"--input {spec}: expected NAME=TYPE[SIZES], {_EXAMPLE}.")
+        name, kind, sizes = match.groups()
+        if kind not in _TYPES and kind not in _TYPES.values():
+            raise InputError(f"--input {spec}: there is no type {kind!r}. {suggest(kind, _TYPES, limit=12)}")
+        dims = [text.strip() for text in sizes.split(",")] if sizes.strip() else []
+        self.ports[name] = Port(name, _TYPES.get(kind, kind), tuple(self._dim(text, spec) for text in dims))
+
+    def _dim(self, text: str, spec: str) -> int | str:
+        if text.isdecimal():
+            return int(text)
+        if (match := _NAMED.fullmatch(text)) is None:
+            if (
+                _FORMULA.fullmatch(text)
+                and text not in Dims([Port("", "", (text,))]).places
+                and text[0] != "-"
+            ):
+                return text
+            raise InputError(f"--input {spec}: {text!r} is no size. Write 64, T, T=8..1000 or P+S.")
+        name, low, is_range, high = match.groups()
+        if is_range:
+            bounds = int(low), None if high is None else int(high)
+            if bounds[1] is not None and bounds[1] < max(bounds[0] + 1, 2):
+                raise InputError(
+                    f"--input {spec}: the range of {name} is empty or one size. Write LOW..HIGH."
+                )
+            if self.ranges.setdefault(name, bounds) != bounds:
+                raise InputError(f"--input {spec}: {name} already has another range. Give it once.")
+        elif low is not None:
+            self.sizes[name] = int(low)
+        return name
+
+    def narrow(self, wanted: Mapping[str, Any] | Iterable[str]) -> None:
+        """Takes in `--dim`."""
+        for name, (low, high) in parse_ranges(wanted, self.dims()).items():
+            if low == high:
+                self.sizes[name] = low
+            else:
+                self.ranges[name] = low, high
+
+    def dims(self) -> Dims:
+        return Dims(list(self.ports.values()))
+
+    def real_ports(self) -> list[Port]:
+        """As samples hold them: complex numbers have a last axis of 2."""
+        real = {"complex64": "float32", "complex128": "float64"}
+        return [
+            Port(port.name, real[port.type], (*(port.shape or ()), 2)) if port.type in real else port
+            for port in self.ports.values()
+        ]
+
+    def read_off(self, samples: Sequence[Sample]) -> None:
+        """Adds the inputs that have no spec. An axis is dynamic if its size differs between the samples."""
+        named: dict[tuple[int, ...], str] = {}
+        for name, first in samples[0].feeds.items():
+            arrays: list[Any] = [sample.feeds.get(name) for sample in samples]
+            if name in self.ports:
+                continue
+            if any(array is None or array.ndim != first.ndim for array in arrays):
+                raise InputError(f"the samples disagree on the input {name!r}. Describe it with --input.")
+            shape: list[int | str] = []
+            for axis, sizes in enumerate(zip(*(array.shape for array in arrays), strict=True)):
+                letter = "B" if axis == 0 and first.ndim > 1 else "T"
+                count = sum(each[0] == letter for each in named.values())
+                fresh = f"{letter}{count + 1}" if count else letter
+                shape.append(sizes[0] if len(set(sizes)) == 1 else named.setdefault(sizes, fresh))
+            self.ports[name] = Port(name, first.dtype.name, tuple(shape))

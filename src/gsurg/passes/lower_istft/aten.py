@@ -1,0 +1,86 @@
+"""`lower-istft` on a torch program."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from gsurg.passes.lower_istft import search
+from gsurg.passes.lower_istft.in_torch import synthesize
+from gsurg.passes.lower_istft.synthesis import Synthesis
+from gsurg.passes.split_complex import fourier
+from gsurg.passes.split_complex.aten import Splitter, with_window
+from gsurg.passes.split_complex.pair import Pair, Unsupported
+from gsurg.passes.strip_istft.aten import input_of
+from gsurg.passes.strip_istft.head import Head
+from gsurg.passes.strip_istft.mirror import Mirror
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.aten import nodes
+from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.formats.aten.rebuild import clone
+
+
+def run(program: ExportedProgram, context: PassContext, *, form: str) -> ExportedProgram:
+    """`torch.istft` says what it is. One that is written by hand has to be found by probing."""
+    editor = Editor(clone(program))
+    if stated := [node for node in editor.graph.nodes if nodes.op(node) == "istft"]:
+        for node in stated:
+            _lower_stated(editor, node, form, context)
+        return editor.finish()
+
+    real = context.program.succeeded_by(Splitter(editor.program).split())
+    mirror = Mirror(real)
+    heads, closest = search.find(context, real, mirror)
+    if not heads:
+        context.note(f"found no iSTFT. {closest}")
+        return program
+    if context.program.is_complex():
+        context.note("split the complex numbers, since the iSTFT starts among them")
+    editor = Editor(real.model)
+    for head in heads:
+        synthesis, end = Synthesis.of_step(head.step), mirror.sources[head.output]
+        measured = head.length and input_of(editor.program, head.length)
+        sources = [mirror.sources[value] for value in head.sources]
+        editor.replace(end, editor.trace(partial(_lowered, head, synthesis, form), sources, measured, at=end))
+        search.tell(head, synthesis, form, context)
+    return editor.finish()
+
+
+def _lower_stated(editor: Editor, node: Node, form: str, context: PassContext) -> None:
+    def lowered(given: dict[str, Any]) -> torch.Tensor:
+        parts = torch.view_as_real(given["self"])
+        wave = fourier.istft(None, given | {"self": Pair(parts[..., 0], parts[..., 1])}, form)
+        return torch.complex(*wave) if given["return_complex"] else wave
+
+    given, spectrum = with_window(editor, nodes.arguments(node)), nodes.example(node.args[0])
+    try:
+        synthesis = fourier.describe_istft(given, int(spectrum.shape[-2]))
+    except Unsupported as reason:
+        context.decline(nodes.describe_node(node), str(reason))
+        return
+    context.changed("lower-istft", [node.name])
+    context.note(f"lowered {node.name!r}: {synthesis.describe(form, spectrum.element_size() // 2)}")
+    editor.replace(node, editor.trace(lowered, given, at=node))
+
+
+def _lowered(head: Head, synthesis: Synthesis, form: str, sources: list[Any], measured: Any) -> torch.Tensor:
+    spectrum = _permuted(
+        torch.cat(sources, head.axis) if len(sources) > 1 else sources[0], search.by_role(head)
+    )
+    if sorted(head.step["layout"]["axes"]) != ["batch", "channels", "frames"]:
+        spectrum = spectrum.reshape(-1, len(synthesis.basis), spectrum.shape[-1])
+    length = head.length and (
+        measured.item() if head.length.axis is None else measured.shape[head.length.axis]
+    )
+    wave = synthesize(spectrum, synthesis, form, length)
+
+    sizes, order = search.result_layout(head)
+    wave = _permuted(wave if sizes == [-1] else wave.reshape(*sizes, wave.shape[1]), order)
+    dtype = getattr(torch, head.step["result"]["type"])
+    return wave if wave.dtype == dtype else wave.to(dtype)
+
+
+def _permuted(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    return tensor if order == sorted(order) else tensor.permute(order)

@@ -1,0 +1,80 @@
+"""`strip-istft` on a torch program."""
+
+from dataclasses import replace
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from gsurg.passes.split_complex.aten import Splitter
+from gsurg.passes.strip_istft.head import Head
+from gsurg.passes.strip_istft.mirror import Mirror
+from gsurg.passes.strip_istft.search import Search, tell
+from gsurg.passes.strip_istft.sizes import Length
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.aten import nodes
+from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.formats.aten.interface import Interface
+from gsurg.surgery.formats.aten.rebuild import clone, set_outputs
+from gsurg.surgery.formats.aten.retrace import functional
+
+
+def run(program: ExportedProgram, context: PassContext, *, at: str) -> ExportedProgram:
+    program = functional(program)
+    real = context.program.succeeded_by(Splitter(clone(program)).split())
+    search, mirror = Search(context, at), Mirror(real)
+    heads = search.heads(real, mirror)
+    if not heads:
+        raise search.nothing_to_strip()
+
+    # The search needs real numbers. The cut needs them only if it lies within the complex part.
+    wanted = {mirror.sources[value].name for head in heads for value in head.sources}
+    if not wanted <= {node.name for node in program.graph.nodes if not nodes.is_complex(node)}:
+        program = real.model
+        context.note("split the complex numbers, since the cut lies among them")
+    editor = Editor(program)
+    by_name = {node.name: node for node in editor.graph.nodes}
+    interface = Interface.of(program)
+    outputs = dict(zip(interface.outputs, nodes.user_outputs(program), strict=True))
+    for head in heads:
+        sources = [by_name[mirror.sources[value].name] for value in head.sources]
+        outputs = _cut(editor, head, sources, outputs, interface)
+        context.bridge.after.append(head.step)
+        context.changed("strip-istft", [head.step["input"], head.step["output"]])
+        tell(head, context)
+    set_outputs(program, list(outputs.values()))
+    replace(interface, outputs=tuple(outputs)).attach(program)
+    return editor.finish()
+
+
+def _cut(
+    editor: Editor, head: Head, sources: list[Node], outputs: dict[str, Node], interface: Interface
+) -> dict[str, Node]:
+    def fresh(name: str) -> str:
+        return fresh(f"{name}_1") if name in outputs or name in interface.inputs else name
+
+    step, end = head.step, outputs[head.step["output"]]
+    step["input"] = fresh("spec")
+    spec = sources[0]
+    if len(sources) > 1 or spec.op == "placeholder":
+        spec = editor.trace(lambda *parts: torch.cat(parts, head.axis), *sources, at=end)
+    result = dict(
+        (step["input"], spec) if name == step["output"] else (name, node) for name, node in outputs.items()
+    )
+    if head.length is not None:
+        step["length"] = fresh(f"{step['input']}_length")
+        length = head.length
+
+        def measure(x: torch.Tensor) -> torch.Tensor:
+            return (
+                x.clone()
+                if length.axis is None
+                else torch.scalar_tensor(x.shape[length.axis], dtype=torch.int64)
+            )
+
+        result[step["length"]] = editor.trace(measure, input_of(editor.program, length), at=end)
+    return result
+
+
+def input_of(program: ExportedProgram, length: Length) -> Node:
+    return dict(zip(Interface.of(program).inputs, nodes.user_inputs(program), strict=True))[length.input]
