@@ -76,7 +76,9 @@ class _Unpacker:
 
     def _shape(self, value: ir.Value) -> frozenset[Hashable]:
         tensor = constant(value)
-        return self._shapes.get(value, frozenset([] if tensor is not None and not len(tensor.shape) else [value]))
+        return self._shapes.get(
+            value, frozenset([] if tensor is not None and not len(tensor.shape) else [value])
+        )
 
     def _is_zero(self, value: ir.Value) -> bool:
         return value in self._zeros or _number(value) == 0
@@ -92,7 +94,11 @@ class _Unpacker:
             return _column_of(part) or self._add("Squeeze", [part, self._last_axis(node)], node)
         if op(node) == "Squeeze" and first in self._parts and _is_last(_number(second), first):
             return _column_of(first)
-        if op(node) == "Expand" and _feeds_a_pack(node) and self._shape(node.outputs[0]) == self._shape(first):
+        if (
+            op(node) == "Expand"
+            and _feeds_a_pack(node)
+            and self._shape(node.outputs[0]) == self._shape(first)
+        ):
             return first
         if node.outputs[0] in self._parts and node.outputs[0] not in self._zeros:
             return self._on_parts(node)
@@ -214,7 +220,9 @@ def _part_taken(node: ir.Node, index: int) -> int | None:
         return int(which.numpy()) % 2 if which is not None and not len(which.shape) else None
     if op(node) == "Split" and len(node.outputs) == 2 and _is_last(attribute(node, "axis", 0), source):
         sizes = constant(operand(node, 1))
-        return index if operand(node, 1) is None or (sizes is not None and (sizes.numpy() == 1).all()) else None
+        return (
+            index if operand(node, 1) is None or (sizes is not None and (sizes.numpy() == 1).all()) else None
+        )
     return None
 
 

@@ -49,8 +49,14 @@ _ELEMENTWISE = {
     **dict.fromkeys(("clamp_max", "minimum"), "Min"),
     **dict.fromkeys(("__and__", "bitwise_and", "logical_and"), "And"),
     **dict.fromkeys(("__or__", "bitwise_or", "logical_or"), "Or"),
-    "eq": "Equal", "gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual",
-    "silu": "Swish", "logical_not": "Not", "bitwise_not": "Not",
+    "eq": "Equal",
+    "gt": "Greater",
+    "ge": "GreaterOrEqual",
+    "lt": "Less",
+    "le": "LessOrEqual",
+    "silu": "Swish",
+    "logical_not": "Not",
+    "bitwise_not": "Not",
 }
 _ONNX_NAME = {name: kind for kind, names in (_MOVES | _KINDS).items() for name in names.split()}
 
