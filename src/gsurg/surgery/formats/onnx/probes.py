@@ -51,13 +51,17 @@ def widen_fourier_ops(graph: onnx.GraphProto, float32_values: Iterable[str]) -> 
 
 
 def _override(graph: onnx.GraphProto, examples: Mapping[str, Any]) -> dict[str, str]:
-    """Turns values into inputs. What their nodes compute moves to the names that are returned."""
+    """Turns values, computed or stored, into inputs. What their nodes compute moves to the names that are returned."""
     computed = {}
     for node in graph.node if examples else ():
         for index, name in enumerate(node.output):
             if name in examples:
                 node.output[index] = computed[name] = f"gsurg::computed::{name}"
                 graph.input.append(_input_like(name, examples[name]))
+    if stored := [tensor.name for tensor in graph.initializer if tensor.name in examples]:
+        for named in (graph.input, graph.initializer):
+            _replace(named, [item for item in named if item.name not in stored])
+        graph.input.extend(_input_like(name, examples[name]) for name in stored)
     _replace(graph.value_info, [info for info in graph.value_info if info.name not in computed])
     return computed
 

@@ -9,7 +9,7 @@ import onnx.inliner
 import onnx_ir as ir
 
 from gsurg.surgery.errors import InputError, brief
-from gsurg.surgery.formats.onnx import graphs, noise, probes, read, rows, tensors, write
+from gsurg.surgery.formats.onnx import graphs, half, noise, probes, read, rows, tensors, write
 from gsurg.surgery.formats.onnx.repair import repair
 from gsurg.surgery.formats.onnx.runtime import ONNXRUNTIME, OnnxSession, WeightStore
 from gsurg.surgery.formats.onnx.schemas import element_type
@@ -122,6 +122,9 @@ class OnnxProgram(Program):
         seeded = bool(self._seeds) and noise.pin(proto.graph, self._seeds, opset)
         if not probe.as_shipped and (fourier := self._float32_fourier_values()):
             probes.widen_fourier_ops(proto.graph, fourier)
+        if not probe.as_shipped and self._half_values:
+            for body in (proto.graph, *proto.functions):
+                half.force_rounding(body, self._half_values)
         outputs = probes.vary(proto.graph, probe)
         inputs = {value.name for value in proto.graph.input}
 
@@ -130,7 +133,13 @@ class OnnxProgram(Program):
         else:
             path = self._store.model_file(proto, self._skeleton)
         session = OnnxSession(
-            path, inputs, outputs, optimize=probe.as_shipped, fallback=self._may_fall_back, seeded=seeded
+            path,
+            inputs,
+            outputs,
+            optimize=probe.as_shipped,
+            fallback=self._may_fall_back,
+            seeded=seeded,
+            prepack=self._has_packed_weights,
         )
 
         def run(feeds: Any) -> Arrays:
@@ -162,6 +171,15 @@ class OnnxProgram(Program):
     @cached_property
     def _skeleton(self) -> Skeleton:
         return Skeleton.of(self.model)
+
+    @cached_property
+    def _half_values(self) -> set[str]:
+        return half.half_values(self.model)
+
+    @cached_property
+    def _has_packed_weights(self) -> bool:
+        """Only with prepacking does MatMulNBits round its activations, as it will for a user."""
+        return any(node.op_type == "MatMulNBits" for graph in graphs.all_graphs(self.model) for node in graph)
 
     def _is_its_file(self) -> bool:
         """Whether a runtime can load this very model from where it was read."""

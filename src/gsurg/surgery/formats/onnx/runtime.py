@@ -63,9 +63,11 @@ class OnnxSession:
         optimize: bool,
         fallback: bool,
         seeded: bool,
+        prepack: bool = False,
     ) -> None:
         self._path, self._inputs, self._outputs = path, inputs, outputs
         self._optimize, self._fallback, self._seeded = optimize, fallback, seeded
+        self._prepack = prepack
         self.runtime = ONNXRUNTIME
         try:
             self._run = self._load()
@@ -88,7 +90,7 @@ class OnnxSession:
     def _load(self) -> _Run:
         if self.runtime == REFERENCE:
             return _reference(self._path)
-        run: _Run = load_in_onnxruntime(self._path, optimize=self._optimize).run
+        run: _Run = load_in_onnxruntime(self._path, optimize=self._optimize, prepack=self._prepack).run
         return run
 
     def _fall_back(self, error: Exception, what: str) -> None:
@@ -103,7 +105,7 @@ class OnnxSession:
             raise failure from error
 
 
-def load_in_onnxruntime(path: Path, *, optimize: bool) -> Any:
+def load_in_onnxruntime(path: Path, *, optimize: bool, prepack: bool = False) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -113,6 +115,7 @@ def load_in_onnxruntime(path: Path, *, optimize: bool) -> Any:
     options.enable_cpu_mem_arena = False
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not (optimize or prepack):
         options.add_session_config_entry("session.disable_prepacking", "1")
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 

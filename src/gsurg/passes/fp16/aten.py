@@ -1,0 +1,90 @@
+"""The `fp16` pass on torch programs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from gsurg.passes.fp16.aten_flow import SHAPE_READERS, AtenFlow
+from gsurg.passes.fp16.choose import choose
+from gsurg.passes.fp16.flow import Op
+from gsurg.passes.fp16.plan import Plan
+from gsurg.passes.lossy.aten import add_cast, add_weight, decisions, drop_type_assertions, retype
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.aten import nodes, rebuild
+from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.formats.program import Arrays, Probe, Program
+from gsurg.surgery.verify.gauge import Decisions
+
+
+def run(
+    model: ExportedProgram, context: PassContext, *, min_snr: float | None, keep: list[str] | None
+) -> ExportedProgram | None:
+    editor = Editor(rebuild.clone(model))
+    drop_type_assertions(editor.program)
+    level = _Level(editor, context.program)
+    plan = choose(level, context, min_snr, keep)
+    return level.version(plan).model if plan.half or plan.halved_weights else None
+
+
+class _Level:
+    def __init__(self, editor: Editor, program: Program) -> None:
+        self._model, self._program = editor.program, program
+        self._flow = AtenFlow(editor)
+        self.ops: Sequence[Op] = list(self._flow.nodes)
+
+    def decisions(self) -> Decisions:
+        return decisions(self._program.model)
+
+    def version(self, plan: Plan) -> Program:
+        editor = Editor(rebuild.clone(self._model))
+        twins = dict(zip(self._model.graph.nodes, editor.graph.nodes, strict=True))
+        half = {twins[self._flow.nodes[op]] for op in plan.half}
+        for node in half:
+            retype(editor.program, node, (torch.float32,), torch.float16)
+
+        for original, value in self._flow.values.items():
+            node = twins[original]
+            in_half = [user for user in node.users if user in half]
+            in_float = [
+                user for user in node.users if user not in half and nodes.op(user) not in SHAPE_READERS
+            ]
+            if value.producer in plan.half:
+                retype(editor.program, node, (torch.float32,), torch.float16)
+                if in_float:
+                    wide = add_cast(editor.program, node, torch.float32)
+                    node.name, wide.name = wide.name, node.name  # the name stays with the float32 value
+                    _redirect(in_float, node, wide)
+            elif value.load is not None and (in_half or value in plan.halved_weights):
+                stored = add_weight(editor, editor.weights[node].half(), f"{node.name}_fp16")
+                _redirect(in_half, node, stored)
+                if in_float and value in plan.halved_weights:
+                    _redirect(in_float, node, add_cast(editor.program, stored, torch.float32))
+            elif in_half:
+                _redirect(in_half, node, add_cast(editor.program, node, torch.float16))
+        return self._program.succeeded_by(editor.finish())
+
+    def peaks(self, feeds: Sequence[Arrays]) -> dict[str, float]:
+        """Reduces each value as it is computed, since fetching them all would hold them all in memory."""
+        copy = rebuild.clone(self._model)
+        watched = {value.name for value in self._flow.values.values() if value.load is None}
+        probes: dict[str, str] = {}
+        for node in [node for node in copy.graph.nodes if node.name in watched]:
+            after = copy.graph.find_nodes(op="placeholder")[-1] if node.op == "placeholder" else node
+            with copy.graph.inserting_after(after):
+                probe = copy.graph.call_function(_peak, (node,))
+            probe.meta["val"], probes[node.name] = None, probe.name
+        session = self._program.succeeded_by(copy).session(Probe(fetch=list(probes.values())))
+        runs = [session(each) for each in feeds]
+        return {name: float(np.max([run[probe] for run in runs])) for name, probe in probes.items()}
+
+
+def _peak(tensor: torch.Tensor) -> float:
+    return float(tensor.nan_to_num().abs().max()) if tensor.numel() else 0.0
+
+
+def _redirect(users: Sequence[Node], old: Node, new: Node) -> None:
+    for user in users:
+        user.replace_input_with(old, new)

@@ -1,0 +1,141 @@
+"""Chooses what stays float32: by rule at first, then by measuring until the budget holds."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
+from typing import Protocol
+
+from gsurg.passes.fp16 import ranges, structure
+from gsurg.passes.fp16.flow import Op, Value, values_of
+from gsurg.passes.fp16.plan import Plan, large_weights, place
+from gsurg.passes.lossy.budget import Budget, open_gauge, report_loss
+from gsurg.passes.lossy.keep import select
+from gsurg.passes.lossy.search import Search
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.verify.gauge import Decisions, Gauge, lowest
+
+DEFAULT_SNR = 45.0
+WEIGHT_MARGIN = 3.0
+"""How far below the SNR of rounded weights alone the default budget lies, in dB."""
+_KEPT, _BUDGET = "keep= names it", "the budget needs it"
+_CASTS_AND_SOURCES = ("Whole", "Count")
+_PLAIN_COST = 0.05
+"""What widening any other operator costs, where a product costs 1."""
+
+
+class Level(Protocol):
+    ops: Sequence[Op]
+    """In an order in which they can run."""
+
+    def decisions(self) -> Decisions: ...
+
+    def peaks(self, feeds: Sequence[Arrays]) -> Mapping[str, float]:
+        """The largest magnitude of each value that can be watched, by name."""
+
+    def version(self, plan: Plan) -> Program:
+        """A copy of the model with the plan carried out."""
+
+
+def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequence[str] | None) -> Plan:
+    ops = level.ops
+    named = select(keep, [op.label for op in ops])
+    wide = {op: _KEPT for op in ops if op.label in named}
+    gauge = open_gauge(context, level.decisions(), min_snr)
+    peaks = level.peaks(gauge.feeds) if gauge else {}
+    unsupported = {op: "the operator has no half-precision form" for op in ops if not op.has_half}
+    wide = unsupported | ranges.reasons(ops, peaks) | structure.reasons(ops) | wide
+    exact = [op for op, reason in wide.items() if reason in (_KEPT, structure.FRONT_END, structure.ANGLE)]
+    weights = large_weights(ops, exact)
+
+    if gauge is None:
+        plan = place(ops, set(ops) - wide.keys(), set(weights))
+    else:
+        fit = _Fit(level, gauge, context.program.size(), wide, weights)
+        plan = fit.to_default(context) if min_snr is None else fit.to(min_snr, context)
+    _report(context, ops, plan, wide)
+    return plan
+
+
+class _Fit:
+    """Adds to `wide` what the budget needs."""
+
+    def __init__(
+        self, level: Level, gauge: Gauge, size: int, wide: dict[Op, str], weights: list[Value]
+    ) -> None:
+        self._level, self._gauge, self._size, self._wide, self._weights = level, gauge, size, wide, weights
+
+    def to_default(self, context: PassContext) -> Plan:
+        base = self._gauge.excuse_decisions(self._rounded(self._weights))
+        floor = self._gauge.read(base)
+        targets = {point: min(DEFAULT_SNR, snr - WEIGHT_MARGIN) for point, snr in floor.items()}
+        context.figures["weights_alone_snr"] = least = lowest(floor)
+        if least is not None and least - WEIGHT_MARGIN < DEFAULT_SNR:
+            context.note(
+                f"rounding the weights alone gives {least:.1f} dB; min_snr= would keep some in float32"
+            )
+        return self._widen(Budget(self._gauge, targets), context)
+
+    def to(self, min_snr: float, context: PassContext) -> Plan:
+        points = [point for point in self._gauge.read(self._gauge.truth) if point.view == "values"]
+        # Weights get a little less than all of the budget, or nothing could be computed in half.
+        for_weights = Budget(self._gauge, dict.fromkeys(points, min_snr + 1))
+        if not for_weights.holds(self._rounded(self._weights)):
+            harm = for_weights.harm_beyond(self._gauge.truth)
+            search = Search(
+                [self._weights], lambda some: harm(self._rounded(some)), lambda w: w.size, self._size
+            )
+            spared = set(
+                search.until(lambda some: for_weights.holds(self._rounded(set(self._weights) - set(some))))
+            )
+            self._weights = [weight for weight in self._weights if weight not in spared]
+            for op in self._level.ops:
+                if not spared.isdisjoint(op.constants()):
+                    self._wide.setdefault(op, _BUDGET)
+            context.note(f"{len(spared):,} large weights stay stored in float32, for min_snr={min_snr:g}")
+        return self._widen(Budget(self._gauge, dict.fromkeys(points, min_snr)), context)
+
+    def _widen(self, budget: Budget, context: PassContext) -> Plan:
+        level = self._level
+        plan = self._plan({op for op in level.ops if op not in self._wide})
+        if not budget.holds(level.version(plan)):
+            half = plan.half
+            harm = budget.harm_beyond(self._gauge.run(self._rounded(self._weights)))
+            risky = structure.feeding_amplifiers(level.ops)
+            search = Search(
+                [[op for op in level.ops if op in half and (op in risky) == side] for side in (True, False)],
+                lambda some: harm(level.version(Plan(set(some), set(self._weights)))),
+                lambda op: 1 if op.is_product else _PLAIN_COST,
+                self._size,
+            )
+            spared = search.until(lambda some: budget.holds(level.version(self._plan(half - set(some)))))
+            self._wide.update(dict.fromkeys(spared, _BUDGET))
+            plan = self._plan(half - set(spared))
+            if not plan.half:
+                budget.holds(level.version(plan))
+        least = lowest(budget.targets)
+        context.figures["budget_snr"] = least
+        loss = report_loss(context, self._gauge, budget.reading, DEFAULT_SNR if least is None else least)
+        context.note(f"in true half precision the worst output is {loss}")
+        return plan
+
+    def _plan(self, allowed: Set[Op]) -> Plan:
+        return place(self._level.ops, allowed, set(self._weights))
+
+    def _rounded(self, weights: Sequence[Value] | Set[Value]) -> Program:
+        return self._level.version(Plan(set(), set(weights)))
+
+
+def _report(context: PassContext, ops: Sequence[Op], plan: Plan, wide: Mapping[Op, str]) -> None:
+    products = [op for op in ops if op.is_product]
+    in_half = sum(op in plan.half for op in products)
+    kept = {op: wide[op] for op in ops if op in wide and op.inputs and op.kind not in _CASTS_AND_SOURCES}
+    # Products first, since only the first few reasons are printed.
+    for op in sorted(kept, key=lambda op: not op.is_product):
+        context.decline(op.label.name, kept[op])
+    for value in values_of(ops):
+        if value.is_large and value.load is not None and not ranges.fits(value):
+            context.decline(value.name, "this weight does not fit into half precision")
+    context.figures.update(
+        products=len(products), products_in_half=in_half, float32_nodes=dict(Counter(kept.values()))
+    )
+    context.note(f"{in_half:,} of {len(products):,} matrix products and convolutions run in half precision")

@@ -1,0 +1,142 @@
+"""How float32 values flow through a model, in the same terms at every level."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gsurg.passes.lossy.keep import Label
+
+PRODUCTS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Attention", "LSTM", "GRU", "RNN"})
+MOVERS = frozenset(
+    {
+        "Identity",
+        "Reshape",
+        "Transpose",
+        "Squeeze",
+        "Unsqueeze",
+        "Flatten",
+        "Expand",
+        "Tile",
+        "Slice",
+        "Split",
+    }
+    | {"Concat", "Gather", "GatherElements", "GatherND"}
+)
+HALF_MAX, HALF_TINY = 65504.0, 2.0**-14
+_LARGE_ELEMENTS = 1024
+
+
+@dataclass(frozen=True)
+class Magnitudes:
+    """Of a constant's finite elements."""
+
+    largest: float
+    smallest: float
+    """The least that is not zero."""
+    infinite: bool
+
+
+@dataclass(eq=False)
+class Value:
+    """A float32 tensor."""
+
+    name: str
+    producer: Op | None = None
+    readers: list[Op] = field(default_factory=list)
+    is_input: bool = False
+    is_output: bool = False
+    shape: tuple[int, ...] = ()
+    """Known for constants only."""
+    load: Callable[[], Any] | None = None
+    """Reads a constant."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_large(self) -> bool:
+        return self.size >= _LARGE_ELEMENTS
+
+    @property
+    def is_static(self) -> bool:
+        return self.load is not None or (self.producer is not None and self.producer.is_static)
+
+    @cached_property
+    def magnitudes(self) -> Magnitudes | None:
+        if self.load is None:
+            return None
+        sizes = np.abs(self.load())
+        finite = np.isfinite(sizes)
+        return Magnitudes(
+            float(np.max(sizes, where=finite, initial=0)),
+            float(np.min(sizes, where=finite & (sizes > 0), initial=np.inf)),
+            not finite.all(),
+        )
+
+    def source(self) -> Value:
+        """Where its numbers come from, past operators that only move them."""
+        value = self
+        while (op := value.producer) is not None and op.kind in MOVERS and len(op.inputs) == 1:
+            value = op.inputs[0]
+        return value
+
+
+@dataclass(eq=False)
+class Op:
+    """A node that reads or gives float32."""
+
+    label: Label
+    kind: str
+    """What it does, by the name of the nearest ONNX operator. `Whole` and `Count` cast to and from integers."""
+    inputs: list[Value]
+    """The operands that would be halved with it. Nothing that it reads only for a shape or a type."""
+    outputs: list[Value]
+    has_half: bool = True
+    """Whether the operator takes half precision at all."""
+    looks_up: bool = False
+    """Whether it picks from a table by indices that are computed."""
+    is_static: bool = field(init=False)
+    """Whether its numbers come from constants alone."""
+
+    def __post_init__(self) -> None:
+        for value in self.inputs:
+            value.readers.append(self)
+        for value in self.outputs:
+            value.producer = self
+        self.is_static = bool(self.inputs) and not self.looks_up and all(v.is_static for v in self.inputs)
+
+    @property
+    def is_product(self) -> bool:
+        return self.kind in PRODUCTS
+
+    def before(self) -> list[Op]:
+        return [value.producer for value in self.inputs if value.producer is not None]
+
+    def after(self) -> list[Op]:
+        return [reader for value in self.outputs for reader in value.readers]
+
+    def constants(self) -> list[Value]:
+        return [source for value in self.inputs if (source := value.source()).load is not None]
+
+
+def flood(start: Iterable[Op], step: Callable[[Op], list[Op]], passes: Callable[[Op], bool]) -> set[Op]:
+    """The operators that `passes`, among those at the start and all that can be reached through such."""
+    found: set[Op] = set()
+    pending = list(start)
+    while pending:
+        op = pending.pop()
+        if op not in found and passes(op):
+            found.add(op)
+            pending += step(op)
+    return found
+
+
+def values_of(ops: Iterable[Op]) -> list[Value]:
+    return list(dict.fromkeys(value for op in ops for value in (*op.inputs, *op.outputs)))

@@ -1,0 +1,101 @@
+"""The `fp16` pass on ONNX models."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
+import onnx_ir as ir
+
+from gsurg.passes.fp16.choose import choose
+from gsurg.passes.fp16.flow import Op
+from gsurg.passes.fp16.onnx_flow import OnnxFlow
+from gsurg.passes.fp16.onnx_rewrite import HALF, rewrite
+from gsurg.passes.fp16.plan import Plan
+from gsurg.passes.lossy.onnx import converted, decisions, inline_products
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.errors import RunError
+from gsurg.surgery.formats.onnx import graphs
+from gsurg.surgery.formats.onnx.graphs import name_of
+from gsurg.surgery.formats.program import Arrays, Probe, Program
+from gsurg.surgery.verify.gauge import Decisions
+
+_PEAKS = "gsurg::peaks"
+
+
+def run(model: ir.Model, context: PassContext, *, min_snr: float | None, keep: list[str] | None) -> ir.Model:
+    model = graphs.clone(model)
+    if inline_products(model):
+        context.note("inlined the local functions, since they hold matrix products")
+    level = _Level(model, context.program)
+    result: ir.Model = level.version(choose(level, context, min_snr, keep)).model
+    return result
+
+
+class _Level:
+    def __init__(self, model: ir.Model, program: Program) -> None:
+        self._model, self._program = model, program
+        self._flow = OnnxFlow(model)
+        self.ops: Sequence[Op] = list(self._flow.nodes)
+        # One tensor for all versions, so that it is written out once for all their runs.
+        self._halve = cache(_halve)
+
+    def decisions(self) -> Decisions:
+        return decisions(self._program.model.graph)
+
+    def version(self, plan: Plan) -> Program:
+        copy = graphs.clone(self._model)
+        twins = dict(zip(_parts(self._model.graph), _parts(copy.graph), strict=True))
+        rewrite(copy.graph, self._flow, plan, twins, self._halve)
+        return self._program.succeeded_by(copy)
+
+    def peaks(self, feeds: Sequence[Arrays]) -> dict[str, float]:
+        """Reduces each value inside the graph, since fetching them all would hold them all in memory."""
+        watched = [
+            name_of(value)
+            for value, described in self._flow.values.items()
+            if value.graph is self._model.graph
+            and described.load is None
+            and any(op is not None and op.has_half for op in (described.producer, *described.readers))
+        ]
+        if not watched:
+            return {}
+        copy = graphs.clone(self._model)
+        by_name = {name_of(value): value for value in graphs.values_of(copy.graph)}
+        # onnxruntime starts from the last of these nodes, so this order lets it free each value early.
+        watched.reverse()
+        _add_peaks(copy.graph, [by_name[name] for name in watched])
+        try:
+            session = self._program.succeeded_by(copy).session(Probe(fetch=[_PEAKS]))
+            found = np.nan_to_num(np.fmax.reduce([session(each)[_PEAKS] for each in feeds]))
+        except RunError:
+            return {}  # the budget still finds what overflows
+        return dict(zip(watched, found.tolist(), strict=True))
+
+
+def _halve(value: ir.Value) -> ir.TensorProtocol:
+    tensor = graphs.constant(value)
+    assert tensor is not None
+    return converted(tensor, HALF)
+
+
+def _parts(graph: ir.Graph) -> Iterator[object]:
+    for each in graphs.nested_graphs(graph):
+        yield from each
+        yield from graphs.values_of(each)
+
+
+def _add_peaks(graph: ir.Graph, values: Sequence[ir.Value]) -> None:
+    def add(op_type: str, *inputs: ir.Value, **attributes: ir.TensorProtocol | int) -> ir.Value:
+        node = ir.node(op_type, inputs, attributes)
+        node.outputs[0].name = node.name = f"{_PEAKS}::{len(graph)}"
+        graph.append(node)
+        return node.outputs[0]
+
+    flat, zero = (
+        add("Constant", value=ir.tensor(a)) for a in (np.array([-1], np.int64), np.zeros((1, 1), np.float32))
+    )
+    # The zero gives an empty tensor a maximum.
+    padded = (add("Concat", add("Flatten", add("Abs", value), axis=0), zero, axis=1) for value in values)
+    peaks = add("Reshape", add("Concat", *[add("ReduceMax", each) for each in padded], axis=0), flat)
+    peaks.name = _PEAKS
+    graph.outputs.append(peaks)

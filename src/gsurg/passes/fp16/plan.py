@@ -1,0 +1,59 @@
+"""Which operators run in half, and which constants are stored so."""
+
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+
+from gsurg.passes.fp16.flow import Op, Value, flood, values_of
+from gsurg.passes.fp16.ranges import fits
+
+
+@dataclass(frozen=True)
+class Plan:
+    half: Set[Op]
+    halved_weights: Set[Value]
+    """Stored in half alone, and widened on the way to any float32 reader. Other constants keep each
+    reader's own type."""
+
+
+def large_weights(ops: Sequence[Op], exact: Iterable[Op]) -> list[Value]:
+    """Those that can be stored in half, and that none of the `exact` operators reads."""
+    needed = {constant for op in exact for constant in op.constants()}
+    return [value for value in values_of(ops) if value.is_large and value not in needed and fits(value)]
+
+
+def place(ops: Sequence[Op], allowed: Set[Op], weights: Set[Value]) -> Plan:
+    """Every allowed product runs in half. Each patch of other operators joins the side that needs fewer casts."""
+    half = {op for op in allowed if op.is_product}
+    undecided = set(allowed) - half
+
+    def neighbours(op: Op) -> list[Op]:
+        return [other for value in _variables([op]) for other in _sides(value) if other is not None]
+
+    for op in ops:
+        if op in undecided:
+            patch = flood([op], neighbours, undecided.__contains__)
+            undecided -= patch
+            values = values_of(patch)
+            wide_casts = _casts(values, half, weights)
+            half |= patch
+            if _casts(values, half, weights) > wide_casts:
+                half -= patch
+    return Plan(half, weights)
+
+
+def _variables(ops: Iterable[Op]) -> list[Value]:
+    return [value for value in values_of(ops) if value.load is None]
+
+
+def _sides(value: Value) -> list[Op | None]:
+    """Who writes and reads it. None stands for the caller."""
+    return [value.producer, *value.readers, *[None] * value.is_output]
+
+
+def _casts(values: Iterable[Value], half: Set[Op], weights: Set[Value]) -> int:
+    return sum(
+        len({side in half for side in _sides(value)}) > 1
+        if value.load is None
+        else value in weights and not all(reader in half for reader in value.readers)
+        for value in values
+    )

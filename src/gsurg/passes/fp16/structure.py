@@ -1,0 +1,169 @@
+"""What stays float32 for what it is, whatever the samples show."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from gsurg.passes.fp16.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value, flood, values_of
+from gsurg.passes.lossy.filters import is_filter_bank, is_fourier_basis
+
+FRONT_END = "it is part of a spectral front end, whose quiet bins half precision loses"
+ANGLE = "it computes a phase, a position or a rotary angle"
+
+_NORMS = frozenset(
+    {
+        "LayerNormalization",
+        "InstanceNormalization",
+        "GroupNormalization",
+        "RMSNormalization",
+        "LpNormalization",
+    }
+    | {"MeanVarianceNormalization", "LRN", "ReduceL2", "ReduceSumSquare", "LpPool", "GlobalLpPool"}
+)
+_SUMS = frozenset({"ReduceMean", "ReduceSum", "AveragePool", "GlobalAveragePool"})
+_ACCUMULATORS = frozenset({"CumSum", "CumProd", "ReduceSum", "ReduceProd", "ReduceL1", "ReduceLogSumExp"})
+_COUNTS = frozenset({"Count", "Range"})
+_DECISIONS = frozenset({"Whole", "Round", "Ceil", "Floor", "Mod", "ArgMax", "ArgMin", "TopK"})
+_WAVES = frozenset({"Sin", "Cos"})
+_TAMERS = _WAVES | {"Sqrt", "Log", "Tanh", "Sigmoid"}
+"""After these, a count is an ordinary number."""
+
+
+def reasons(ops: Sequence[Op]) -> dict[Op, str]:
+    """Where several rules apply, the first gives the reason."""
+    rules: list[tuple[str, Iterable[Op]]] = [
+        (FRONT_END, _front_ends(ops)),
+        (ANGLE, _angles(ops)),
+        ("it applies a mask", _masks(ops)),
+        ("it is part of a variance or a norm", _variances(ops)),
+        ("it depends on an epsilon", _with_results([op for op in ops if _adds_epsilon(op)])),
+        ("it feeds a rounding or an index", _feeding(_of(ops, _DECISIONS))),
+        ("it computes with counts, which grow with the input", _with_results(_of(ops, _COUNTS), _TAMERS)),
+        ("it accumulates", _of(ops, _ACCUMULATORS)),
+        (
+            "it computes a constant",
+            (op for op in ops if op.is_static and op.kind not in MOVERS and _plain(op)),
+        ),
+    ]
+    found: dict[Op, str] = {}
+    for reason, chosen in rules:
+        for op in chosen:
+            found.setdefault(op, reason)
+    return found
+
+
+def feeding_amplifiers(ops: Sequence[Op]) -> set[Op]:
+    """All that comes before a rounding or a running sum, where a small error can grow large."""
+    return flood(_of(ops, _DECISIONS | {"CumSum"}), Op.before, lambda op: True)
+
+
+def _of(ops: Iterable[Op], kinds: Iterable[str]) -> list[Op]:
+    return [op for op in ops if op.kind in kinds and not op.is_static]
+
+
+def _plain(op: Op) -> bool:
+    return not op.is_product
+
+
+def _feeding(ends: Iterable[Op], passes: Callable[[Op], bool] = _plain) -> set[Op]:
+    return flood(ends, Op.before, lambda op: passes(op) and not op.is_static)
+
+
+def _between(starts: Iterable[Op], ends: Iterable[Op], passes: Callable[[Op], bool]) -> set[Op]:
+    return flood(starts, Op.after, _feeding(ends, passes).__contains__)
+
+
+def _with_results(starts: Iterable[Op], last: Iterable[str] = ()) -> set[Op]:
+    """These, what is computed from their results alone, and the operators that apply it to other values."""
+    found, inside = set(starts), set[Op]()
+    pending = list(found)
+    while pending:
+        op = pending.pop()
+        if op in inside or op.kind in last:
+            continue
+        inside.add(op)
+        for reader in filter(_plain, op.after()):
+            found.add(reader)
+            if all(value.is_static or value.producer in inside for value in reader.inputs):
+                pending.append(reader)
+    return found
+
+
+def _readers_of_inputs(ops: Sequence[Op]) -> list[Op]:
+    return [op for value in values_of(ops) if value.is_input for op in value.readers]
+
+
+def _variances(ops: Sequence[Op]) -> Iterator[Op]:
+    yield from _of(ops, _NORMS)
+    for square in filter(_is_square, ops):
+        # A mask or a weight may come between the square and its sum.
+        near = flood(square.after(), Op.after, lambda op: op.kind in MOVERS or op.kind == "Mul")
+        sums = _of([reader for op in (square, *near) for reader in op.after()], _SUMS | {"Sqrt"})
+        if sums:
+            centring = _of(square.before(), {"Sub"})
+            yield from (square, *near, *centring, *_with_results(sums))
+            yield from _of([op for sub in centring for op in sub.before()], _SUMS)
+    for root in _of(ops, {"Sqrt"}):
+        for total in _of(root.before(), {"Add"}):
+            if squares := list(filter(_is_square, total.before())):
+                yield from (*squares, total, root)
+
+
+def _is_square(op: Op) -> bool:
+    if op.kind == "Mul":
+        return len(op.inputs) == 2 and op.inputs[0] is op.inputs[1] and not op.is_static
+    exponents = [value.load() for value in op.constants() if value.load and value.size == 1]
+    return op.kind == "Pow" and not op.is_static and all(exponent == 2 for exponent in exponents)
+
+
+def _adds_epsilon(op: Op) -> bool:
+    if op.kind not in ("Add", "Sub", "Max", "Clip") or op.is_static:
+        return False
+    sizes = (value.magnitudes for value in op.constants() if value.size == 1)
+    return any(size is not None and size.smallest < 2 * HALF_TINY for size in sizes)
+
+
+def _masks(ops: Sequence[Op]) -> set[Op]:
+    """From a mask, or a constant that stands for minus infinity, to the softmax that it is meant for."""
+
+    def is_huge(value: Value) -> bool:
+        size = value.magnitudes
+        return size is not None and (size.infinite or size.largest > HALF_MAX / 8)
+
+    ends = _of(ops, {"Softmax", "LogSoftmax"})
+    before = _feeding(ends)
+    starts = [op for op in before if any(map(is_huge, op.constants()))]
+    return _between([*starts, *_readers_of_inputs(ops)], ends, _plain)
+
+
+def _angles(ops: Sequence[Op]) -> set[Op]:
+    """From a position or a running sum to its sine. No learned layer lies between, unlike in a Snake."""
+
+    def is_unlearned(op: Op) -> bool:
+        is_outer = op.kind == "MatMul" and all(
+            value.size == max(value.shape, default=1) for value in op.constants()
+        )
+        return _plain(op) or (is_outer and bool(op.constants()))
+
+    starts = [*_of(ops, _COUNTS | {"CumSum"}), *_readers_of_inputs(ops)]
+    angles = _between(starts, _of(ops, _WAVES), is_unlearned)
+    return angles | _feeding(_of(angles, {"CumSum"}))
+
+
+def _front_ends(ops: Sequence[Op]) -> set[Op]:
+    """From the waveform, through a Fourier transform and any filter bank, to the logarithm or the phase."""
+
+    def is_fixed(op: Op) -> bool:
+        return _plain(op) or _multiplies_by(op, is_fourier_basis) or _multiplies_by(op, is_filter_bank)
+
+    before = _feeding(_of(ops, {"Log", "Atan"}), is_fixed)
+    transforms = [op for op in before if op.kind in ("STFT", "DFT") or op.is_product]
+    found = flood(transforms, Op.after, before.__contains__) | _feeding(transforms)
+    return flood(found, Op.before, lambda op: op in found or op.is_static)
+
+
+def _multiplies_by(op: Op, is_kind: Callable[[object], bool]) -> bool:
+    for value in op.constants():
+        if value.load is not None and len(value.shape) > 1:
+            rows = value.load().squeeze()
+            if rows.ndim == 2 and (is_kind(rows) or is_kind(rows.T)):
+                return True
+    return False

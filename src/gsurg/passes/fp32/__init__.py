@@ -1,0 +1,1 @@
+"""Widens a float16 or bfloat16 model to float32."""

@@ -1,0 +1,65 @@
+"""The `fp32` pass on torch programs."""
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from gsurg.passes.fp32.check import check
+from gsurg.passes.lossy.aten import CASTS, add_cast, decisions, drop_type_assertions, dtype_of, retype
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.aten import nodes
+from gsurg.surgery.formats.aten.editor import Editor
+
+NARROW = (torch.float16, torch.bfloat16)
+
+
+def run(model: ExportedProgram, context: PassContext) -> ExportedProgram | None:
+    if not any(dtype_of(node) in NARROW for node in (*model.graph.nodes, *nodes.calls(model.graph_module))):
+        context.note("found nothing in float16 or bfloat16")
+        return None
+    editor = Editor(model)
+    program = editor.program
+    inputs = [node for node in nodes.user_inputs(program) if dtype_of(node) in NARROW]
+    outputs = {node: dtype_of(node) for node in nodes.user_outputs(program) if dtype_of(node) in NARROW}
+
+    drop_type_assertions(program)
+    _widen_weights(program)
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, GraphModule) else ():
+            if node not in inputs:
+                retype(program, node, NARROW, torch.float32)
+    result = program.graph.output_node()
+    for node in inputs:
+        cast = add_cast(program, node, torch.float32)
+        node.replace_all_uses_with(cast, delete_user_cb=lambda user, cast=cast: user not in (cast, result))
+    for node, dtype in outputs.items():
+        if node not in inputs:
+            result.replace_input_with(node, add_cast(program, node, dtype))
+    _drop_idle_casts(program)
+
+    program = editor.finish()
+    check(context.program.succeeded_by(program), context, decisions(context.program.model))
+    return program
+
+
+def _widen_weights(program: ExportedProgram) -> None:
+    for stored in (program.state_dict, program.constants):
+        widened: dict[int, torch.Tensor] = {}  # tied weights stay tied
+        for key, tensor in list(stored.items()):
+            if isinstance(tensor, torch.Tensor) and tensor.dtype in NARROW:
+                if id(tensor) not in widened:
+                    wide = tensor.detach().float()
+                    is_parameter = isinstance(tensor, torch.nn.Parameter)
+                    widened[id(tensor)] = (
+                        torch.nn.Parameter(wide, tensor.requires_grad) if is_parameter else wide
+                    )
+                stored[key] = widened[id(tensor)]
+
+
+def _drop_idle_casts(program: ExportedProgram) -> None:
+    for node in list(nodes.calls(program.graph_module)):
+        if nodes.op(node) in CASTS and dtype_of(node) == dtype_of(node.args[0]) == torch.float32:
+            is_result = any(user.op == "output" for user in node.users)
+            if not (is_result and node.args[0].op == "placeholder"):
+                node.replace_all_uses_with(node.args[0])
+                node.graph.erase_node(node)

@@ -1,0 +1,144 @@
+"""The `int4` pass on torch programs: torchao's pattern of 8-bit dynamic activations and grouped weights."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+
+from gsurg.passes.int4.aten_find import Use, find
+from gsurg.passes.int4.aten_record import record
+from gsurg.passes.int4.choose import Request, quantize
+from gsurg.passes.int4.gptq import Moments
+from gsurg.passes.int4.grid import Quantized, Scheme
+from gsurg.passes.int4.matrix import Matrix, Results
+from gsurg.passes.lossy.aten import add_weight, decisions
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.errors import InputError
+from gsurg.surgery.extras import require
+from gsurg.surgery.formats.aten import nodes, rebuild
+from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.verify.gauge import Decisions
+
+_SMALLEST_BLOCK = 32
+
+
+def run(
+    model: ExportedProgram,
+    context: PassContext,
+    *,
+    bits: int,
+    block_size: int,
+    symmetric: bool,
+    accuracy_level: int,
+    method: str,
+    embeddings: bool,
+    min_snr: float | None,
+    max_mb: float | None,
+    keep: list[str] | None,
+) -> ExportedProgram | None:
+    require("executorch", "int4 on a torch program")
+    import_module("torchao.quantization.quant_primitives")  # registers its operators
+    for refused, option in (
+        (not symmetric, "symmetric=false"),
+        (block_size < _SMALLEST_BLOCK, f"block_size={block_size}"),
+        (accuracy_level != 4, f"accuracy_level={accuracy_level}"),
+        (embeddings, "embeddings=true"),
+    ):
+        if refused:
+            raise InputError(
+                f"int4: XNNPACK has no kernel for {option}. Leave it out, or write an .onnx file."
+            )
+    editor, scheme = Editor(rebuild.clone(model)), Scheme(bits, block_size, for_xnnpack=True)
+    level = _Level(editor.program, context.program, find(editor, context, scheme, keep))
+    result = quantize(level, context, Request(scheme, method, min_snr, max_mb))
+    return None if result is None else result.model
+
+
+class _Level:
+    def __init__(self, model: ExportedProgram, program: Program, uses: dict[Matrix, list[Use]]) -> None:
+        self._model, self._program, self._uses = model, program, uses
+        self.matrices: Sequence[Matrix] = list(uses)
+
+    def decisions(self) -> Decisions:
+        return decisions(self._program.model)
+
+    def moments(self, feeds: Sequence[Arrays], done: Results) -> Iterator[tuple[Matrix, Moments]]:
+        return record(self._model, self._uses, feeds, done)
+
+    def version(self, results: Results) -> Program:
+        editor = Editor(rebuild.clone(self._model))
+        twins = dict(zip(self._model.graph.nodes, editor.graph.nodes, strict=True))
+        for matrix, uses in self._uses.items():
+            stored = [
+                add_weight(editor, tensor, f"{matrix.name}_{kind}")
+                for kind, tensor in _tensors(results[matrix])
+            ]
+            for use in (Use(twins[each.node]) for each in uses):
+                signal, _, bias = use.operands
+                factors = {
+                    key: value for key, value in nodes.arguments(use.node).items() if key in ("alpha", "beta")
+                }
+                product = partial(_product, scheme=results[matrix].scheme, **factors)
+                editor.replace(use.node, editor.trace(product, signal, bias, *stored, at=use.node))
+        return self._program.succeeded_by(editor.finish())
+
+    def size(self, version: Program) -> int:
+        """Of the weights in a `.pte`, which packs what the program holds as a byte for each code."""
+        weights = nodes.weights(version.model)
+        saved = {}
+        for node in nodes.calls(version.model.graph_module):
+            if nodes.op(node) == "torchao::dequantize_affine" and node.args[0] in weights:
+                codes, _, scales, zeros, _, lowest = node.args[:6]
+                saved[zeros] = weights[zeros].nbytes if zeros in weights else 0
+                if lowest == -8:
+                    saved |= {codes: weights[codes].nbytes // 2, scales: weights[scales].nbytes // 2}
+        return version.size() - sum(saved.values())
+
+
+def _tensors(quantized: Quantized) -> list[tuple[str, torch.Tensor]]:
+    steps = quantized.codes().astype(np.int16) - quantized.scheme.middle
+    return [
+        (f"q{quantized.scheme.bits}", torch.from_numpy(steps.astype(np.int8)).flatten(1)),
+        ("scales", torch.from_numpy(quantized.scales)),
+        ("zeros", torch.zeros(quantized.scales.shape, dtype=torch.int8)),
+    ]
+
+
+def _product(
+    signal: Any,
+    bias: Any,
+    codes: Any,
+    scales: Any,
+    zeros: Any,
+    *,
+    scheme: Scheme,
+    alpha: float = 1,
+    beta: float = 1,
+) -> Any:
+    """Spelt as torchao exports it, argument for argument, since XNNPACK's partitioner reads them by place."""
+    ao, int8, dtype = torch.ops.torchao, torch.int8, signal.dtype
+    rows = signal if dtype == torch.float32 else signal.float()
+    if ragged := codes.shape[1] - rows.shape[-1]:
+        rows = torch.nn.functional.pad(rows, (0, ragged))
+    token = [1] * (rows.ndim - 1) + [codes.shape[1]]
+    scale, zero = ao.choose_qparams_affine(rows, "ASYMMETRIC", token, int8, -128, 127, None, None, int8)
+    rows = ao.quantize_affine(rows, token, scale, zero, int8, -128, 127)
+    rows = ao.dequantize_affine(rows, token, scale, zero, int8, -128, 127)
+    limits = -scheme.middle, scheme.middle - 1
+    weight = ao.dequantize_affine(codes, [1, scheme.block_size], scales, zeros, int8, *limits)
+
+    fused = (
+        bias is not None
+        and bias.shape == codes.shape[:1]
+        and bias.dtype == torch.float32
+        and alpha == beta == 1
+    )
+    result = torch.nn.functional.linear(rows, weight, bias if fused else None)
+    result = result if dtype == torch.float32 else result.to(dtype)
+    result = result if alpha == 1 else result * alpha
+    return result if fused or bias is None else result + (bias if beta == 1 else bias * beta)

@@ -1,0 +1,224 @@
+"""Quantizes a model's matrices, measures the loss, and spends 8 bits where a budget asks for them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from gsurg.passes.int4.grid import Quantized, Scheme, plain_grid, round_to, searched_grid
+from gsurg.passes.int4.logits import report_logits
+from gsurg.passes.int4.matrix import Level, Matrix
+from gsurg.passes.lossy.budget import Budget, audible, open_gauge, report_loss, worst_point
+from gsurg.passes.lossy.search import Search
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.errors import CheckError, InputError, RunError
+from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.verify.floor import MARGIN
+from gsurg.surgery.verify.gauge import Gauge, Reading, lowest
+from gsurg.surgery.verify.metrics import EXACT_SNR
+
+BROKEN_SNR = 3.0
+"""Below this, the error has more than half of the signal's power."""
+_HELD_OUT_SHARE = 8
+_MB = 1_000_000
+
+
+@dataclass(frozen=True)
+class Request:
+    scheme: Scheme
+    method: str
+    min_snr: float | None
+    max_mb: float | None
+
+
+def quantize(level: Level, context: PassContext, request: Request) -> Program | None:
+    """None if there is nothing to quantize."""
+    if request.max_mb is not None and not request.max_mb > 0:
+        raise InputError(f"max_mb={request.max_mb:g} is no usable size. Give megabytes above 0.")
+    calibration, held_out = _split(context, request.method)
+    if not level.matrices:
+        context.note("found no matrix to quantize")
+        _check_size(context.program.size(), request, "with no matrix to quantize")
+        return None
+    gauge = open_gauge(context, level.decisions(), request.min_snr, [*held_out, *calibration])
+    versions = _Versions(level, request, calibration, context)
+    _check_size(versions.size(()), request, f"with every matrix at {request.scheme.bits} bits")
+
+    wide: Collection[Matrix] = ()
+    if gauge is not None and request.min_snr is not None:
+        wide = _widen_until(request.min_snr, versions, gauge)
+        _check_size(versions.size(wide), request, f"once it reaches min_snr={request.min_snr:g}")
+    elif gauge is not None and request.max_mb is not None and request.scheme.bits < 8:
+        wide = _widen_within(request.max_mb * _MB, versions, gauge)
+
+    result = versions.with_wide(wide)
+    context.figures.update(
+        matrices=len(level.matrices), at_8_bits=[m.name for m in level.matrices if m in wide]
+    )
+    count = len(level.matrices)
+    moved = f", {len(wide):,} of them to 8 bits for the budget" if wide else ""
+    context.note(f"quantized {count:,} {'matrix' if count == 1 else 'matrices'}{moved}: {versions.method}")
+    if gauge is not None:
+        _judge(result, gauge, context, request.min_snr, range(len(held_out)) if held_out else None)
+    return result
+
+
+def _split(context: PassContext, method: str) -> tuple[list[Arrays], list[Arrays]]:
+    """The user's samples to calibrate on, and those that are held out for the check."""
+    given = context.sampler.given_feeds(context.program) if method in ("auto", "gptq") else []
+    if method == "gptq" and not given:
+        raise InputError("method=gptq calibrates on real inputs, and none were given. Add --inputs.")
+    if len(given) == 1:
+        context.note("the one sample serves to calibrate and to check, so the check flatters; give several")
+        return given, []
+    # Spread out, since a folder is often sorted by speaker or by source.
+    held = set(range(len(given) - 1, -1, -_HELD_OUT_SHARE))
+    return [f for i, f in enumerate(given) if i not in held], [given[i] for i in sorted(held)]
+
+
+class _Versions:
+    """The model with any choice of matrices at 8 bits."""
+
+    def __init__(
+        self, level: Level, request: Request, calibration: Sequence[Arrays], context: PassContext
+    ) -> None:
+        self.level, self._request = level, request
+        self._wide_scheme = replace(request.scheme, bits=8)
+        self._narrow: dict[Matrix, Quantized] = {}
+        self._wide: dict[Matrix, Quantized] = {}
+        self._original_size = context.program.size()
+        may_widen = request.scheme.bits < 8 and (request.min_snr or request.max_mb)
+        for matrix, moments in level.moments(calibration, self._narrow) if calibration else ():
+            if moments.is_usable:
+                weights = matrix.load()
+                self._narrow[matrix] = moments.quantize(weights, request.scheme)
+                if may_widen:
+                    self._wide[matrix] = moments.quantize(weights, self._wide_scheme, refit=False)
+
+        self.method = "plain rounding" if request.method == "rtn" else "scale search, without data"
+        if calibrated := len(self._narrow):
+            self.method = f"GPTQ on {len(calibration):,} sample{'s' * (len(calibration) > 1)}"
+            if rest := len(level.matrices) - calibrated:
+                self.method += f", and scale search for the {rest:,} whose activations cannot be recorded"
+        context.figures.update(calibrated_matrices=calibrated, calibration_samples=len(calibration))
+        for matrix in level.matrices:
+            if matrix not in self._narrow:
+                self._narrow[matrix] = self._without_data(matrix, request.scheme)
+
+    def with_wide(self, wide: Collection[Matrix]) -> Program:
+        if self._request.scheme.bits == 8:
+            wide = ()
+        for matrix in wide:
+            if matrix not in self._wide:
+                self._wide[matrix] = self._without_data(matrix, self._wide_scheme)
+        return self.level.version(self._narrow | {matrix: self._wide[matrix] for matrix in wide})
+
+    def size(self, wide: Collection[Matrix]) -> int:
+        return self.level.size(self.with_wide(wide))
+
+    def extra_bytes(self, matrix: Matrix) -> int:
+        return matrix.packed_bytes(self._wide_scheme) - matrix.packed_bytes(self._request.scheme)
+
+    def search(self, budget: Budget, gauge: Gauge) -> Search[Matrix]:
+        everything = set(self.level.matrices)
+        harm = budget.harm_beyond(gauge.run(self.with_wide(everything)))
+        # Matrices of one shape tend to have one role, and to be alike in how much they matter.
+        by_shape: dict[tuple[int, int], list[Matrix]] = {}
+        for matrix in self.level.matrices:
+            by_shape.setdefault(matrix.shape, []).append(matrix)
+        groups = list(by_shape.values()) if len(by_shape) <= 8 else [list(self.level.matrices)]
+        return Search(
+            groups,
+            lambda some: harm(self.with_wide(everything - set(some))),
+            self.extra_bytes,
+            self._original_size,
+        )
+
+    def _without_data(self, matrix: Matrix, scheme: Scheme) -> Quantized:
+        weights = matrix.load()
+        find_grid = plain_grid if self._request.method == "rtn" else searched_grid
+        return round_to(weights, find_grid(weights, scheme))
+
+
+def _budget(gauge: Gauge, min_snr: float) -> Budget:
+    return Budget(gauge, {point: min_snr for point in gauge.read(gauge.truth) if point.view == "values"})
+
+
+def _widen_until(min_snr: float, versions: _Versions, gauge: Gauge) -> set[Matrix]:
+    budget = _budget(gauge, min_snr)
+    if budget.holds(versions.with_wide(())):
+        return set()
+    best = _budget(gauge, min_snr)
+    if not best.holds(versions.with_wide(versions.level.matrices)):
+        point = worst_point(best.reading)
+        raise CheckError(
+            f"min_snr={min_snr:g} is out of reach: with every matrix at 8 bits, {point.value!r} is at "
+            f"{best.reading[point]:.1f} dB. Lower min_snr, try accuracy_level=1, or name some with keep=."
+        )
+    return set(versions.search(budget, gauge).until(lambda some: budget.holds(versions.with_wide(some))))
+
+
+def _widen_within(limit: float, versions: _Versions, gauge: Gauge) -> set[Matrix]:
+    matrices, narrow = versions.level.matrices, versions.with_wide(())
+    room = limit - versions.level.size(narrow)
+    if room >= sum(map(versions.extra_bytes, matrices)):
+        wide = list(matrices)
+    else:
+        # Harm counts against what the worst output has now, so that this one gains most.
+        now = lowest(gauge.read(gauge.excuse_decisions(narrow)))
+        budget = _budget(gauge, max(now or 0, 0))
+        budget.holds(narrow)
+        wide = versions.search(budget, gauge).within(room)
+    while wide and versions.size(wide) > limit:
+        wide.pop()
+    return set(wide)
+
+
+def _check_size(size: int, request: Request, when: str) -> None:
+    if request.max_mb is not None and size > request.max_mb * _MB:
+        raise CheckError(
+            f"max_mb={request.max_mb:g} is out of reach: {when}, the model has {size / _MB:.4g} MB. "
+            "Raise max_mb, or try embeddings=true, a larger block_size or fp16 first."
+        )
+
+
+def _judge(
+    result: Program, gauge: Gauge, context: PassContext, min_snr: float | None, held_out: Sequence[int] | None
+) -> None:
+    try:
+        runs = gauge.excuse_decisions(result)
+    except RunError as error:
+        raise CheckError(f"the result does not run: {error}. Leave that node alone with keep=.") from error
+    reading = gauge.read(runs)
+    if min_snr is None:
+        _refuse_broken(reading, context)
+    checked = runs if held_out is None else {sample: runs[sample] for sample in held_out}
+    least = min_snr or min(BROKEN_SNR, (lowest(reading) or 0) - MARGIN)
+    loss = report_loss(context, gauge, gauge.read(checked), least)
+    where = "" if held_out is None else f" on {len(checked)} held-out sample{'s' * (len(checked) > 1)}"
+    context.note(f"the worst output{where} is {loss}")
+    report_logits(context, gauge.truth, checked)
+
+
+def _refuse_broken(reading: Reading, context: PassContext) -> None:
+    by_output: dict[str, list[float]] = {}
+    for point, snr in audible(reading).items():
+        if snr < EXACT_SNR:
+            by_output.setdefault(point.value, []).append(snr)
+    if not by_output:
+        return
+    typical = {name: -EXACT_SNR if -EXACT_SNR in each else median(each) for name, each in by_output.items()}
+    name = min(typical, key=typical.__getitem__)
+    if typical[name] >= BROKEN_SNR:
+        return
+    # A language model that is fed noise amplifies any loss, while on text it may be fine.
+    something_survives = typical[name] > -EXACT_SNR and max(map(max, by_output.values())) >= BROKEN_SNR
+    if context.sampler.is_made_up and something_survives:
+        context.note(
+            "this model amplifies the loss on made-up inputs, so they say little; check it with --inputs"
+        )
+        return
+    how = "infinite, NaN or of another shape" if typical[name] == -EXACT_SNR else f"at {typical[name]:.1f} dB"
+    raise CheckError(
+        f"the result is plainly broken: {name!r} is {how}. "
+        "Give real --inputs to calibrate on, set min_snr or bits=8, or name sensitive layers with keep=."
+    )

@@ -1,0 +1,81 @@
+"""Rounds a matrix so that its outputs on real activations move least.
+
+This is GPTQ (Frantar et al., 2022), in activation order and with fixed scales: each column's rounding error
+is made up for by the columns that are not yet rounded. Before that, the matrix is refitted to undo what it
+can of the error that the layers before it have already made.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from gsurg.passes.int4.grid import Floats, Grid, Quantized, Scheme, inverse, searched_grid
+
+_BATCH = 64
+_DAMPING = 0.01
+_SHRINKAGE = 0.5
+_REFIT = 0.5
+
+
+class Moments:
+    """Sums over the activations that a matrix is given, one row for each token or frame."""
+
+    def __init__(self, columns: int) -> None:
+        self.rows = 0
+        self._own = np.zeros((columns, columns), np.float32)
+        self._drift = np.zeros((columns, columns), np.float32)
+
+    def add(self, exact: Floats, drifted: Floats) -> None:
+        """The same activations twice: in the original, and behind the matrices that are already rounded."""
+        self.rows += len(exact)
+        self._own += drifted.T @ drifted
+        if exact is not drifted:
+            self._drift += drifted.T @ (exact - drifted)
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(np.isfinite(self._own).all() and np.isfinite(self._drift).all() and self._own.any())
+
+    def quantize(self, weights: Floats, scheme: Scheme, *, refit: bool = True) -> Quantized:
+        target = weights + _REFIT * weights @ self._correction.T if refit else weights
+        grid = searched_grid(target, scheme, np.diag(self._hessian).astype(np.float32))
+        return Quantized.of(_round_with_feedback(target, grid, *self._feedback), grid)
+
+    @cached_property
+    def _hessian(self) -> np.ndarray:
+        """Few rows say little about how columns go together, so then it leans towards plain rounding."""
+        hessian = self._own.astype(np.float64)
+        power, doubt = np.diag(hessian), len(hessian) / self.rows
+        hessian[np.diag_indices_from(hessian)] += _DAMPING * power.mean() + _SHRINKAGE * doubt * power
+        return hessian
+
+    @cached_property
+    def _correction(self) -> Floats:
+        if not self._drift.any():
+            return self._drift
+        return np.linalg.solve(self._hessian, self._drift).astype(np.float32)
+
+    @cached_property
+    def _feedback(self) -> tuple[np.ndarray, Floats]:
+        """The columns from strongest to weakest, and the share of each one's error that later ones take."""
+        weakest_first = np.argsort(np.diag(self._hessian), kind="stable")
+        factor = np.linalg.cholesky(self._hessian[np.ix_(weakest_first, weakest_first)])
+        return weakest_first[::-1], np.ascontiguousarray((factor / np.diag(factor))[::-1, ::-1].T, np.float32)
+
+
+def _round_with_feedback(weights: Floats, grid: Grid, order: np.ndarray, shares: Floats) -> np.ndarray:
+    columns = np.ascontiguousarray(weights.T[order])
+    scales, zeros = np.ascontiguousarray(grid.scales.T), np.ascontiguousarray(grid.zeros.T)
+    inverses, blocks = inverse(scales), order // grid.scheme.block_size
+    codes, errors = np.empty(columns.shape, np.uint8), np.empty_like(columns)
+    for start in range(0, len(order), _BATCH):
+        batch = columns[start : start + _BATCH] + shares[start : start + _BATCH, :start] @ errors[:start]
+        for at, wanted in enumerate(batch, start):
+            wanted += shares[at, start:at] @ errors[start:at]
+            block = blocks[at]
+            code = np.minimum(
+                np.maximum(np.rint(wanted * inverses[block]) + zeros[block], 0), grid.scheme.top
+            )
+            codes[order[at]] = code
+            errors[at] = columns[at] - (code - zeros[block]) * scales[block]
+    return codes.T

@@ -1,0 +1,185 @@
+"""The values that each block of a matrix can take, and the search for the best ones.
+
+Matrices are `[N, K]` here: one row for each output, cut into blocks along the inputs.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+_CHUNK_ELEMENTS = 1 << 16  # small enough for the search to stay in the processor's cache
+_LEAST_XNNPACK_SCALE = 1e-30  # it refuses zero
+_STEPS_OF_SLACK = (-0.6, -0.3, 0.3, 0.6, 1.0, 1.4, 1.9, 2.5)
+"""How far beyond the last level a block's extreme is tried."""
+
+
+@dataclass(frozen=True)
+class Scheme:
+    bits: int = 4
+    block_size: int = 32
+    symmetric: bool = True
+    for_xnnpack: bool = False
+    """XNNPACK takes only positive scales, stores them as bfloat16, and at 8 bits has one for each row."""
+
+    def for_rows_of(self, columns: int) -> "Scheme":
+        return replace(self, block_size=columns) if self.for_xnnpack and self.bits == 8 else self
+
+    @property
+    def top(self) -> int:
+        return (1 << self.bits) - 1
+
+    @property
+    def middle(self) -> int:
+        return 1 << (self.bits - 1)
+
+    def blocks(self, columns: int) -> int:
+        return -(-columns // self.block_size)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A weight is `(code - zero) * scale`. Both arrays are `[N, blocks]`."""
+
+    scheme: Scheme
+    scales: Floats
+    zeros: Floats
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """Packed as MatMulNBits reads it."""
+
+    scheme: Scheme
+    columns: int
+    data: NDArray[np.uint8]
+    """`[N, blocks, bytes of a block]`."""
+    scales: Floats
+    zeros: NDArray[np.uint8] | None
+
+    @classmethod
+    def of(cls, codes: NDArray[Any], grid: Grid) -> "Quantized":
+        scheme = grid.scheme
+        data = pack(_in_blocks(codes.astype(np.uint8), scheme), scheme.bits)
+        zeros = None if scheme.symmetric else pack(grid.zeros.astype(np.uint8), scheme.bits)
+        return cls(scheme, codes.shape[1], data, np.ascontiguousarray(grid.scales), zeros)
+
+    def codes(self) -> NDArray[np.uint8]:
+        """`[N, blocks, block_size]`."""
+        return unpack(self.data, self.scheme.bits)
+
+    def zero_codes(self) -> NDArray[np.uint8]:
+        if self.zeros is None:
+            return np.full(self.scales.shape, self.scheme.middle, np.uint8)
+        return unpack(self.zeros, self.scheme.bits)[:, : self.scales.shape[1]]
+
+    def restore(self) -> Floats:
+        steps = self.codes().astype(np.float32) - self.zero_codes()[..., None]
+        restored: Floats = (steps * self.scales[..., None]).reshape(len(steps), -1)
+        return restored[:, : self.columns]
+
+
+def pack(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
+    """Along the last axis, with the earlier code in the low bits."""
+    if bits == 8:
+        return np.ascontiguousarray(codes)
+    if codes.shape[-1] % 2:
+        codes = np.concatenate([codes, np.zeros_like(codes[..., :1])], axis=-1)
+    return np.ascontiguousarray(codes[..., ::2] | codes[..., 1::2] << 4, np.uint8)
+
+
+def unpack(data: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
+    if bits == 8:
+        return data
+    return np.stack([data & 15, data >> 4], axis=-1).reshape(*data.shape[:-1], -1)
+
+
+def round_to(weights: Floats, grid: Grid) -> Quantized:
+    steps = _in_blocks(weights, grid.scheme) * inverse(grid.scales)[..., None]
+    codes = np.clip(np.rint(steps, out=steps) + grid.zeros[..., None], 0, grid.scheme.top, out=steps)
+    return Quantized.of(codes.reshape(len(weights), -1)[:, : weights.shape[1]], grid)
+
+
+def plain_grid(weights: Floats, scheme: Scheme) -> Grid:
+    """Spans each block from end to end."""
+    scheme = scheme.for_rows_of(weights.shape[1])
+    return _storable(scheme, *_span(_in_blocks(weights, scheme), scheme, axis=-1))
+
+
+def searched_grid(weights: Floats, scheme: Scheme, importance: Floats | None = None) -> Grid:
+    """The grid with the least squared error, where each column counts by its importance."""
+    scheme = scheme.for_rows_of(weights.shape[1])
+    counts = np.ones(weights.shape[1], np.float32) if importance is None else importance
+    counts = _in_blocks((counts / counts.max()).astype(np.float32)[None], scheme)
+    rows = max(_CHUNK_ELEMENTS // weights.shape[1], 1)
+    found = [
+        _search(_in_blocks(weights[start : start + rows], scheme), counts, scheme)
+        for start in range(0, len(weights), rows)
+    ]
+    scales, zeros = (np.concatenate(arrays).reshape(len(weights), -1) for arrays in zip(*found, strict=True))
+    return _storable(scheme, scales, zeros)
+
+
+def _storable(scheme: Scheme, scales: Floats, zeros: Floats) -> Grid:
+    if scheme.for_xnnpack:
+        scales = np.maximum(scales, _LEAST_XNNPACK_SCALE).astype(ml_dtypes.bfloat16).astype(np.float32)
+    return Grid(scheme, scales, zeros)
+
+
+def inverse(scales: Floats) -> Floats:
+    usable = np.abs(scales) >= np.finfo(np.float32).tiny
+    result: Floats = np.divide(1, scales, out=np.zeros_like(scales), where=usable)
+    return result
+
+
+def _in_blocks(matrix: NDArray[Any], scheme: Scheme) -> NDArray[Any]:
+    if ragged := -matrix.shape[1] % scheme.block_size:
+        matrix = np.pad(matrix, ((0, 0), (0, ragged)))
+    return matrix.reshape(len(matrix), -1, scheme.block_size)
+
+
+def _span(blocks: Floats, scheme: Scheme, axis: int) -> tuple[Floats, Floats]:
+    low, high = np.minimum(blocks.min(axis), 0), np.maximum(blocks.max(axis), 0)
+    if not scheme.symmetric:
+        scales = (high - low) / scheme.top
+        return scales, np.clip(np.rint(-low * inverse(scales)), 0, scheme.top)
+    if not scheme.for_xnnpack:
+        # A negative scale turns the side with one more level towards the extreme.
+        scales = np.where(high > -low, high, low) / -scheme.middle
+    else:
+        scales = np.maximum(high / (scheme.middle - 1), -low / scheme.middle)
+    return scales, np.full_like(scales, scheme.middle)
+
+
+def _search(blocks: Floats, counts: Floats, scheme: Scheme) -> tuple[Floats, Floats]:
+    """Rounds on several grids, refits each one's scale to the codes that it gave, and keeps the best."""
+    # With each block down a column, every step below runs along long rows.
+    values = np.ascontiguousarray(blocks.reshape(-1, scheme.block_size).T)
+    counts = np.ascontiguousarray(np.broadcast_to(counts, blocks.shape).reshape(-1, scheme.block_size).T)
+    plain, centre = _span(values, scheme, axis=0)
+    # In units of the plain scale nothing can underflow, however small the weights are.
+    values = values * inverse(plain)
+    weighted, steps = values * counts, np.empty_like(values)
+
+    tries = [(1 + slack / scheme.middle, centre) for slack in (0, *_STEPS_OF_SLACK)]
+    if not scheme.symmetric:
+        shifted = [np.clip(centre + shift, 0, scheme.top) for shift in (-1, 1)]
+        tries += [(gain, zeros) for gain, _ in tries[::2] for zeros in shifted]
+    elif not scheme.for_xnnpack:
+        tries += [(-(1 + (slack - 1) / scheme.middle), centre) for slack in (-0.3, 0, 0.3, 0.7, 1.2)]
+
+    best, best_scales, best_zeros = np.zeros_like(plain), np.ones_like(plain), centre.copy()
+    for gain, zeros in tries:
+        np.rint(np.multiply(values, gain, out=steps), out=steps)
+        low = -scheme.middle if scheme.symmetric else -zeros
+        np.clip(steps, low, low + scheme.top, out=steps)
+        match = np.einsum("kb,kb->b", weighted, steps)
+        scales = match * inverse(np.einsum("kb,kb->b", counts, np.square(steps, out=steps)))
+        explained = match * scales
+        better = explained > best
+        for kept, found in ((best, explained), (best_scales, scales), (best_zeros, zeros)):
+            np.copyto(kept, found, where=better)
+    return best_scales * plain, best_zeros

@@ -1,0 +1,72 @@
+"""The `int4` pass on ONNX models."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from gsurg.passes.int4.choose import Request, quantize
+from gsurg.passes.int4.gptq import Moments
+from gsurg.passes.int4.grid import Scheme
+from gsurg.passes.int4.matrix import Matrix, Results
+from gsurg.passes.int4.onnx_find import Use, find
+from gsurg.passes.int4.onnx_record import record
+from gsurg.passes.int4.onnx_rewrite import Packed, Rewriter
+from gsurg.passes.lossy.onnx import decisions, inline_products, nodes_of
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.onnx import graphs
+from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.verify.gauge import Decisions
+
+
+def run(
+    model: ir.Model,
+    context: PassContext,
+    *,
+    bits: int,
+    block_size: int,
+    symmetric: bool,
+    accuracy_level: int,
+    method: str,
+    embeddings: bool,
+    min_snr: float | None,
+    max_mb: float | None,
+    keep: list[str] | None,
+) -> ir.Model | None:
+    model = graphs.clone(model)
+    inlined = inline_products(model)
+    scheme = Scheme(bits, block_size, symmetric)
+    uses = find(model.graph, context, scheme, embeddings=embeddings, keep=keep)
+    level = _Level(context.program.succeeded_by(model), uses, accuracy_level)
+    result = quantize(level, context, Request(scheme, method, min_snr, max_mb))
+    if result is not None and inlined:
+        context.note("inlined the local functions, since they hold matrix products")
+    return None if result is None else result.model
+
+
+class _Level:
+    def __init__(self, program: Program, uses: dict[Matrix, list[Use]], accuracy_level: int) -> None:
+        self._program, self._uses, self._accuracy_level = program, uses, accuracy_level
+        self.matrices: Sequence[Matrix] = list(uses)
+        self._packed: dict[tuple[Matrix, int], Packed] = {}
+
+    def decisions(self) -> Decisions:
+        return decisions(self._program.model.graph)
+
+    def moments(self, feeds: Sequence[Arrays], done: Results) -> Iterator[tuple[Matrix, Moments]]:
+        return record(self._program, self._uses, feeds, done)
+
+    def version(self, results: Results) -> Program:
+        copy = self._program.copy_model()
+        twins = dict(zip(nodes_of(self._program.model.graph), nodes_of(copy.graph), strict=True))
+        rewriter = Rewriter(copy, self._accuracy_level)
+        for matrix, uses in self._uses.items():
+            key = matrix, results[matrix].scheme.bits
+            if key not in self._packed:
+                self._packed[key] = Packed(matrix.name, results[matrix], [use.dtype for use in uses])
+            for use in uses:
+                rewriter.replace(replace(use, node=twins[use.node]), self._packed[key])
+        return self._program.succeeded_by(copy)
+
+    def size(self, version: Program) -> int:
+        return version.size()

@@ -1,0 +1,149 @@
+"""Finds the weight matrices of an ONNX model, and says why it leaves those that it does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from gsurg.passes.int4.grid import Floats, Scheme
+from gsurg.passes.int4.matrix import Left, Matrix
+from gsurg.passes.lossy.keep import select
+from gsurg.passes.lossy.onnx import is_float, label, nodes_of
+from gsurg.surgery.context import Context
+from gsurg.surgery.formats.onnx import graphs
+from gsurg.surgery.formats.onnx.dtypes import Types, element_types
+from gsurg.surgery.formats.onnx.graphs import attribute, name_of, op
+
+_KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+_OTHER_WEIGHT_USERS = frozenset({"Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Einsum"})
+_OTHER_WEIGHT_USERS |= {"com.microsoft::Attention", "com.microsoft::FusedMatMul"}
+_SMALLEST_LISTED_TABLE = 1024
+
+
+@dataclass(frozen=True)
+class Use:
+    """A MatMul, Gemm or Gather that reads a matrix."""
+
+    node: ir.Node
+    dtype: ir.DataType
+    transposed: bool
+    """Whether its operand is `[K, N]`."""
+
+    @property
+    def is_lookup(self) -> bool:
+        return op(self.node) == "Gather"
+
+
+@dataclass(frozen=True)
+class _Stored:
+    value: ir.Value
+    tensor: ir.TensorProtocol
+    flipped: bool
+    """Whether an odd number of Transposes lies between it and its reader."""
+
+
+def find(
+    graph: ir.Graph, context: Context, scheme: Scheme, *, embeddings: bool, keep: Sequence[str] | None
+) -> dict[Matrix, list[Use]]:
+    types = element_types(graph)
+    labels = {node: label(node) for node in nodes_of(graph)}
+    kept = select(keep, list(labels.values()))
+    matrices: dict[tuple[ir.Value, bool], Matrix] = {}
+    uses: dict[Matrix, list[Use]] = {}
+    for node in labels:
+        try:
+            if (found := _weight_of(node, types, embeddings)) is None:
+                continue
+            if labels[node] in kept:
+                raise Left("keep= names it")
+        except Left as reason:
+            context.decline(labels[node].name, str(reason))
+            continue
+        stored, use = found
+        key = stored.value, stored.flipped != use.transposed
+        if key not in matrices:
+            rows, columns = stored.tensor.shape.numpy()[:: -1 if key[1] else 1]
+            load = partial(_load, stored.tensor, key[1])
+            matrices[key] = Matrix(
+                name_of(stored.value), (rows, columns), load, stored.tensor.dtype.bitwidth // 8
+            )
+        uses.setdefault(matrices[key], []).append(use)
+
+    for matrix in list(uses):
+        if objection := matrix.objection(scheme):
+            for use in uses.pop(matrix):
+                context.decline(labels[use.node].name, objection)
+    return uses
+
+
+def _weight_of(node: ir.Node, types: Types, embeddings: bool) -> tuple[_Stored, Use] | None:
+    """None if the node has no weight at all. Raises Left."""
+    kind = op(node)
+    if kind in _OTHER_WEIGHT_USERS and any(_stored(value, types) for value in node.inputs):
+        raise Left(f"MatMulNBits cannot stand for {node.op_type}")
+    if kind == "Gather":
+        stored = _stored(node.inputs[0], types)
+        if stored is None or len(stored.tensor.shape) != 2 or graphs.constant(node.inputs[1]) is not None:
+            return None
+        if not embeddings and stored.tensor.size < _SMALLEST_LISTED_TABLE:
+            return None
+        if not embeddings:
+            raise Left("it is an embedding table; embeddings=true packs those")
+        if attribute(node, "axis", 0) not in (0, -2):
+            raise Left("it looks up columns, and packed tables give rows")
+        transposed = False
+    elif kind in ("MatMul", "Gemm"):
+        if (stored := _stored(node.inputs[1], types)) is None:
+            _explain_operands(node, types)
+            return None
+        if len(stored.tensor.shape) != 2:
+            raise Left(f"its weight has {len(stored.tensor.shape)} dimensions, not 2")
+        transposed = not attribute(node, "transB", 0)
+    else:
+        return None
+    dtype = types.get(node.inputs[kind != "Gather"] or ir.Value())
+    if dtype is None or dtype not in _KERNEL_TYPES:
+        raise Left("it is neither float32 nor float16; fp32 widens bfloat16")
+    return stored, Use(node, dtype, transposed)
+
+
+def _explain_operands(node: ir.Node, types: Types) -> None:
+    weight = node.inputs[1]
+    if _stored(node.inputs[0], types):
+        raise Left("its constant is the left operand, and MatMulNBits takes only a right one")
+    if weight is not None and weight.is_graph_input() and weight.is_initializer():
+        raise Left("its weight is an input with a default, which a caller may replace")
+    if weight is not None and _is_computed_from_constants(weight):
+        if any(op(each) == "DequantizeLinear" for each in graphs.ancestors([weight])):
+            raise Left("its weight is quantized already")
+        raise Left("its weight is computed from constants; run fold or optimize first")
+
+
+def _is_computed_from_constants(value: ir.Value, depth: int = 12) -> bool:
+    if graphs.constant(value) is not None:
+        return True
+    node = value.producer()
+    if node is None or not depth or op(node) in graphs.RANDOM_OPS:
+        return False
+    return all(_is_computed_from_constants(each, depth - 1) for each in graphs.reads(node))
+
+
+def _stored(value: ir.Value | None, types: Types) -> _Stored | None:
+    """The real-valued constant behind any Transposes, Casts and Identities."""
+    flipped = False
+    while value is not None and is_float(types.get(value)):
+        if (tensor := graphs.constant(value)) is not None:
+            return _Stored(value, tensor, flipped)
+        node = value.producer()
+        if node is None or op(node) not in ("Transpose", "Cast", "CastLike", "Identity"):
+            break
+        flipped ^= op(node) == "Transpose" and list(attribute(node, "perm", [1, 0])) == [1, 0]
+        value = node.inputs[0]
+    return None
+
+
+def _load(tensor: ir.TensorProtocol, transpose: bool) -> Floats:
+    array = tensor.numpy()
+    return np.ascontiguousarray(array.T if transpose else array, np.float32)

@@ -1,0 +1,93 @@
+"""What the lossy passes ask of a torch program."""
+
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+from gsurg.passes.lossy.keep import Label
+from gsurg.surgery.formats.aten import nodes
+from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.formats.aten.interface import Interface
+from gsurg.surgery.formats.aten.rebuild import fake_mode
+from gsurg.surgery.verify.gauge import Decisions
+
+CASTS = frozenset({"to", "_to_copy", "type_as"})
+_ROUNDINGS = frozenset({"round", "ceil", "floor", "trunc"})
+
+
+def label(node: Node) -> Label:
+    return Label(node.name, nodes.op(node), nodes.scope_of(node))
+
+
+def dtype_of(node: Any) -> Any:
+    """None unless it is a node that holds one tensor."""
+    return nodes.example(node).dtype if isinstance(node, Node) and nodes.is_tensor(node) else None
+
+
+def is_float(node: Any) -> bool:
+    return bool((dtype := dtype_of(node)) is not None and dtype.is_floating_point)
+
+
+def decisions(program: ExportedProgram) -> Decisions:
+    names = Interface.of(program).names(program)
+    behind_whole = nodes.ancestors(nodes.user_outputs(program), is_float)
+    results, grounds = [], []
+    for node in program.graph.nodes:
+        if node.op != "call_function" or not (node.args and is_float(node.args[0]) and nodes.is_tensor(node)):
+            continue
+        if not is_float(node) and node in behind_whole:
+            results.append(names[node])
+            grounds.append(names[node.args[0]])
+        elif nodes.op(node) in _ROUNDINGS or (nodes.op(node) in CASTS and not is_float(node)):
+            results.append(names[node])
+    return Decisions(results, list(dict.fromkeys(grounds)))
+
+
+def retype(program: ExportedProgram, node: Node, old: tuple[Any, ...], new: Any) -> None:
+    """Changes what the node says of its value, and any type among its arguments."""
+
+    def changed(item: Any) -> Any:
+        if isinstance(item, torch.Tensor) and item.dtype in old:
+            with fake_mode(program), torch.no_grad():
+                return item.to(new)
+        return new if isinstance(item, torch.dtype) and item in old else item
+
+    if "val" in node.meta:
+        node.meta["val"] = pytree.tree_map(changed, node.meta["val"])
+        node.meta.pop("tensor_meta", None)
+    node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), changed)
+
+
+def add_cast(program: ExportedProgram, node: Node, dtype: Any) -> Node:
+    """Right after the value is there, so that all its readers can take the result."""
+    graph = node.graph
+    with graph.inserting_after(graph.find_nodes(op="placeholder")[-1] if node.op == "placeholder" else node):
+        name = f"{node.name}_{str(dtype).removeprefix('torch.')}"
+        cast = graph.create_node(
+            "call_function", torch.ops.aten._to_copy.default, (node,), {"dtype": dtype}, name
+        )
+    with fake_mode(program), torch.no_grad():
+        cast.meta = {"val": nodes.example(node).to(dtype)}
+    cast.meta |= {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
+    return cast
+
+
+def add_weight(editor: Editor, tensor: Any, name: str) -> Node:
+    """As a parameter, since ExecuTorch fails to lower a plain constant that several operators share."""
+    node, program = editor.constant(tensor, name), editor.program
+    spec = next(spec for each, spec in nodes.placeholders(program) if each is node)
+    if spec.kind == InputKind.CONSTANT_TENSOR:
+        spec.kind = InputKind.PARAMETER
+        program.state_dict[spec.target] = torch.nn.Parameter(program.constants.pop(spec.target), False)
+    return node
+
+
+def drop_type_assertions(program: ExportedProgram) -> None:
+    """torch puts one before each cast, and it holds the value to the type that it was traced with."""
+    for node in list(nodes.calls(program.graph_module)):
+        if nodes.op(node) == "_assert_tensor_metadata":
+            node.graph.erase_node(node)

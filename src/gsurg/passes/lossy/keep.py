@@ -1,0 +1,35 @@
+"""The `keep=` option: operators, nodes and module paths that a pass leaves alone."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from gsurg.surgery.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Label:
+    """A node as users know it."""
+
+    name: str
+    operator: str
+    scope: str
+
+
+def select(patterns: Sequence[str] | None, nodes: Sequence[Label]) -> set[Label]:
+    """A pattern that names nothing is an error, since it is most likely misspelt."""
+    names = {node: list(_names(node)) for node in nodes} if patterns else {}
+    chosen: set[Label] = set()
+    for pattern in patterns or ():
+        found = {n for n in nodes if any(name == pattern or fnmatchcase(name, pattern) for name in names[n])}
+        if not found:
+            known = dict.fromkeys(name for each in names.values() for name in each if name)
+            raise InputError(f"keep={pattern} names no operator, node or module. {suggest(pattern, known)}")
+        chosen |= found
+    return chosen
+
+
+def _names(node: Label) -> Iterable[str]:
+    yield from (node.operator, node.operator.rpartition("::")[2], node.name)
+    path = node.scope.split(".")
+    yield from (".".join(path[:end]) for end in range(1, len(path) + 1))

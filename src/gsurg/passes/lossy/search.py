@@ -1,0 +1,93 @@
+"""Finds the few parts of a model that must be spared a loss, in few runs.
+
+Rounding errors are close to independent, so their powers add up. A region is measured with the loss in it
+alone, and only the regions that would be spared are split further.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Part = TypeVar("Part")
+_SMALL_MODEL_BYTES = 20_000_000
+_RUNS_SMALL, _RUNS_LARGE = 120, 28
+
+
+@dataclass(eq=False)
+class _Region(Generic[Part]):
+    parts: Sequence[Part]
+    cost: float
+    harm: float
+
+
+class Search(Generic[Part]):
+    """`harm` is the error power when only the given parts are lossy. `cost` is the price of sparing a part."""
+
+    def __init__(
+        self,
+        groups: Iterable[Sequence[Part]],
+        harm: Callable[[Sequence[Part]], float],
+        cost: Callable[[Part], float],
+        model_bytes: int,
+    ) -> None:
+        self._harm, self._cost = harm, cost
+        self._runs_left = _RUNS_SMALL if model_bytes < _SMALL_MODEL_BYTES else _RUNS_LARGE
+        self._regions = [self._measure(parts) for parts in groups if parts]
+
+    def until(self, holds: Callable[[list[Part]], bool]) -> list[Part]:
+        """The parts to spare so that `holds`, or all of them. The budget is expected to be a harm of 1."""
+        goal, tried = 1.0, 0
+        while True:
+            regions = self._refined(lambda goal=goal: self._enough_for(goal))  # type: ignore[misc]
+            spared = _parts(regions)
+            if len(regions) == len(self._regions) or (len(spared) != tried and holds(spared)):
+                return spared
+            left = sum(region.harm for region in self._regions if region not in regions)
+            goal, tried = (left / 2 if left else -1.0), len(spared)
+
+    def within(self, allowance: float) -> list[Part]:
+        """The parts whose sparing helps most, at a total cost of at most `allowance`."""
+        self._refined(lambda: self._affordable(allowance))
+        spared = []
+        for part in _parts(self._ranked()):
+            if self._cost(part) <= allowance:
+                allowance -= self._cost(part)
+                spared.append(part)
+        return spared
+
+    def _refined(self, choose: Callable[[], list[_Region[Part]]]) -> list[_Region[Part]]:
+        while self._runs_left > 0 and (divisible := [r for r in choose() if len(r.parts) > 1]):
+            region = max(divisible, key=lambda region: region.cost)
+            middle, at = len(region.parts) // 2, self._regions.index(region)
+            self._regions[at : at + 1] = map(self._measure, (region.parts[:middle], region.parts[middle:]))
+        return choose()
+
+    def _enough_for(self, goal: float) -> list[_Region[Part]]:
+        """Leaves the most harmless regions lossy, as long as their harm fits into the goal."""
+        spared = []
+        for region in reversed(self._ranked()):
+            if region.harm <= goal:
+                goal -= region.harm
+            else:
+                spared.append(region)
+        return spared
+
+    def _affordable(self, allowance: float) -> list[_Region[Part]]:
+        """The most harmful regions, up to and with the first that is too dear."""
+        chosen = []
+        for region in self._ranked():
+            chosen.append(region)
+            if (allowance := allowance - region.cost) < 0:
+                break
+        return chosen
+
+    def _ranked(self) -> list[_Region[Part]]:
+        return sorted(self._regions, key=lambda region: -region.harm / max(region.cost, 1e-9))
+
+    def _measure(self, parts: Sequence[Part]) -> _Region[Part]:
+        self._runs_left -= 1
+        return _Region(parts, sum(map(self._cost, parts)), self._harm(parts))
+
+
+def _parts(regions: Iterable[_Region[Part]]) -> list[Part]:
+    return [part for region in regions for part in region.parts]
