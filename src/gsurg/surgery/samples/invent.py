@@ -1,9 +1,10 @@
 """Makes up inputs, keeping only those that the model runs on."""
 
+import itertools
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,8 +34,12 @@ class Inventor:
         self, ports: Sequence[Port], uses: Mapping[str, InputUse], run: Session, ranges: Mapping[str, Range]
     ) -> None:
         self._ports, self._uses, self._run = ports, uses, run
-        self._dims = Dims([port for port in ports if not port.optional])
-        self._ranges = {name: bounds for name, bounds in ranges.items() if name in self._dims.places}
+        required = [port for port in ports if not port.optional]
+        declared = Dims(required)
+        self._ranges = {name: bounds for name, bounds in ranges.items() if name in declared.places}
+        related = Dims([_as_needed(port, uses.get(port.name, InputUse())) for port in required])
+        is_usable = related.shapes != declared.shapes and self._ranges.keys() <= related.places.keys()
+        self._plans = [*itertools.islice(sizes.plans(related), is_usable), *sizes.plans(declared)]
         self._tried: set[object] = set()
         self._first_failure = ""
         self._deadline = time.monotonic() + _SEARCH_SECONDS
@@ -58,10 +63,9 @@ class Inventor:
         return [*cases, *filter(None, (silence, smallest))]
 
     def _first(self, first_rung: int) -> tuple[sizes.Plan, Style, int, Case]:
-        plans = list(sizes.plans(self._dims))
         for rung in range(first_rung, sizes.RUNGS):
             for style in STYLES:
-                for plan in plans:
+                for plan in self._plans:
                     if time.monotonic() < self._deadline and (
                         case := self._try(plan, style, rung, 1, 0, "noise")
                     ):
@@ -81,8 +85,8 @@ class Inventor:
         signal: Signal,
         seed: int | None = None,
     ) -> Case | None:
-        chosen = sizes.sizes_at(plan, self._dims, rung, batch, self._ranges, nth)
-        shapes = self._dims.resolve(chosen)
+        chosen = sizes.sizes_at(plan, rung, batch, self._ranges, nth)
+        shapes = plan.dims.resolve(chosen)
         attempt = tuple(shapes.values()), style, signal, nth
         if attempt in self._tried:
             return None
@@ -109,6 +113,13 @@ class Inventor:
             return Filler(self._ports, self._uses, shapes, signal, style, seed).feeds()
         except (TypeError, ValueError, OverflowError) as error:
             raise RunError("an input has a type or shape that gsurg cannot fill") from error
+
+
+def _as_needed(port: Port, use: InputUse) -> Port:
+    if port.shape is None or use.needed_shape is None or len(use.needed_shape) != len(port.shape):
+        return port
+    sizes = zip(port.shape, use.needed_shape, strict=True)
+    return replace(port, shape=tuple(own if isinstance(own, int) or needed == "" else needed for own, needed in sizes))
 
 
 def _informative(feeds: Arrays, outputs: Arrays) -> bool:

@@ -43,6 +43,7 @@ Sums = Mapping[tuple[str, ...], tuple[str | int, ...]]
 class Plan:
     """A guess at how the free sizes relate."""
 
+    dims: Dims
     batch: frozenset[str]
     groups: Groups
     """Lengths that are equal. Different groups get different sizes."""
@@ -63,10 +64,10 @@ def plans(dims: Dims) -> Iterator[Plan]:
             alike.setdefault((axis, fixed, "mask" in port.name.lower()), []).append(name)
         groups = tuple(map(tuple, alike.values()))
         apart = tuple((name,) for name in lengths)
-        candidates = [Plan(assumed, apart), Plan(assumed, groups)]
+        candidates = [Plan(dims, assumed, apart), Plan(dims, assumed, groups)]
         for each in (groups, apart):
-            candidates += [Plan(assumed, each, s) for s in itertools.islice(_sums(each, dims), _MOST_SUMS)]
-        candidates.append(Plan(assumed, (tuple(lengths),) if lengths else ()))
+            candidates += [Plan(dims, assumed, each, s) for s in itertools.islice(_sums(each, dims), _MOST_SUMS)]
+        candidates.append(Plan(dims, assumed, (tuple(lengths),) if lengths else ()))
         for plan in candidates:
             if plan not in seen:
                 seen.append(plan)
@@ -74,12 +75,12 @@ def plans(dims: Dims) -> Iterator[Plan]:
 
 
 def sizes_at(
-    plan: Plan, dims: Dims, rung: int | None, batch: int, ranges: Mapping[str, Range], nth: int
+    plan: Plan, rung: int | None, batch: int, ranges: Mapping[str, Range], nth: int
 ) -> dict[str, int]:
     """Rung None is the smallest case, with every length at 1. The user's ranges go by `nth` instead."""
     sizes = dict.fromkeys(plan.batch, batch)
     for index, group in enumerate(plan.groups):
-        size = 1 if rung is None else _ladder_size(group, dims, (rung + index % 3) % RUNGS)
+        size = 1 if rung is None else _ladder_size(group, plan.dims, (rung + index % 3) % RUNGS)
         sizes |= dict.fromkeys(group, size)
     for tied in (plan.batch, *plan.groups):
         for name in ranges.keys() & tied:

@@ -1,9 +1,11 @@
 """Finds out from data flow what values an input may hold."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx_ir as ir
 
+from gsurg.surgery.formats.onnx.analysis.relations import needed_shapes
 from gsurg.surgery.formats.onnx.graphs import attribute, constant, name_of, op
 from gsurg.surgery.formats.onnx.skeleton import is_weight
 from gsurg.surgery.formats.program import InputUse
@@ -13,6 +15,11 @@ _CARRIERS = frozenset(
     | {"Tile", "Transpose", "Unsqueeze"}
 )
 _COMPARISONS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
+
+
+def input_uses(model: ir.Model) -> dict[str, InputUse]:
+    shapes = needed_shapes(model)
+    return {name_of(v): replace(input_use(v), needed_shape=shapes.get(v)) for v in model.graph.inputs}
 
 
 def input_use(value: ir.Value) -> InputUse:

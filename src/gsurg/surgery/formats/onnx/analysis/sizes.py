@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 
 _MOST_TERMS = 24
 
@@ -161,6 +161,29 @@ def as_linear(size: Size, base: Size) -> tuple[int, int] | None:
         rest = size - base * factor
         return (factor, rest) if factor and isinstance(rest, int) else None
     return None
+
+
+def solve(zero: Size, wanted: Unknown) -> Size | None:
+    """What `wanted` must be for `zero` to vanish, if that is a polynomial in the others."""
+    coefficient = _terms(zero).get((wanted,))
+    rest = zero - Symbolic({(wanted,): coefficient}) if coefficient else zero
+    if not coefficient or any(wanted in monomial for monomial in _terms(rest)):
+        return None
+    return divide_exactly(-rest, coefficient)
+
+
+def substitute(size: Size, values: Mapping[Unknown, Size], depth: int = 0) -> Size:
+    """Also takes each broadcast to be of equal sizes, so it suits guesses only."""
+
+    def value(each: Unknown) -> Size:
+        match each.key:
+            case ("broadcast", frozenset() as members) if depth < 4:
+                return substitute(min(members, key=lambda member: spell(member) or "~"), values, depth + 1)
+            case ("floor", Symbolic() as inner, int(divisor)) if depth < 4:
+                return floor_divide(substitute(inner, values, depth + 1), divisor)
+        return values.get(each, Symbolic({(each,): 1}))
+
+    return sum(product(map(value, monomial)) * coefficient for monomial, coefficient in _terms(size).items())
 
 
 def lone_unknown(size: Size) -> Unknown | None:
