@@ -119,7 +119,9 @@ def _as_needed(port: Port, use: InputUse) -> Port:
     if port.shape is None or use.needed_shape is None or len(use.needed_shape) != len(port.shape):
         return port
     sizes = zip(port.shape, use.needed_shape, strict=True)
-    return replace(port, shape=tuple(own if isinstance(own, int) or needed == "" else needed for own, needed in sizes))
+    return replace(
+        port, shape=tuple(own if isinstance(own, int) or needed == "" else needed for own, needed in sizes)
+    )
 
 
 def _informative(feeds: Arrays, outputs: Arrays) -> bool:

@@ -66,7 +66,9 @@ def plans(dims: Dims) -> Iterator[Plan]:
         apart = tuple((name,) for name in lengths)
         candidates = [Plan(dims, assumed, apart), Plan(dims, assumed, groups)]
         for each in (groups, apart):
-            candidates += [Plan(dims, assumed, each, s) for s in itertools.islice(_sums(each, dims), _MOST_SUMS)]
+            candidates += [
+                Plan(dims, assumed, each, s) for s in itertools.islice(_sums(each, dims), _MOST_SUMS)
+            ]
         candidates.append(Plan(dims, assumed, (tuple(lengths),) if lengths else ()))
         for plan in candidates:
             if plan not in seen:

@@ -21,7 +21,12 @@ def needed_shapes(model: ir.Model) -> dict[ir.Value, tuple[int | str, ...]]:
     Sizes that broadcast are taken to be equal, so this is a guess, to be tried by running the model.
     """
     inputs = [value for value in model.graph.inputs if value.shape is not None]
-    lengths = {dim.value or (value, axis) for value in inputs for axis, dim in enumerate(value.shape or ()) if axis and not isinstance(dim, int)}
+    lengths = {
+        dim.value or (value, axis)
+        for value in inputs
+        for axis, dim in enumerate(value.shape or ())
+        if axis and not isinstance(dim, int)
+    }
     if len(lengths) < 2:
         return {}
 
@@ -33,7 +38,9 @@ def needed_shapes(model: ir.Model) -> dict[ir.Value, tuple[int | str, ...]]:
         for each in dict.fromkeys(reversed(free)):
             size = solve(difference, each)
             if size is not None and at_least(size - offset_of(size), 0) and spell(size):
-                solved = {other: substitute(old, {each: size}) for other, old in solved.items()} | {each: size}
+                solved = {other: substitute(old, {each: size}) for other, old in solved.items()} | {
+                    each: size
+                }
                 break
 
     def spelled(size: Size) -> int | str:
