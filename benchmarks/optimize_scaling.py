@@ -40,6 +40,5 @@ if __name__ == "__main__":
         started = time.process_time()
         before, after, *_ = gsurg.apply(model, ["optimize"], verify=False).report["stages"]
         seconds = time.process_time() - started
-        print(
-            f"{before['nodes']:>7,} -> {after['nodes']:>7,} nodes  {seconds:6.2f} s  {seconds / before['nodes'] * 1e6:4.0f} us a node"
-        )
+        nodes, each = before["nodes"], seconds / before["nodes"]
+        print(f"{nodes:>7,} -> {after['nodes']:>7,} nodes  {seconds:6.2f} s  {each * 1e3:.2f} ms a node")
