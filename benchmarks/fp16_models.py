@@ -1,9 +1,9 @@
-"""Size and accuracy of real models after `fp16`, judged by onnx.reference on inputs that the pass never saw.
+"""Size and accuracy of real models after `fp16`, judged by onnx.reference.
 
     PYTHONPATH=tests python benchmarks/fp16_models.py OUT_DIR minilm piper smollm2=FILE.onnx kokoro=INPUTS.npz
 
-Kokoro's INPUTS.npz holds a phrase and a real voice, and is given to the pass. The others are converted on
-made-up inputs. `python tests/support/smollm2.py FILE.onnx` exports SmolLM2.
+Kokoro's INPUTS.npz holds a phrase and a real voice. The pass is given each model's first test input, and
+makes up its own if the name ends in `-blind`, as in `piper-blind`. `python tests/support/smollm2.py FILE.onnx` exports SmolLM2.
 """
 
 import json
@@ -31,7 +31,7 @@ def minilm(_):
     tokenizer.no_padding()
     rows = [np.array([tokenizer.encode(sentence).ids]) for sentence in SENTENCES]
     tests = [{"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0} for ids in rows]
-    return hub.fetch("minilm"), None, tests, ""
+    return hub.fetch("minilm"), tests, ""
 
 
 def smollm2(path):
@@ -40,19 +40,25 @@ def smollm2(path):
     from support.smollm2 import REPOSITORY
 
     model = AutoModel.from_pretrained(REPOSITORY).float().requires_grad_(False)
-    ids = AutoTokenizer.from_pretrained(REPOSITORY)(" ".join(SENTENCES), return_tensors="pt").input_ids
-    mask = np.where(np.tri(ids.shape[1], dtype=bool), 0, np.finfo(np.float32).min / 2).astype(np.float32)
-    feeds = {
-        "inputs_embeds": model.embed_tokens(ids).numpy(),
-        "attention_mask": mask[None, None],
-        "position_ids": np.arange(ids.shape[1])[None],
-        **{
-            f"past_{kind}_{layer}": np.zeros((1, 3, 0, 64), np.float32)
-            for kind in "kv"
-            for layer in range(30)
-        },
+    tokenizer = AutoTokenizer.from_pretrained(REPOSITORY)
+    past = {
+        f"past_{kind}_{layer}": np.zeros((1, 3, 0, 64), np.float32) for kind in "kv" for layer in range(30)
     }
-    return Path(path), None, [feeds, feeds | {"position_ids": feeds["position_ids"] + 5000}], ""
+
+    def feeds(text, start):
+        ids = tokenizer(text, return_tensors="pt").input_ids
+        mask = np.where(np.tri(ids.shape[1], dtype=bool), 0, np.finfo(np.float32).min / 2).astype(np.float32)
+        return past | {
+            "inputs_embeds": model.embed_tokens(ids).numpy(),
+            "attention_mask": mask[None, None],
+            "position_ids": np.arange(ids.shape[1])[None] + start,
+        }
+
+    return (
+        Path(path),
+        [feeds(SENTENCES[0], 0), feeds(SENTENCES[1], 0), feeds(" ".join(SENTENCES[::-1]), 5000)],
+        "",
+    )
 
 
 def piper(_):
@@ -65,7 +71,7 @@ def piper(_):
     tests = [
         {"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": scales} for row in rows
     ]
-    return hub.fetch("piper"), None, tests, "/dec/"
+    return hub.fetch("piper"), tests, "/dec/"
 
 
 def kokoro(path):
@@ -74,7 +80,7 @@ def kokoro(path):
     ]
     given = dict(np.load(path))
     others = [given | {"input_ids": np.array([[0, *(codes[each] for each in text), 0]])} for text in PHONEMES]
-    return hub.fetch("kokoro"), given, [given, *others], "/generator/"
+    return hub.fetch("kokoro"), [given, *others], "/generator/"
 
 
 def describe(truth, result):
@@ -92,9 +98,9 @@ def describe(truth, result):
 
 def main(folder, *choices):
     for name, _, argument in (choice.partition("=") for choice in choices):
-        source, inputs, tests, decoder = {f.__name__: f for f in (minilm, smollm2, piper, kokoro)}[name](
-            argument
-        )
+        load = {each.__name__: each for each in (minilm, smollm2, piper, kokoro)}[name.removesuffix("-blind")]
+        source, tests, decoder = load(argument)
+        inputs = None if name.endswith("-blind") else tests[0]
         output, started = Path(folder) / f"{name}.onnx", time.perf_counter()
         stages = gsurg.apply(source, "fp16", output, inputs).report["stages"]
         print(
@@ -107,6 +113,7 @@ def main(folder, *choices):
             for nodes in (half.nodes_in_half(model), model.graph.node)
         ]
         print(f"  products{decoder and ' in '}{decoder} that run in half: {counts[0]} of {counts[1]}")
+        print(f"  the pass's own figures: {stages[1]['figures']}")
         original, halved = half.reference(source, fast=True), half.reference(model, fast=True)
         print("  " + "; ".join(describe(original(feeds), halved(feeds)) for feeds in tests), flush=True)
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import gsurg
 from gsurg.surgery.errors import CheckError, InputError
 from gsurg.surgery.protocol import Pass
+from gsurg.testing import check_pass
 from support import cases
 from support.half import all_nodes, ops_in_half, reference
 from support.onnx_tools import model, noise, ops, session, snr, two_layers
@@ -20,8 +21,8 @@ from support.onnx_tools import model, noise, ops, session, snr, two_layers
 EYE = np.eye(8)[::-1]
 
 
-def convert(source, options="", inputs=None, **arguments):
-    result = gsurg.apply(source, f"fp16:{options}" if options else "fp16", inputs=inputs, **arguments)
+def convert(source, options="", inputs=None):
+    result = check_pass(f"fp16:{options}" if options else "fp16", source, inputs=inputs, changes=None)
     onnx.checker.check_model(result.model, full_check=True)
     session(result.model, optimize=True)
     return result.model, result.report["stages"][1]

@@ -6,12 +6,13 @@ import onnx
 import pytest
 
 import gsurg
+from gsurg.testing import check_pass
 from support.half import nodes_in_half
 from support.onnx_tools import model, noise, ops, run, snr, two_layers
 
 
 def widen(source, inputs=None):
-    result = gsurg.apply(source, "fp32", inputs=inputs)
+    result = check_pass("fp32", source, inputs=inputs, changes=None)
     onnx.checker.check_model(result.model, full_check=True)
     return result.model, result.report["stages"][1]
 

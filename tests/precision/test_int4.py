@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import gsurg
 from gsurg.passes.int4.grid import Scheme, plain_grid, round_to, searched_grid
 from gsurg.surgery.errors import CheckError, InputError
+from gsurg.testing import check_pass
 from support import cases
 from support.half import all_nodes
 from support.onnx_tools import model, noise, ops, run, session, snr, two_layers
@@ -51,7 +52,7 @@ def speech_like(rows, columns, seed):
 @pytest.mark.parametrize("name", cases.names("int4"))
 def test_case(name, with_inputs):
     case = cases.load(name)
-    result, _ = quantize(case.model, inputs=case.inputs if with_inputs else None)
+    result = check_pass("int4", case.model, inputs=case.inputs if with_inputs else None).model
     (found,) = attributes(result)
     assert (found["bits"], found["block_size"], found["accuracy_level"]) == (4, 32, 4)
     assert not {"MatMul", "Gemm", "Transpose"} & set(ops(result))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Protocol
 
 from gsurg.passes.fp16 import ranges, structure
@@ -44,6 +45,9 @@ def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequ
     peaks = level.peaks(gauge.feeds) if gauge else {}
     unsupported = {op: "the operator has no half-precision form" for op in ops if not op.has_half}
     wide = unsupported | ranges.reasons(ops, peaks) | structure.reasons(ops) | wide
+    if min_snr is None:
+        # Measured against this model's own loss, they would seem to fit a second budget.
+        wide = {op: _BUDGET for op in ops if op.was_spared} | wide
     exact = [op for op, reason in wide.items() if reason in (_KEPT, structure.FRONT_END, structure.ANGLE)]
     weights = large_weights(ops, exact)
 
@@ -53,7 +57,7 @@ def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequ
         fit = _Fit(level, gauge, context.program.size(), wide, weights)
         plan = fit.to_default(context) if min_snr is None else fit.to(min_snr, context)
     _report(context, ops, plan, wide)
-    return plan
+    return replace(plan, spared={op for op, reason in wide.items() if reason == _BUDGET})
 
 
 class _Fit:

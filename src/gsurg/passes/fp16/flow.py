@@ -102,6 +102,8 @@ class Op:
     """Whether the operator takes half precision at all."""
     looks_up: bool = False
     """Whether it picks from a table by indices that are computed."""
+    was_spared: bool = False
+    """Whether an earlier run of the pass kept it in float32 for the budget."""
     is_static: bool = field(init=False)
     """Whether its numbers come from constants alone."""
 

@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from gsurg.passes.fp16.flow import Op, Value
-from gsurg.passes.lossy.onnx import is_float, label, nodes_of
+from gsurg.passes.lossy.onnx import SPARED, is_float, label, nodes_of
 from gsurg.surgery.formats.onnx import graphs
 from gsurg.surgery.formats.onnx.dtypes import CONTRIB_TYPE_SOURCES, element_types
 from gsurg.surgery.formats.onnx.graphs import name_of, op
@@ -62,6 +62,7 @@ class OnnxFlow:
             inputs,
             [self._value(value) for value in results],
             has_half=self._has_half(node, kind, operands),
+            was_spared=SPARED in node.metadata_props,
             looks_up=kind.startswith("Gather") and graphs.constant(node.inputs[1]) is None,
         )
         self.nodes[found], self.operands[found] = node, operands

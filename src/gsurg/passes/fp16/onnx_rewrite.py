@@ -1,13 +1,14 @@
 """Carries out a plan on an ONNX graph."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from gsurg.passes.fp16.onnx_flow import FLOAT, SHAPE_READERS, OnnxFlow
 from gsurg.passes.fp16.plan import Plan
-from gsurg.passes.lossy.onnx import add_cast, drop_unused, nodes_of
+from gsurg.passes.lossy.onnx import SPARED, add_cast, drop_unused, nodes_of
 from gsurg.surgery.formats.onnx import graphs
 from gsurg.surgery.formats.onnx.graphs import name_of, op
 
@@ -19,7 +20,7 @@ def rewrite(
     graph: ir.Graph,
     flow: OnnxFlow,
     plan: Plan,
-    twins: Mapping[object, object],
+    twins: Mapping[object, Any],
     halve: Callable[[ir.Value], ir.TensorProtocol],
 ) -> None:
     """`twins` gives the node or value in `graph` for each of the flow's. `halve` gives a constant in half.
@@ -30,14 +31,15 @@ def rewrite(
     half_uses: set[Use] = set()
     for each in plan.half:
         node = twins[flow.nodes[each]]
-        assert isinstance(node, ir.Node)
         half_uses.update((node, index) for index in flow.operands[each])
         if each.outputs:
             _set_result_type(node)
 
+    for each in plan.spared:
+        twins[flow.nodes[each]].metadata_props[SPARED] = "budget"
+
     for original, described in flow.values.items():
         value = twins[original]
-        assert isinstance(value, ir.Value)
         uses = [(use.node, use.idx) for use in value.uses()]
         in_half = [use for use in uses if use in half_uses]
         either = [use for use in uses if op(use[0]) in SHAPE_READERS]

@@ -13,6 +13,8 @@ class Plan:
     halved_weights: Set[Value]
     """Stored in half alone, and widened on the way to any float32 reader. Other constants keep each
     reader's own type."""
+    spared: Set[Op] = frozenset()
+    """What the budget keeps in float32."""
 
 
 def large_weights(ops: Sequence[Op], exact: Iterable[Op]) -> list[Value]:
@@ -36,7 +38,7 @@ def place(ops: Sequence[Op], allowed: Set[Op], weights: Set[Value]) -> Plan:
             values = values_of(patch)
             wide_casts = _casts(values, half, weights)
             half |= patch
-            if _casts(values, half, weights) > wide_casts:
+            if not wide_casts or _casts(values, half, weights) > wide_casts:
                 half -= patch
     return Plan(half, weights)
 

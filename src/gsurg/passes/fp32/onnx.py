@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from gsurg.passes.fp32.check import check
-from gsurg.passes.lossy.onnx import cast_input, cast_output, converted, decisions, nodes_of
+from gsurg.passes.lossy.onnx import SPARED, cast_input, cast_output, converted, decisions, nodes_of
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.onnx import graphs, tensors
 from gsurg.surgery.formats.onnx.dtypes import TYPE_ATTRIBUTES, element_types
@@ -41,6 +41,7 @@ def _widen(model: ir.Model) -> bool:
             if value.dtype in NARROW:
                 value.dtype, found = FLOAT, True
         for node in graph:
+            node.metadata_props.pop(SPARED, None)
             for name in TYPE_ATTRIBUTES:
                 if not node.domain and graphs.attribute(node, name) in NARROW:
                     node.attributes[name], found = ir.AttrInt64(name, FLOAT), True

@@ -39,7 +39,10 @@ def quantize(level: Level, context: PassContext, request: Request) -> Program | 
         context.note("found no matrix to quantize")
         _check_size(context.program.size(), request, "with no matrix to quantize")
         return None
-    gauge = open_gauge(context, level.decisions(), request.min_snr, [*held_out, *calibration])
+    decisions = level.decisions()
+    # A budget must hold on every sample, and any sample may tip a decision. Otherwise the held-out ones do.
+    measured = [*held_out, *calibration] if request.min_snr or decisions.results or not held_out else held_out
+    gauge = open_gauge(context, decisions, request.min_snr, measured)
     versions = _Versions(level, request, calibration, context)
     _check_size(versions.size(()), request, f"with every matrix at {request.scheme.bits} bits")
 

@@ -71,7 +71,8 @@ def _round_with_feedback(weights: Floats, grid: Grid, order: np.ndarray, shares:
     for start in range(0, len(order), _BATCH):
         batch = columns[start : start + _BATCH] + shares[start : start + _BATCH, :start] @ errors[:start]
         for at, wanted in enumerate(batch, start):
-            wanted += shares[at, start:at] @ errors[start:at]
+            # Not `@`: waking the threads of BLAS costs far more than this product.
+            wanted += np.einsum("k,kn->n", shares[at, start:at], errors[start:at])
             block = blocks[at]
             code = np.minimum(
                 np.maximum(np.rint(wanted * inverses[block]) + zeros[block], 0), grid.scheme.top

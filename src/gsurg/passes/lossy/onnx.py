@@ -13,6 +13,8 @@ from gsurg.surgery.formats.onnx.graphs import name_of, op
 from gsurg.surgery.formats.onnx.rows import scope_of
 from gsurg.surgery.verify.gauge import Decisions
 
+SPARED = "gsurg.float32"
+"""The metadata key of a node that `fp16` kept wide for its budget."""
 _ROUNDINGS = frozenset({"Round", "Ceil", "Floor", "ArgMax", "ArgMin", "TopK"})
 _COMPARISONS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"})
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "LSTM", "GRU", "RNN"})
