@@ -13,6 +13,7 @@ from gsurg.passes.lossy.keep import select
 from gsurg.passes.lossy.search import Search
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.verify.floor import MARGIN
 from gsurg.surgery.verify.gauge import Decisions, Gauge, lowest
 
 DEFAULT_SNR = 45.0
@@ -77,7 +78,8 @@ class _Fit:
             context.note(
                 f"rounding the weights alone gives {least:.1f} dB; min_snr= would keep some in float32"
             )
-        return self._widen(Budget(self._gauge, targets), context)
+        # The verifier may have further samples, on which rounded weights alone cost more than on these.
+        return self._widen(Budget(self._gauge, targets), context, leeway=MARGIN)
 
     def to(self, min_snr: float, context: PassContext) -> Plan:
         points = [point for point in self._gauge.read(self._gauge.truth) if point.view == "values"]
@@ -98,7 +100,7 @@ class _Fit:
             context.note(f"{len(spared):,} large weights stay stored in float32, for min_snr={min_snr:g}")
         return self._widen(Budget(self._gauge, dict.fromkeys(points, min_snr)), context)
 
-    def _widen(self, budget: Budget, context: PassContext) -> Plan:
+    def _widen(self, budget: Budget, context: PassContext, leeway: float = 0) -> Plan:
         level = self._level
         plan = self._plan({op for op in level.ops if op not in self._wide})
         if not budget.holds(level.version(plan)):
@@ -118,7 +120,9 @@ class _Fit:
                 budget.holds(level.version(plan))
         least = lowest(budget.targets)
         context.figures["budget_snr"] = least
-        loss = report_loss(context, self._gauge, budget.reading, DEFAULT_SNR if least is None else least)
+        loss = report_loss(
+            context, self._gauge, budget.reading, (DEFAULT_SNR if least is None else least) - leeway
+        )
         context.note(f"in true half precision the worst output is {loss}")
         return plan
 
