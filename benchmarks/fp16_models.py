@@ -3,7 +3,8 @@
     PYTHONPATH=tests python benchmarks/fp16_models.py OUT_DIR minilm piper smollm2=FILE.onnx kokoro=INPUTS.npz
 
 Kokoro's INPUTS.npz holds a phrase and a real voice. The pass is given each model's first test input, and
-makes up its own if the name ends in `-blind`, as in `piper-blind`. `python tests/support/smollm2.py FILE.onnx` exports SmolLM2.
+makes up its own if the name ends in `-blind`, as in `piper-blind`.
+`python tests/support/smollm2.py FILE.onnx` exports SmolLM2.
 """
 
 import json

@@ -27,35 +27,23 @@ from gsurg.surgery.verify.gauge import Decisions
 _SMALLEST_BLOCK = 32
 
 
-def run(
-    model: ExportedProgram,
-    context: PassContext,
-    *,
-    bits: int,
-    block_size: int,
-    symmetric: bool,
-    accuracy_level: int,
-    method: str,
-    embeddings: bool,
-    min_snr: float | None,
-    max_mb: float | None,
-    keep: list[str] | None,
-) -> ExportedProgram | None:
+def run(model: ExportedProgram, context: PassContext, **options: Any) -> ExportedProgram | None:
+    request = Request(**options, for_xnnpack=True)
     require("executorch", "int4 on a torch program")
     import_module("torchao.quantization.quant_primitives")  # registers its operators
     for refused, option in (
-        (not symmetric, "symmetric=false"),
-        (block_size < _SMALLEST_BLOCK, f"block_size={block_size}"),
-        (accuracy_level != 4, f"accuracy_level={accuracy_level}"),
-        (embeddings, "embeddings=true"),
+        (not request.symmetric, "symmetric=false"),
+        (request.block_size < _SMALLEST_BLOCK, f"block_size={request.block_size}"),
+        (request.accuracy_level != 4, f"accuracy_level={request.accuracy_level}"),
+        (request.embeddings, "embeddings=true"),
     ):
         if refused:
             raise InputError(
                 f"int4: XNNPACK has no kernel for {option}. Leave it out, or write an .onnx file."
             )
-    editor, scheme = Editor(rebuild.clone(model)), Scheme(bits, block_size, for_xnnpack=True)
-    level = _Level(editor.program, context.program, find(editor, context, scheme, keep))
-    result = quantize(level, context, Request(scheme, method, min_snr, max_mb))
+    editor = Editor(rebuild.clone(model))
+    level = _Level(editor.program, context.program, find(editor, context, request.scheme, request.keep))
+    result = quantize(level, context, request)
     return None if result is None else result.model
 
 

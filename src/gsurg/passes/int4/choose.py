@@ -24,10 +24,22 @@ _MB = 1_000_000
 
 @dataclass(frozen=True)
 class Request:
-    scheme: Scheme
+    """The pass's options."""
+
+    bits: int
+    block_size: int
+    symmetric: bool
+    accuracy_level: int
     method: str
+    embeddings: bool
     min_snr: float | None
     max_mb: float | None
+    keep: Sequence[str] | None
+    for_xnnpack: bool = False
+
+    @property
+    def scheme(self) -> Scheme:
+        return Scheme(self.bits, self.block_size, self.symmetric, self.for_xnnpack)
 
 
 def quantize(level: Level, context: PassContext, request: Request) -> Program | None:
@@ -44,13 +56,13 @@ def quantize(level: Level, context: PassContext, request: Request) -> Program | 
     measured = [*held_out, *calibration] if request.min_snr or decisions.results or not held_out else held_out
     gauge = open_gauge(context, decisions, request.min_snr, measured)
     versions = _Versions(level, request, calibration, context)
-    _check_size(versions.size(()), request, f"with every matrix at {request.scheme.bits} bits")
+    _check_size(versions.size(()), request, f"with every matrix at {request.bits} bits")
 
     wide: Collection[Matrix] = ()
     if gauge is not None and request.min_snr is not None:
         wide = _widen_until(request.min_snr, versions, gauge)
         _check_size(versions.size(wide), request, f"once it reaches min_snr={request.min_snr:g}")
-    elif gauge is not None and request.max_mb is not None and request.scheme.bits < 8:
+    elif gauge is not None and request.max_mb is not None and request.bits < 8:
         wide = _widen_within(request.max_mb * _MB, versions, gauge)
 
     result = versions.with_wide(wide)
@@ -89,7 +101,7 @@ class _Versions:
         self._narrow: dict[Matrix, Quantized] = {}
         self._wide: dict[Matrix, Quantized] = {}
         self._original_size = context.program.size()
-        may_widen = request.scheme.bits < 8 and (request.min_snr or request.max_mb)
+        may_widen = request.bits < 8 and (request.min_snr or request.max_mb)
         for matrix, moments in level.moments(calibration, self._narrow) if calibration else ():
             if moments.is_usable:
                 weights = matrix.load()
@@ -108,7 +120,7 @@ class _Versions:
                 self._narrow[matrix] = self._without_data(matrix, request.scheme)
 
     def with_wide(self, wide: Collection[Matrix]) -> Program:
-        if self._request.scheme.bits == 8:
+        if self._request.bits == 8:
             wide = ()
         for matrix in wide:
             if matrix not in self._wide:

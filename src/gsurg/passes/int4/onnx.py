@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import onnx_ir as ir
 
 from gsurg.passes.int4.choose import Request, quantize
 from gsurg.passes.int4.gptq import Moments
-from gsurg.passes.int4.grid import Scheme
 from gsurg.passes.int4.matrix import Matrix, Results
 from gsurg.passes.int4.onnx_find import Use, find
 from gsurg.passes.int4.onnx_record import record
@@ -19,26 +19,13 @@ from gsurg.surgery.formats.program import Arrays, Program
 from gsurg.surgery.verify.gauge import Decisions
 
 
-def run(
-    model: ir.Model,
-    context: PassContext,
-    *,
-    bits: int,
-    block_size: int,
-    symmetric: bool,
-    accuracy_level: int,
-    method: str,
-    embeddings: bool,
-    min_snr: float | None,
-    max_mb: float | None,
-    keep: list[str] | None,
-) -> ir.Model | None:
+def run(model: ir.Model, context: PassContext, **options: Any) -> ir.Model | None:
+    request = Request(**options)
     model = graphs.clone(model)
     inlined = inline_products(model)
-    scheme = Scheme(bits, block_size, symmetric)
-    uses = find(model.graph, context, scheme, embeddings=embeddings, keep=keep)
-    level = _Level(context.program.succeeded_by(model), uses, accuracy_level)
-    result = quantize(level, context, Request(scheme, method, min_snr, max_mb))
+    uses = find(model.graph, context, request.scheme, embeddings=request.embeddings, keep=request.keep)
+    level = _Level(context.program.succeeded_by(model), uses, request.accuracy_level)
+    result = quantize(level, context, request)
     if result is not None and inlined:
         context.note("inlined the local functions, since they hold matrix products")
     return None if result is None else result.model

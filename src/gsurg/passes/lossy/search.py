@@ -4,8 +4,11 @@ Rounding errors are close to independent, so their powers add up. A region is me
 alone, and only the regions that would be spared are split further.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 Part = TypeVar("Part")
@@ -38,7 +41,7 @@ class Search(Generic[Part]):
         """The parts to spare so that `holds`, or all of them. The budget is expected to be a harm of 1."""
         goal, tried = 1.0, 0
         while True:
-            regions = self._refined(lambda goal=goal: self._enough_for(goal))  # type: ignore[misc]
+            regions = self._refined(partial(self._enough_for, goal))
             spared = _parts(regions)
             if len(regions) == len(self._regions) or (len(spared) != tried and holds(spared)):
                 return spared
@@ -86,7 +89,20 @@ class Search(Generic[Part]):
 
     def _measure(self, parts: Sequence[Part]) -> _Region[Part]:
         self._runs_left -= 1
-        return _Region(parts, sum(map(self._cost, parts)), self._harm(parts))
+        with _collector_paused():
+            return _Region(parts, sum(map(self._cost, parts)), self._harm(parts))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Copying a graph makes so many objects that Python would search them for cycles again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _parts(regions: Iterable[_Region[Part]]) -> list[Part]:
