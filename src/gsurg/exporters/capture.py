@@ -6,14 +6,13 @@ import re
 import traceback
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.overrides import TorchFunctionMode
 
 from gsurg.exporters.flat import Flat, untouched
 from gsurg.exporters.specs import Inputs
+from gsurg.exporters.substitutes import KeepSizesDynamic
 from gsurg.surgery.errors import CheckError, brief
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.interface import Interface, bounds
@@ -45,7 +44,7 @@ def capture(
     interface = Interface(shapes, tuple(outputs), ranges)
     errors: list[Exception] = []
     dynamic = (dynamic_shapes(interface),)
-    for strict, mode in ((False, _NoGenerator()), (True, contextlib.nullcontext())):
+    for strict, mode in ((False, KeepSizesDynamic()), (True, contextlib.nullcontext())):
         try:
             # torch prints the partial graph when it fails.
             with tracing(), untouched(flat), contextlib.redirect_stderr(io.StringIO()), mode:
@@ -93,15 +92,6 @@ def capture_legacy(
         raise
     except Exception as error:
         raise CheckError(_explain("the legacy exporter cannot convert the model", error)) from error
-
-
-class _NoGenerator(TorchFunctionMode):
-    """`randn(shape, generator=None)` picks an overload that takes no symbolic size."""
-
-    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return function(
-            *args, **{k: v for k, v in (kwargs or {}).items() if k != "generator" or v is not None}
-        )
 
 
 def _drop_wrapper(program: ExportedProgram, interface: Interface) -> None:

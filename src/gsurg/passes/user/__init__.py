@@ -5,11 +5,13 @@ import inspect
 import pkgutil
 import runpy
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from gsurg.passes.user.calling import levels_of
 from gsurg.surgery.errors import InputError, brief, suggest
-from gsurg.surgery.protocol import Option, Pass
+from gsurg.surgery.protocol import Level, Option, Pass
 
 _KINDS = {"bool": bool, "int": int, "float": float, "str": str, "list": list}
 _MIN_SNR = Option("min_snr", float, "Accept a loss down to this many dB, instead of rounding alone.")
@@ -39,9 +41,9 @@ def from_file(reference: str) -> Pass:
 
 
 def declare(target: Any, name: str | None = None) -> Pass:
-    """From a Pass, a function, an onnx-ir pass, or onnxscript rules."""
+    """From a Pass, a function, an onnx-ir, fx or ExecuTorch pass, or onnxscript rules."""
     if isinstance(target, Pass):
-        levels = {level: _adapted(each) if level == "onnx" else each for level, each in target.levels.items()}
+        levels = {level: _adapted(each, level) for level, each in target.levels.items()}
         return dataclasses.replace(target, name=name or target.name, levels=levels)
     name = name or str(getattr(target, "__name__", None) or getattr(target, "name", None) or "custom")
     is_rule = isinstance(target, list | tuple) or any(
@@ -54,7 +56,8 @@ def declare(target: Any, name: str | None = None) -> Pass:
 
     is_function = inspect.isroutine(target)
     options = _options_of(target) if is_function else []
-    implementation = _adapted(target)
+    supported = levels_of(target)
+    implementation = _adapted(target, supported[0])
     takes_min_snr = any(option.name == _MIN_SNR.name for option in options)
 
     def run(model: Any, context: Any, **given: Any) -> Any:
@@ -65,13 +68,17 @@ def declare(target: Any, name: str | None = None) -> Pass:
         )
 
     summary = (inspect.getdoc(target) if is_function else None) or "A pass of your own."
-    return Pass(name, summary.splitlines()[0], {"onnx": run}, options + [_MIN_SNR] * (not takes_min_snr))
+    return Pass(
+        name,
+        summary.splitlines()[0],
+        dict.fromkeys(supported, run),
+        options + [_MIN_SNR] * (not takes_min_snr),
+    )
 
 
-def _adapted(target: Any) -> Any:
+def _adapted(target: Any, level: Level) -> Any:
     def run(model: Any, context: Any, **options: Any) -> Any:
-        from gsurg.passes.user import adapters
-
+        adapters = import_module(f"{__name__}.{'adapters' if level == 'onnx' else 'torch_adapters'}")
         loaded = pkgutil.resolve_name(target) if isinstance(target, str) else target
         return adapters.call(loaded, model, context, options)
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import onnx
 import onnx_ir as ir
 
+from gsurg.passes.user.calling import bound_options
 from gsurg.surgery.context import Context
-from gsurg.surgery.errors import InputError
 from gsurg.surgery.formats.onnx import roundtrip
 from gsurg.surgery.formats.onnx.graphs import prune
 
@@ -21,19 +21,9 @@ def call(target: Any, model: ir.Model, context: Context, options: dict[str, Any]
     if isinstance(target, list | tuple) or hasattr(target, "apply_to_model") or hasattr(target, "rule"):
         return _rewrite(target, model)
 
-    signature = inspect.signature(target)
-    parameters = list(signature.parameters.values())
-    if any(parameter.name == "context" for parameter in parameters[1:]):
-        options = options | {"context": context}
-    try:
-        signature.bind(model, **options)
-    except TypeError as error:
-        name = getattr(target, "__name__", "the pass")
-        raise InputError(
-            f"{name}{signature} cannot be called: {error}. Options follow its name, as key=value."
-        ) from None
-
-    result = _call_in_style(_style(target, parameters[0]), model, lambda graph: target(graph, **options))
+    options = bound_options(target, context, options)
+    first = next(iter(inspect.signature(target).parameters.values()))
+    result = _call_in_style(_style(target, first), model, lambda graph: target(graph, **options))
     result.graph.sort()
     return result
 

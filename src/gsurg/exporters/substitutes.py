@@ -1,0 +1,48 @@
+"""Stands in for the torch calls that would freeze a dynamic size while the model is traced."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_ISTFT_PARAMETERS = "input n_fft hop_length win_length window center normalized onesided length return_complex"
+
+
+class KeepSizesDynamic(TorchFunctionMode):
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # `randn(shape, generator=None)` picks an overload that takes no symbolic size.
+        kwargs = {key: value for key, value in (kwargs or {}).items() if key != "generator" or value is not None}
+        if function in (torch.istft, torch.Tensor.istft):
+            given = dict(zip(_ISTFT_PARAMETERS.split(), args, strict=False)) | kwargs
+            if isinstance(given.get("length"), torch.SymInt) and not given.pop("return_complex", False):
+                return _istft(**given)
+        return function(*args, **kwargs)
+
+
+def _istft(
+    input: torch.Tensor,
+    n_fft: int,
+    length: Any,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: torch.Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+) -> torch.Tensor:
+    """`torch.istft`, whose operator takes `length` only as a plain number."""
+    hop, spectrum = hop_length or n_fft // 4, input if input.ndim == 3 else input[None]
+    frames = torch.fft.irfft(spectrum, n_fft, 1, "ortho" if normalized else None)
+    window = frames.new_ones(win_length or n_fft) if window is None else window
+    margin = n_fft - window.shape[0]
+    window = functional.pad(window, (margin // 2, margin - margin // 2))[None, :, None]
+
+    def overlap_add(columns: torch.Tensor) -> torch.Tensor:
+        size = (frames.shape[2] - 1) * hop + n_fft
+        return functional.fold(columns, (1, size), (1, n_fft), stride=(1, hop))[:, 0, 0]
+
+    envelope = overlap_add(window.square().expand(1, n_fft, frames.shape[2]))
+    wave = overlap_add(frames * window) / envelope.clamp(min=torch.finfo(envelope.dtype).tiny)
+    wave = functional.pad(wave, (0, length)).narrow(1, n_fft // 2 * center, length)
+    return wave if input.ndim == 3 else wave[0]
