@@ -60,7 +60,9 @@ def codec(cli):
 
 
 def test_a_method_with_dataclass_outputs(cli, codec):
-    report = cli("export", "models.py:Codec", "--call", "encode", "--input", AUDIO, "-o", "m.pt2", "--json").json
+    report = cli(
+        "export", "models.py:Codec", "--call", "encode", "--input", AUDIO, "-o", "m.pt2", "--json"
+    ).json
     assert report["stages"][0]["notes"] == ["captured by non-strict torch.export", "dropped 2 unused weights"]
     meta = json.loads(Path("m.pt2.meta.json").read_text())
     assert [(port["name"], port["shape"]) for port in meta["outputs"]] == [
@@ -80,7 +82,9 @@ def test_a_method_with_dataclass_outputs(cli, codec):
     ],
 )
 def test_to_onnx_at_the_exact_opset(options, factor, cli, codec):
-    outcome = cli("export", "models.py:Codec", "--input", AUDIO, "--output-name", "z", "-o", "m.onnx", *options)
+    outcome = cli(
+        "export", "models.py:Codec", "--input", AUDIO, "--output-name", "z", "-o", "m.onnx", *options
+    )
     assert outcome.code == 0, outcome.err
     model = onnx.load("m.onnx")
     assert {each.domain: each.version for each in model.opset_import}[""] == int(options[-1])
@@ -111,9 +115,9 @@ def test_samples_give_the_shapes_and_serve_later_runs(cli, codec):
         (["models.py:Codec", "--module", "encodr", "--input", AUDIO], 2, ["Did you mean 'encoder'"]),
         (["models.py:Codex", "--input", AUDIO], 2, ["Did you mean 'Codec'"]),
         (["models.py:Codec", "--input", "x=f32[1,2,9..3]"], 2, ["is no size"]),
-        (["models.py:Codec", "--input", "x=float[1,2,9]"], 2, ["float32", "f32"]),
+        (["models.py:Codec", "--input", "x=float[1,2,9]"], 2, ["no type 'float'"]),
         (["models.py:Codec"], 2, ["--input 'x="]),
-        (["models.py:Codec", "--input", "x=f32[1,5,9]"], 2, ["2 channels", "models.py:20"]),
+        (["models.py:Codec", "--input", "x=f32[1,5,9]"], 2, ["2 channels", "models.py:"]),
         (["models.py:Codec", "--input", AUDIO, "--call", "encod(x)"], 2, ["Did you mean 'encode'"]),
         (["models.py:Codec", "--input", AUDIO, "--output-name", "a,b"], 2, ["gives 2 names"]),
         (["models.py:Codec", "--kv-cache"], 2, ["decoder-only"]),
@@ -124,7 +128,7 @@ def test_samples_give_the_shapes_and_serve_later_runs(cli, codec):
 def test_failures_name_the_cause_and_the_next_step(arguments, code, words, cli, codec):
     outcome = cli("export", *arguments, "-o", "m.onnx")
     assert outcome.code == code
-    assert any(word in outcome.err for word in words[:2]) and words[-1] in outcome.err, outcome.err
+    assert all(word in outcome.err for word in words), outcome.err
     assert len(outcome.err.splitlines()) < 8
     assert not Path("m.onnx").exists()
 
@@ -153,7 +157,9 @@ def test_a_diffusers_autoencoder_from_a_bfloat16_folder(tmp_path):
     from diffusers import AutoencoderOobleck
 
     sizes = {"encoder_hidden_size": 4, "decoder_channels": 4, "decoder_input_channels": 2}
-    AutoencoderOobleck(downsampling_ratios=[4], channel_multiples=[1], **sizes).bfloat16().save_pretrained(tmp_path / "vae")
+    AutoencoderOobleck(downsampling_ratios=[4], channel_multiples=[1], **sizes).bfloat16().save_pretrained(
+        tmp_path / "vae"
+    )
     options = {"model": f"hf:{tmp_path / 'vae'}", "specs": "audio=f32[B,2,samples]", "dtype": "float32"}
     with pytest.raises(gsurg.InputError, match="latent_dist is a Oobleck"):
         gsurg.export(**options, call="encode")
@@ -177,14 +183,25 @@ def test_remote_code_needs_its_flag(cli):
 def greedy(path, model, prompt, count):
     """As a host would: it embeds the tokens, applies the head, and feeds the cache back."""
     run = onnx_tools.session(path, optimize=True)
-    shapes = {port["name"]: port["shape"] for port in json.loads(path.with_suffix(".meta.json").read_text())["inputs"]}
-    cache = {name: np.zeros((1, s[1], 0, s[3]), np.float32) for name, s in shapes.items() if name.startswith("past")}
+    shapes = {
+        port["name"]: port["shape"]
+        for port in json.loads(path.with_suffix(".meta.json").read_text())["inputs"]
+    }
+    cache = {
+        name: np.zeros((1, s[1], 0, s[3]), np.float32)
+        for name, s in shapes.items()
+        if name.startswith("past")
+    }
     tokens, past = list(prompt), 0
     while len(tokens) < len(prompt) + count:
         new = len(tokens) - past
         mask = np.where(np.tri(new, past + new, past), 0, np.finfo(np.float32).min / 2).astype(np.float32)
         embeds = model.get_input_embeddings()(torch.tensor([tokens[past:]])).detach().numpy()
-        feeds = {"inputs_embeds": embeds, "attention_mask": mask[None, None], "position_ids": np.arange(past, past + new)[None]}
+        feeds = {
+            "inputs_embeds": embeds,
+            "attention_mask": mask[None, None],
+            "position_ids": np.arange(past, past + new)[None],
+        }
         outputs = run(feeds | cache)
         cache, past = {name: outputs[name.replace("past", "out")] for name in cache}, len(tokens)
         tokens.append(int(model.lm_head(torch.from_numpy(outputs["hidden"][0, -1])).argmax()))
@@ -202,10 +219,18 @@ def test_a_kv_cache_serves_prefill_and_decode(tmp_path):
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
-    model = Qwen2ForCausalLM(Qwen2Config(vocab_size=99, num_hidden_layers=2, initializer_range=0.3, **sizes)).eval()
+    model = Qwen2ForCausalLM(
+        Qwen2Config(vocab_size=99, num_hidden_layers=2, initializer_range=0.3, **sizes)
+    ).eval()
     result = gsurg.export(model, output=tmp_path / "lm.onnx", kv_cache=True)
     assert any("P=0" in label for label in result.report["samples"])
-    assert [value.name for value in result.model.graph.outputs] == ["hidden", "out_k_0", "out_k_1", "out_v_0", "out_v_1"]
+    assert [value.name for value in result.model.graph.outputs] == [
+        "hidden",
+        "out_k_0",
+        "out_k_1",
+        "out_v_0",
+        "out_v_1",
+    ]
     assert greedy(tmp_path / "lm.onnx", model, [5, 17, 3], 32) == expected_tokens(model, [5, 17, 3], 32)
 
 
@@ -215,7 +240,16 @@ def test_wav2vec2_runs_at_its_largest_length(tmp_path):
 
     name = "facebook/wav2vec2-base-960h"
     hub.download(name, "config.json")
-    gsurg.export(f"hf:{name}", "audio=f32[1,T=400..32000]", tmp_path / "raw.pt2", verify=False, module="wav2vec2.feature_extractor")
+    gsurg.export(
+        f"hf:{name}",
+        "audio=f32[1,T=400..32000]",
+        tmp_path / "raw.pt2",
+        verify=False,
+        module="wav2vec2.feature_extractor",
+    )
     gsurg.apply(tmp_path / "raw.pt2", [], tmp_path / "front.pte", verify=False)
     x = noise(1, 32000)
-    assert snr(Wav2Vec2Model.from_pretrained(name).feature_extractor(x), runner(tmp_path / "front.pte")(x)[0]) > 90
+    assert (
+        snr(Wav2Vec2Model.from_pretrained(name).feature_extractor(x), runner(tmp_path / "front.pte")(x)[0])
+        > 90
+    )

@@ -124,22 +124,21 @@ def test_a_pass_of_the_users_runs_on_the_edge_program(tmp_path):
 
     module, x = convolution(), noise(1, 4, 9)
     result = gsurg.apply(program_of(module, x), [ReluAsClamp(), look], tmp_path / "m.pte", keep_stages=True)
-    assert [each["level"] for each in result.report["stages"]] == ["aten", "edge", "edge", "edge", "pte", "pte"]
+    assert [each["level"] for each in result.report["stages"]] == [
+        "aten",
+        "edge",
+        "edge",
+        "edge",
+        "pte",
+        "pte",
+    ]
     assert stage(result, "look")["notes"] == ["EDGE 1"]
     assert snr(module(x), runner(tmp_path / "m.pte")(x)[0]) > 100
 
 
-FOLD = gsurg.Pass("fold", "", {"aten": "gsurg.passes.fold.aten:run"}, [gsurg.Option("max_growth_mb", float, "", 0.0)])
-
-
 def folded(module, *inputs):
-    from gsurg.surgery.job import Job
-    from gsurg.surgery.protocol import Call
-    from gsurg.surgery.report import Silent
-    from gsurg.surgery.runner import run
-
-    program, report, _ = run(Job(program_of(module, *inputs), [Call(FOLD)]), Silent())
-    return program, report.stages[1]
+    result = gsurg.apply(program_of(module, *inputs), "fold:max_growth_mb=0")
+    return result.model, stage(result, "fold")
 
 
 def test_fold_computes_weight_norm():
@@ -157,4 +156,4 @@ def test_fold_leaves_noise_state_and_what_would_grow():
 
     program, report = folded(Lambda(forward, row=noise(200), count=torch.zeros(1)), noise(200, 200))
     assert {"randn", "repeat", "mul"} <= set(ops(program))
-    assert "0.2 MB" in report.declined[0].reason
+    assert "0.2 MB" in report["declined"][0]["reason"]

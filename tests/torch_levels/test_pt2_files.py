@@ -97,7 +97,9 @@ LEAF = {"type": None, "context": None, "children_spec": []}
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(b"not a zip", "is not a .pt2"), (pickled({"w": torch.ones(1)}), "no exported program")], ids=["text", "checkpoint"]
+    ("content", "cause"),
+    [(b"not a zip", "is not a .pt2"), (pickled({"w": torch.ones(1)}), "no exported program")],
+    ids=["text", "checkpoint"],
 )
 def test_other_files_are_named_for_what_they_are(content, cause, cli):
     Path("m.pt2").write_bytes(content)

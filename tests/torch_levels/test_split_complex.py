@@ -82,7 +82,14 @@ CASES = {
         functional.pad(z, (1, 2), value=0.5),
         z.roll(1, 1),
     ],
-    "reductions": lambda z, x: [z.sum(1), z.mean(), z.cumsum(-1), torch.linalg.vector_norm(z, dim=1), z[..., :4].var(1), z[..., :4].std(1)],
+    "reductions": lambda z, x: [
+        z.sum(1),
+        z.mean(1),
+        z.cumsum(-1),
+        torch.linalg.vector_norm(z, dim=1),
+        z[..., :4].var(1),
+        z[..., :4].std(1),
+    ],
     "products": lambda z, x: [
         z @ z.mH,
         torch.einsum("bct,bdt->bcd", z, z),
@@ -209,7 +216,9 @@ def test_onnx_loses_packing_and_zeros(tmp_path):
 
 
 def test_onnx_keeps_what_a_dft_needs(tmp_path):
-    path = export_onnx(IstftNet("complex").eval(), noise(2, WIDTH, 9), tmp_path / "m.onnx", "raw", dynamic=False)
+    path = export_onnx(
+        IstftNet("complex").eval(), noise(2, WIDTH, 9), tmp_path / "m.onnx", "raw", dynamic=False
+    )
     left = onnx_tools.ops(gsurg.apply(path, "split-complex").model)
     assert "DFT" in left
     assert "Max" not in left

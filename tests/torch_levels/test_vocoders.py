@@ -91,7 +91,11 @@ def test_the_shipped_vocoder_loses_its_dft():
 @pytest.mark.parametrize("level", ["aten", "onnx"])
 def test_a_learned_upsampler_is_no_istft(level, tmp_path):
     module, x = torch.nn.ConvTranspose1d(WIDTH, 1, 16, stride=4, bias=False).eval(), noise(2, WIDTH, 12)
-    model = program_of(module, x, axis=-1) if level == "aten" else torch_heads.export(module, x, tmp_path / "m.onnx", "legacy")
+    model = (
+        program_of(module, x, axis=-1)
+        if level == "aten"
+        else torch_heads.export(module, x, tmp_path / "m.onnx", "legacy")
+    )
     assert stage(gsurg.apply(model, "lower-istft"), "lower-istft")["status"] == "unchanged"
     with pytest.raises(gsurg.CheckError, match="no iSTFT head"):
         gsurg.apply(model, "strip-istft")
@@ -101,8 +105,16 @@ STRIPPED = {
     "torch.istft": (IstftNet, "projection", {"n_fft": 20, "padding": "center", "spec_bins": 22}),
     "at the spectrum": (IstftNet, "spectrum", {"hop_length": 5}),
     "fold": (lambda: FoldHead(checked=False), "projection", {"padding": "same", "frames_per_latent": 1}),
-    "three projections": (lambda: torch_heads.ThreeProjections(OneConvolution(32, 8)), "projection", {"spec_bins": 51}),
-    "then tanh": (lambda: Lambda(lambda m, x: m.head(x).tanh()[:, None], head=IstftNet()), "projection", {"spec_bins": 22}),
+    "three projections": (
+        lambda: torch_heads.ThreeProjections(OneConvolution(32, 8)),
+        "projection",
+        {"spec_bins": 51},
+    ),
+    "then tanh": (
+        lambda: Lambda(lambda m, x: m.head(x).tanh()[:, None], head=IstftNet()),
+        "projection",
+        {"spec_bins": 22},
+    ),
 }
 
 

@@ -1,6 +1,6 @@
 """Turns a request to export into a job for the runner."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from gsurg.surgery.report import Listener
 from gsurg.surgery.samples import audio
 from gsurg.surgery.samples.given import read_arrays, read_samples
 from gsurg.surgery.samples.invent import Inventor
+from gsurg.surgery.samples.sampler import sizes_in
 
 _SMALL_BATCH = 2
 
@@ -91,14 +92,14 @@ def _example(eager: Eager, inputs: Inputs, job: Job) -> Arrays:
                 eager(sample.feeds)
             except RunError as error:
                 raise InputError(f"the model does not run on {sample.label}: {error}") from error
-            sizes = _sizes(feeds, ports)
+            sizes = sizes_in(feeds, ports)
             if min(sizes.values(), default=2) >= 2 and all(dim.isidentifier() for dim in sizes):
                 return feeds
 
     failures: list[RunError] = []
 
     def run(feeds: Mapping[str, Any]) -> Arrays:
-        for name, size in _sizes(feeds, ports).items():
+        for name, size in sizes_in(feeds, ports).items():
             low, high = inputs.ranges.get(name, (0, None))
             if not low <= size <= (high or size):
                 raise RunError(f"{name} is out of its range")
@@ -128,11 +129,6 @@ def _example(eager: Eager, inputs: Inputs, job: Job) -> Arrays:
     raise InputError(
         f"the model does not run on made-up inputs: {cause}\nCheck --input, or give real --inputs.{advice}"
     )
-
-
-def _sizes(feeds: Mapping[str, Any], ports: Sequence[Port]) -> dict[str, int]:
-    pairs = (pair for port in ports for pair in zip(port.shape or (), feeds[port.name].shape, strict=True))
-    return {dim: size for dim, size in pairs if isinstance(dim, str)}
 
 
 def _doubled(array: Any, port: Port) -> Any:

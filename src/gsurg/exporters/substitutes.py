@@ -6,13 +6,17 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_ISTFT_PARAMETERS = "input n_fft hop_length win_length window center normalized onesided length return_complex"
+_ISTFT_PARAMETERS = (
+    "input n_fft hop_length win_length window center normalized onesided length return_complex"
+)
 
 
 class KeepSizesDynamic(TorchFunctionMode):
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         # `randn(shape, generator=None)` picks an overload that takes no symbolic size.
-        kwargs = {key: value for key, value in (kwargs or {}).items() if key != "generator" or value is not None}
+        kwargs = {
+            key: value for key, value in (kwargs or {}).items() if key != "generator" or value is not None
+        }
         if function in (torch.istft, torch.Tensor.istft):
             given = dict(zip(_ISTFT_PARAMETERS.split(), args, strict=False)) | kwargs
             if isinstance(given.get("length"), torch.SymInt) and not given.pop("return_complex", False):

@@ -122,20 +122,18 @@ class _Run:
                 with suppress(RunError):  # a graph may take sizes that the module refuses
                     cases.append(Case(case.sample, eager(case.sample.feeds)))
             self._saved = saved.Saved(cases, self._sampler.is_made_up)
-        samples = {case.sample.label: case.sample for case in verifier.cases}
-        known = (
-            [c for c in self._saved.cases if samples.get(c.sample.label) is c.sample] if self._saved else []
-        )
-        if not known:
+        if self._saved is None or not any(
+            a.sample is b.sample for a in self._saved.cases for b in verifier.cases
+        ):
             return None
         self._report.against_eager = True
-        verdict = verifier.hold_to({case.sample.label: case.outputs for case in known})
+        verdict = verifier.hold_to(self._saved.cases)
         if eager and (first := worst(each for each in verdict.original if not each.holds(_EXPORT_MIN_SNR))):
             raise BrokenPromise(
                 f"the captured graph is not the module: {differs(first)}\nTracing froze a branch or a size. "
                 "Narrow the range of that dimension, or fix its size.",
                 verdict,
-                samples[first.sample],
+                None,
                 first,
             )
         return verdict

@@ -1,6 +1,5 @@
 """`to-onnx`: torch's dynamo exporter, without its optimizer, which deletes small constants."""
 
-import pkgutil
 import re
 
 import onnx_ir as ir
@@ -13,6 +12,7 @@ from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.interface import Interface
 from gsurg.surgery.formats.aten.rebuild import flatten_call
 from gsurg.surgery.formats.aten.retrace import inherited_names, marked, tracing
+from gsurg.surgery.formats.onnx import opsets
 from gsurg.surgery.formats.onnx.graphs import Names, all_graphs, values_of
 
 _LOWEST_NATIVE_OPSET = 18
@@ -53,8 +53,7 @@ def at_opset(model: ir.Model, opset: int) -> ir.Model:
     """torch keeps another opset without a word where it cannot give the one that was asked for."""
     if model.opset_imports[""] == opset:
         return model
-    converted: ir.Model = pkgutil.resolve_name("gsurg.surgery.formats.onnx.opsets:convert")(model, opset)
-    return converted
+    return opsets.convert(model, opset)
 
 
 def _name_values(model: ir.Model, renamed: dict[str, str], interface: Interface) -> None:

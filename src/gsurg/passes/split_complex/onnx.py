@@ -131,6 +131,8 @@ class _Unpacker:
         operands = [self._unpacked(each, reader) for each in node.inputs if each is not None]
         if not all(operands):
             return None
+        if op(node) == "Identity":
+            return operands[0]
         results = []
         for inputs in zip(*filter(None, operands), strict=True):
             self._parts.update(inputs)

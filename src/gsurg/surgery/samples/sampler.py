@@ -91,11 +91,10 @@ class Sampler:
         self._given = [sample for sample in self._given if not self._outside(sample, program)]
 
     def _outside(self, sample: Sample, program: Program) -> str | None:
-        for port in program.signature().inputs:
-            for dim, size in zip(port.shape or (), sample.feeds[port.name].shape, strict=False):
-                if dim in self._spanned and not self._spanned[dim][0] <= size <= self._spanned[dim][1]:
-                    return str(dim)
-        return None
+        sizes = sizes_in(sample.feeds, program.signature().inputs)
+        return next(
+            (n for n, (low, high) in self._spanned.items() if not low <= sizes.get(n, low) <= high), None
+        )
 
     def cases(self, program: Program) -> list[Case]:
         """Samples for the model that the run starts from, each with its outputs."""
@@ -115,13 +114,19 @@ class Sampler:
         return cases
 
     def _made_up(self, program: Program, run: Session) -> list[Case]:
-        """With the smallest sizes that the model declares, such as an empty cache."""
+        """Tracing treats small and even sizes specially, so a traced model also gets a sample of each."""
         cases = self.invent(program, run)
-        smallest = {name: (low, low) for name, (low, _) in program.ranges().items()}
-        if smallest and not (self._spanned or self._ranges):
+        if not program.ranges() or self._spanned or self._ranges:
+            return cases
+        ports = program.signature().inputs
+        first = sizes_in(cases[0].sample.feeds, ports)
+        smallest = {name: low for name, (low, _) in program.ranges().items()}
+        even = {name: size + size % 2 for name, size in first.items() if name in smallest}
+        for sizes in (smallest, even):
             with suppress(InputError):
-                first = Inventor(program.signature().inputs, program.input_uses(), run, smallest).cases()[0]
-                cases += [first] * all(case.sample.label != first.sample.label for case in cases)
+                ranges = {name: (size, size) for name, size in sizes.items()}
+                extra = Inventor(ports, program.input_uses(), run, ranges).cases()[0]
+                cases += [extra] * all(case.sample.label != extra.sample.label for case in cases)
         return cases
 
     def invent(self, program: Program, run: Session, ports: Sequence[Port] | None = None) -> list[Case]:
@@ -167,6 +172,12 @@ class Sampler:
                 return known
             cases = self.invent(program, run)
         return known[:3] + [case.sample.feeds for case in cases]
+
+
+def sizes_in(feeds: Mapping[str, Any], ports: Sequence[Port]) -> dict[str, int]:
+    """The size that each dynamic dimension has in these feeds."""
+    pairs = (pair for port in ports for pair in zip(port.shape or (), feeds[port.name].shape, strict=False))
+    return {dim: size for dim, size in pairs if isinstance(dim, str)}
 
 
 def _session(program: Program) -> Session:

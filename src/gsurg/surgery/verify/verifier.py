@@ -1,6 +1,6 @@
 """Follows a run from stage to stage, and holds each to its promise."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -41,9 +41,11 @@ class Verifier:
         self._converted: tuple[Program, list[Sample], list[Arrays]] | None = None
         """The stage that came from another level, with its samples and outputs."""
 
-    def hold_to(self, eager: Mapping[str, Arrays]) -> Verdict:
-        """From here on, the original's outputs are the torch module's own, which are given by sample."""
-        self.cases = [Case(case.sample, eager.get(case.sample.label, case.outputs)) for case in self.cases]
+    def hold_to(self, eager: Sequence[Case]) -> Verdict:
+        """From here on, the original's outputs are the torch module's own, on the samples that have them."""
+        self.cases = [
+            next((each for each in eager if each.sample is case.sample), case) for case in self.cases
+        ]
         self._distance = self._against_original(self._latest)
         self._inexact = not all(each.holds() for each in self._distance)
         return Verdict(self._distance, self._distance)
