@@ -18,7 +18,8 @@ _HALF_KINDS = {
     "Attention": "scaled_dot_product_attention",
     "Identity": "alias clone contiguous detach dropout",
     "Reshape": "view view_copy _unsafe_view reshape flatten unflatten squeeze unsqueeze expand repeat permute "
-    "permute_copy transpose t flip slice select narrow split split_with_sizes chunk unbind pad constant_pad_nd",
+    "permute_copy transpose t numpy_T mT flip slice select narrow split split_with_sizes chunk "
+    "unbind pad constant_pad_nd",
     "Concat": "cat stack",
     "Gather": "embedding index index_select gather",
     "Add": "add",

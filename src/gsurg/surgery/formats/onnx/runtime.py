@@ -18,7 +18,11 @@ from gsurg.surgery.scratch import Scratch
 
 ONNXRUNTIME, REFERENCE = "onnxruntime", "onnx.reference"
 _Run = Callable[[list[str], Arrays], list[Any]]
-_UNSUPPORTED = re.compile(r"not[ _](yet )?(supported|implemented)|unsupported", re.IGNORECASE)
+# The last two are about bfloat16, which onnxruntime cannot take from NumPy or give to it.
+_UNSUPPORTED = re.compile(
+    r"not[ _](yet )?(supported|implemented)|unsupported|converted to MLDataType|corresponding Numpy type",
+    re.IGNORECASE,
+)
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:|\S*/\S+\.(cc|h):\d+ (.*?\)( const)? )?"
 )
