@@ -148,6 +148,16 @@ def test_strict_capture_serves_an_assertion_and_the_module_is_untouched():
     assert module.training
 
 
+def test_tokens_with_their_lengths():
+    def masked(m, ids, lengths):
+        return m.table(ids) * (torch.arange(ids.shape[1]) < lengths[:, None])[..., None]
+
+    module = Lambda(masked, table=torch.nn.Embedding(6, 3))
+    program = gsurg.export(module, ["ids=i64[B,T]", "lengths=i64[B]"]).model
+    inputs = torch.tensor([[5, 0, 2]] * 4), torch.tensor([3, 1, 2, 3])
+    assert torch.equal(module(*inputs), program.module()(*inputs))
+
+
 def test_a_branch_that_tracing_froze_is_caught():
     with pytest.raises(gsurg.CheckError, match="not the module"):
         gsurg.export(Lambda(lambda _, x: x * 2 if x.shape[0] % 2 else x * 3), "x=f32[T]")

@@ -42,6 +42,22 @@ def test_a_pte_is_planned_and_run_for_its_whole_range(cli, tmp_path):
     assert cli("info", "m.pte", "--json").json["inputs"][0]["shape"] == [1, 4, "T"]
 
 
+def test_a_pte_with_a_dynamic_batch_and_length(tmp_path):
+    layers = nn.Sequential(convolution(padding="same"), nn.ConvTranspose1d(6, 2, 4, stride=2))
+    module = Lambda(lambda m, x: m.layers(x)[..., None].relu(), layers=layers)
+    raw = gsurg.export(module, "x=f32[B=1..3,4,2*T]", dims={"T": (4, 40)}).model
+    result = gsurg.apply(raw, [], tmp_path / "m.pte")
+    assert "convolution" not in stage(result, "to-pte")["figures"]["undelegated"]
+    assert snr(module(x := noise(3, 4, 80)), runner(tmp_path / "m.pte")(x)[0]) > 100
+
+
+def test_a_recurrent_layer_stays_dynamic_in_onnx(tmp_path):
+    module = Lambda(lambda m, x: m.lstm(x)[0], lstm=nn.LSTM(3, 4, batch_first=True, bidirectional=True))
+    gsurg.export(module, "x=f32[1,T=2..50,3]", tmp_path / "m.pt2")
+    gsurg.apply(tmp_path / "m.pt2", [], tmp_path / "m.onnx")
+    assert snr(module(x := noise(1, 41, 3)), runner(tmp_path / "m.onnx")(x)[0]) > 100
+
+
 def test_an_undelegated_convolution_is_a_loud_warning(tmp_path):
     module = Lambda(lambda _, x, kernel: nn.functional.conv1d(x, kernel))
     result = gsurg.apply(program_of(module, noise(1, 4, 9), noise(2, 4, 3)), [], tmp_path / "m.pte")

@@ -6,6 +6,7 @@ import re
 import traceback
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
@@ -36,12 +37,16 @@ _ADVICE = {
 }
 
 
+def interface_of(inputs: Inputs, outputs: list[str]) -> Interface:
+    shapes = {name: tuple(dim or 0 for dim in port.shape or ()) for name, port in inputs.ports.items()}
+    ranges = {name: inputs.ranges.get(name, (1, None)) for name in inputs.dims().places}
+    return Interface(shapes, tuple(outputs), ranges)
+
+
 def capture(
     flat: Flat, example: tuple[torch.Tensor, ...], inputs: Inputs, outputs: list[str], notes: list[str]
 ) -> ExportedProgram:
-    shapes = {name: tuple(dim or 0 for dim in port.shape or ()) for name, port in inputs.ports.items()}
-    ranges = {name: inputs.ranges.get(name, (1, None)) for name in inputs.dims().places}
-    interface = Interface(shapes, tuple(outputs), ranges)
+    interface = interface_of(inputs, outputs)
     errors: list[Exception] = []
     dynamic = (dynamic_shapes(interface),)
     for strict, mode in ((False, KeepSizesDynamic()), (True, contextlib.nullcontext())):
@@ -76,7 +81,8 @@ def capture_legacy(
         for name, port in inputs.ports.items()
     }
     try:
-        with torch.no_grad(), untouched(flat):
+        # Its log cannot be turned off, and on a failure prints the whole graph on stdout.
+        with torch.no_grad(), untouched(flat), mock.patch.object(torch._C, "_jit_onnx_log"):
             torch.onnx.export(
                 flat,
                 example,

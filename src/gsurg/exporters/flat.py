@@ -44,7 +44,7 @@ class Eager:
 
     def tensors(self, feeds: Mapping[str, Any]) -> tuple[torch.Tensor, ...]:
         tensors = ((to_tensor(feeds[name]), port) for name, port in self._inputs.ports.items())
-        return tuple(torch.view_as_complex(x) if "complex" in port.type else x for x, port in tensors)
+        return tuple(torch.view_as_complex(x).clone() if "complex" in port.type else x for x, port in tensors)
 
     def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
         flat = self._flat

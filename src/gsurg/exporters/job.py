@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from gsurg.exporters import calling, kv_cache, source
-from gsurg.exporters.capture import LAST_LEGACY_OPSET, capture, capture_legacy
+from gsurg.exporters.capture import LAST_LEGACY_OPSET, capture, capture_legacy, interface_of
 from gsurg.exporters.flat import Eager, Flat, untouched
 from gsurg.exporters.request import Request
 from gsurg.exporters.specs import Inputs
@@ -24,7 +24,8 @@ from gsurg.surgery.samples.given import read_arrays, read_samples
 from gsurg.surgery.samples.invent import Inventor
 from gsurg.surgery.samples.sampler import sizes_in
 
-_SMALL_BATCH = 2
+_LEADING_LENGTH = 64
+"""For a first axis that turns out to be time."""
 
 
 def prepare(request: Request, job: Job, folder: Path, listener: Listener) -> Job:
@@ -96,29 +97,19 @@ def _example(eager: Eager, inputs: Inputs, job: Job) -> Arrays:
             if min(sizes.values(), default=2) >= 2 and all(dim.isidentifier() for dim in sizes):
                 return feeds
 
+    declared = interface_of(inputs, [])
     failures: list[RunError] = []
 
     def run(feeds: Mapping[str, Any]) -> Arrays:
-        for name, size in sizes_in(feeds, ports).items():
-            low, high = inputs.ranges.get(name, (0, None))
-            if not low <= size <= (high or size):
-                raise RunError(f"{name} is out of its range")
+        for name, array in feeds.items():
+            declared.check_sizes(name, array.shape)
         try:
             return eager(feeds)
         except RunError as error:
             failures.append(error)
             raise
 
-    places = inputs.dims().places
-    batches = [
-        name for name in places if all(axis == 0 and len(p.shape or ()) > 1 for p, axis in places[name])
-    ]
-    sizes = {
-        name: max(inputs.ranges.get(name, (0, None))[0], _SMALL_BATCH) for name in batches
-    } | inputs.sizes
-    fixed = {name: (max(size, 2), max(size, 2)) for name, size in sizes.items()}
-    within = {name: (max(high, 2),) * 2 for name, (_, high) in _sample_ranges(inputs).items()}
-    for ranges in (fixed, within | fixed):
+    for ranges in _sizes_to_try(inputs):
         try:
             return Inventor(ports, {}, run, ranges).cases()[0].sample.feeds
         except InputError as error:
@@ -129,6 +120,21 @@ def _example(eager: Eager, inputs: Inputs, job: Job) -> Arrays:
     raise InputError(
         f"the model does not run on made-up inputs: {cause}\nCheck --input, or give real --inputs.{advice}"
     )
+
+
+def _sizes_to_try(inputs: Inputs) -> list[dict[str, tuple[int, int]]]:
+    """Each fixes some sizes, and leaves the rest to the search. A small batch keeps tracing cheap."""
+    places = inputs.dims().places
+    has_rows = any(len(port.shape or ()) > 1 for port in inputs.ports.values())
+    leading = [name for name in places if has_rows and all(axis == 0 for _, axis in places[name])]
+    batches = {
+        name: inputs.ranges.get(name, (0, None))[0]
+        for name in places
+        if name in leading or "batch" in name.lower()
+    }
+    within = {name: high for name, (_, high) in _sample_ranges(inputs).items()}
+    attempts = (batches, within | batches, dict.fromkeys(leading, _LEADING_LENGTH) | within)
+    return [{name: (max(size, 2),) * 2 for name, size in (each | inputs.sizes).items()} for each in attempts]
 
 
 def _doubled(array: Any, port: Port) -> Any:

@@ -34,7 +34,7 @@ def load(source: Any, module: str | None, dtype: str | None, trust_remote_code: 
     if dtype is not None and any(
         p.is_floating_point() and p.dtype != getattr(torch, dtype) for p in model.parameters()
     ):
-        model = _CASTS[dtype](copy.deepcopy(model) if root is source else model)
+        model = _CASTS[dtype](_copy(model) if root is source else model)
     return model
 
 
@@ -60,6 +60,12 @@ def failure(error: BaseException) -> str:
     """An error in the user's code, with its place."""
     place, code = source_line("".join(traceback.format_tb(error.__traceback__)))
     return f"{type(error).__name__}: {brief(error)}." + (f"\n  {place}: {code}" if place else "")
+
+
+def _copy(model: nn.Module) -> nn.Module:
+    """`weight_norm` leaves computed tensors on a module, which refuse to be copied."""
+    tensors = (x for each in model.modules() for x in vars(each).values() if isinstance(x, torch.Tensor))
+    return copy.deepcopy(model, {id(x): x.detach() for x in tensors if not x.is_leaf})
 
 
 def _import_module(name: str) -> Any:

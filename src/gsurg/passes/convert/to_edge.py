@@ -4,6 +4,7 @@ import re
 
 from torch.export import ExportedProgram
 
+from gsurg.passes.convert.for_xnnpack import respell
 from gsurg.passes.fold.aten import fold
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError, brief
@@ -16,7 +17,7 @@ _MAX_GROWTH_MB = 256.0
 
 def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:
     # XNNPACK takes no convolution whose weight is computed, as weight_norm leaves it.
-    program, folded = fold(program, context, _MAX_GROWTH_MB)
+    program, folded = fold(respell(program), context, _MAX_GROWTH_MB)
     if folded:
         context.note(f"folded {folded:,} constant node{'s' * (folded != 1)} first")
     try:

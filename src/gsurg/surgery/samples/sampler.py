@@ -107,9 +107,12 @@ class Sampler:
                 raise InputError(
                     f"the model does not run on {sample.label}: {error}. Check its sizes and values."
                 ) from error
-        if not cases or self._spanned or (self._ranges and not self._given):
+        if not cases:
+            cases = self._made_up(program, run)
+        elif self._spanned or (self._ranges and not self._given):
             labels = {case.sample.label for case in cases}
-            cases += [case for case in self._made_up(program, run) if case.sample.label not in labels]
+            with suppress(InputError):  # only real inputs run some models
+                cases += [case for case in self._made_up(program, run) if case.sample.label not in labels]
         self._invented = [] if self._given else [case.sample for case in cases]
         return cases
 

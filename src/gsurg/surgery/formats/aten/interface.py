@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import sympy
@@ -9,11 +10,15 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from gsurg.surgery.errors import RunError
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.program import Bounds, Port, Signature
 from gsurg.surgery.samples.dims import Dims
 
 _KEY = "gsurg"
+_UNBOUNDED = 1 << 80
+_ASSUMED_SMALLEST = 2
+"""torch traces every dynamic size as at least this, and yet runs the program at 0 and 1."""
 _SCALARS = {torch.SymInt: "int64", torch.SymFloat: "float64", torch.SymBool: "bool"}
 
 
@@ -49,6 +54,24 @@ class Interface:
 
     def dims(self) -> Dims:
         return Dims([Port(name, "", shape) for name, shape in self.inputs.items()])
+
+    @cached_property
+    def axis_bounds(self) -> dict[str, list[Bounds]]:
+        """The range of each axis of each input, also where its size is arithmetic on others."""
+        dims = self.dims()
+        ranges = {name: self.ranges.get(name, (0, None)) for name in dims.places}
+        lows = dims.resolve({name: low for name, (low, _) in ranges.items()})
+        highs = dims.resolve({name: high or _UNBOUNDED for name, (_, high) in ranges.items()})
+        return {
+            name: [(low, high if high < _UNBOUNDED**0.5 else None) for low, high in zip(*ends, strict=True)]
+            for name, *ends in zip(lows, lows.values(), highs.values(), strict=True)
+        }
+
+    def check_sizes(self, name: str, shape: tuple[int, ...]) -> None:
+        """Raises RunError if an input lies outside its ranges."""
+        for dim, size, (low, high) in zip(self.inputs[name], shape, self.axis_bounds[name], strict=False):
+            if isinstance(dim, str) and ((size < low and low > _ASSUMED_SMALLEST) or size > (high or size)):
+                raise RunError(f"{dim} is {size}, but the program was exported for {dim}={low}..{high or ''}")
 
     def symbols(self, program: ExportedProgram) -> dict[sympy.Symbol, sympy.Symbol]:
         """Our name for each of torch's symbols, such as `T` for `s37`."""

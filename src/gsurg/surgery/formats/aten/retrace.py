@@ -1,32 +1,55 @@
 """Runs a program through torch's tracers again, keeping the names of the values that survive."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.export import Dim, ExportedProgram
+from torch.export import Dim, ExportedProgram, _patches
 from torch.fx import Node
 
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.interface import Interface
 from gsurg.surgery.formats.aten.rebuild import clone, flatten_call, hint, settle
-from gsurg.surgery.formats.program import Bounds
 
 _ORIGIN = "gsurg.origin"
-_UNBOUNDED = 1 << 80
 
 
 @contextmanager
-def tracing() -> Iterator[None]:
-    """The CPU backends choose a convolution's kernel by its size, which would cap dynamic dimensions."""
+def tracing(*, unroll: bool = False) -> Iterator[None]:
+    """Keeps dimensions dynamic.
+
+    The CPU backends choose a convolution's kernel by its size, which would cap that size. A recurrent layer is
+    traced step by step, which would fix it, so that is done only if `unroll` asks for it.
+    """
     enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
     try:
-        with torch.backends.nnpack.flags(enabled=False), torch.no_grad():
+        with (
+            torch.backends.nnpack.flags(enabled=False),
+            torch.no_grad(),
+            nullcontext() if unroll else _recurrence_as_loops(),
+        ):
             yield
     finally:
         torch.backends.mkldnn.enabled = enabled
+
+
+@contextmanager
+def _recurrence_as_loops() -> Iterator[None]:
+    def forget_kernels() -> None:
+        for operator in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+            operator._dispatch_cache.clear()
+
+    forget_kernels()
+    try:
+        with (
+            _patches.register_lstm_while_loop_decomposition(),
+            _patches.register_gru_while_loop_decomposition(),
+        ):
+            yield
+    finally:
+        forget_kernels()
 
 
 def marked(program: ExportedProgram) -> ExportedProgram:
@@ -65,9 +88,9 @@ def _kind(node: Node) -> Any:
 
 
 def retraced(
-    program: ExportedProgram, trace: Callable[[ExportedProgram], ExportedProgram]
+    program: ExportedProgram, trace: Callable[[ExportedProgram], ExportedProgram], *, unroll: bool = False
 ) -> ExportedProgram:
-    with tracing():
+    with tracing(unroll=unroll):
         result = trace(marked(program))
     inputs = {node.name for node in result.graph.find_nodes(op="placeholder")}
     for node, name in inherited_names(program, result).items():
@@ -94,21 +117,9 @@ def functional(program: ExportedProgram) -> ExportedProgram:
     return retraced(program, lambda each: each.run_decompositions({}))
 
 
-def axis_bounds(interface: Interface) -> dict[str, list[Bounds]]:
-    """The range of each axis of each input, also where its size is arithmetic on others."""
-    dims = interface.dims()
-    ranges = {name: interface.ranges.get(name, (0, None)) for name in dims.places}
-    lows = dims.resolve({name: low for name, (low, _) in ranges.items()})
-    highs = dims.resolve({name: high or _UNBOUNDED for name, (_, high) in ranges.items()})
-    return {
-        name: [(low, high if high < _UNBOUNDED**0.5 else None) for low, high in zip(*ends, strict=True)]
-        for name, *ends in zip(lows, lows.values(), highs.values(), strict=True)
-    }
-
-
 def dynamic_shapes(interface: Interface) -> tuple[dict[int, Any], ...]:
     """For `torch.export`. A named Dim would fail on every guard that torch cannot prove, as for `stft`."""
-    bounds = axis_bounds(interface)
+    bounds = interface.axis_bounds
     return tuple(
         {
             axis: Dim.DYNAMIC(min=max(low, 0) or None, max=high)

@@ -19,9 +19,6 @@ from gsurg.surgery.formats.aten.interface import Interface
 from gsurg.surgery.formats.aten.noise import FixedNoise
 from gsurg.surgery.formats.program import NUDGE, Arrays, Probe
 
-_ASSUMED_SMALLEST = 2
-"""torch traces every dynamic size as at least this, and yet runs the program at 0 and 1."""
-
 
 def compute(node: Node, values: Mapping[Node, Any]) -> Any:
     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
@@ -89,7 +86,7 @@ class AtenSession:
     def _value(self, node: Node, values: Mapping[Node, Any], feeds: Mapping[str, Any]) -> Any:
         if node in self._inputs:
             name = self._names[node]
-            check_sizes(name, feeds[name], self._interface)
+            self._interface.check_sizes(name, np.shape(feeds[name]))
             return to_value(feeds[name], nodes.example(node))
         if node.op == "placeholder":
             return self._fixed[node].clone() if node in self._state else self._fixed.get(node)
@@ -97,13 +94,6 @@ class AtenSession:
             return operator.attrgetter(node.target)(self._program.graph_module)
         with FixedNoise(self._seeds[node.name]) if node.name in self._seeds else nullcontext():
             return compute(node, values)
-
-
-def check_sizes(name: str, array: Any, interface: Interface) -> None:
-    for dim, size in zip(interface.inputs[name], np.shape(array), strict=False):
-        low, high = interface.ranges.get(str(dim), (0, None))
-        if (size < low and low > _ASSUMED_SMALLEST) or (high is not None and size > high):
-            raise RunError(f"{dim} is {size}, but the program was exported for {dim}={low}..{high or ''}")
 
 
 def _nudged(value: Any, ulps: float, seed: int) -> Any:

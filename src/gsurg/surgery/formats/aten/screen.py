@@ -30,7 +30,7 @@ _SYMPY_FUNCTIONS = frozenset(
 _GUARD_FUNCTIONS = re.compile(
     r"abs|max|min|round|int|float|math\.(ceil|floor|trunc|sqrt|isnan)|torch\.(sym_(float|int|max|min)|_sym_sqrt)"
 )
-_SIZE_OF_INPUT = re.compile(r"L(\[('\w+'|\d+)\]|\.[a-zA-Z]\w*)+?\.(size|stride|storage_offset)")
+_SIZE_OF_INPUT = re.compile(r"L(\[('\w+'|\d+)\]|\._?[a-zA-Z]\w*)+?\.(size|stride|storage_offset)")
 _INPUT = re.compile(r"L(\[('\w+'|\d+)\])+|math\.inf")
 _SYMBOL = re.compile(r"(s|u|zf|zuf)\d+")
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]?\d{1,3})?")

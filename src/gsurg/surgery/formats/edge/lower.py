@@ -1,5 +1,8 @@
 """Takes an ATen program to ExecuTorch's edge dialect, and that to a `.pte` file for XNNPACK."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +19,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.interface import Interface
 from gsurg.surgery.formats.aten.rebuild import clone, flatten_call
-from gsurg.surgery.formats.aten.retrace import axis_bounds, retraced, tracing
+from gsurg.surgery.formats.aten.retrace import retraced, tracing
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,19 @@ def to_edge(program: ExportedProgram) -> ExportedProgram:
         manager = _gen_edge_manager_for_partitioners(partitioners, {"forward": source}, _config(), None)
         return manager.exported_program()
 
-    return retraced(program, convert)
+    edge = retraced(program, convert, unroll=True)
+    for shape, node in zip(Interface.of(program).inputs.values(), nodes.user_inputs(edge), strict=True):
+        for dim, size in zip(shape, getattr(nodes.example(node), "shape", ()), strict=True):
+            if isinstance(dim, str) and (isinstance(size, int) or size.node.expr.is_number):
+                raise ValueError(
+                    f"it fixes {dim} at {size}, as it does for an LSTM or a GRU. Export with a fixed size"
+                )
+    return edge
 
 
 def to_pte(program: ExportedProgram) -> Lowered:
     interface = Interface.of(program)
-    with tracing():
+    with tracing(), _unscolded():
         manager = exir.EdgeProgramManager(program, compile_config=_config()).to_backend(XnnpackPartitioner())
         partitioned = clone(manager.exported_program())
         state = list(partitioned.graph_signature.buffers_to_mutate.values())
@@ -50,6 +60,17 @@ def to_pte(program: ExportedProgram) -> Lowered:
             sym_shape_eval_pass=_PlanForDeclaredSizes(partitioned, interface),
         )
         return Lowered(bytes(manager.to_executorch(config).buffer), partitioned)
+
+
+@contextmanager
+def _unscolded() -> Iterator[None]:
+    """The partitioner warns when it is called in two halves, lest operators were decomposed. None were."""
+    logger = logging.getLogger(XnnpackPartitioner.__module__)
+    disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = disabled
 
 
 def _config() -> exir.EdgeCompileConfig:
@@ -63,7 +84,7 @@ class _PlanForDeclaredSizes(ConstraintBasedSymShapeEvalPass):
         super().__init__()
         self._bounds = [
             (size, low, high)
-            for node, axes in zip(nodes.user_inputs(program), axis_bounds(interface).values(), strict=True)
+            for node, axes in zip(nodes.user_inputs(program), interface.axis_bounds.values(), strict=True)
             for size, (low, high) in zip(getattr(nodes.example(node), "shape", ()), axes, strict=True)
             if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and high is not None
         ]

@@ -1,0 +1,56 @@
+"""Respells the operators that ExecuTorch fails on, although it runs an equal form of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.nn import functional
+
+from gsurg.surgery.formats.aten import nodes
+from gsurg.surgery.formats.aten.editor import Editor
+
+_ACROSS = {"stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
+"""What each setting of a convolution is along an added axis of size 1."""
+
+
+def respell(program: ExportedProgram) -> ExportedProgram:
+    editor = Editor(program)
+    for node in list(editor.graph.nodes):
+        if rule := _rule_for(node):
+            editor.replace(node, editor.trace(rule, nodes.op(node), nodes.arguments(node), at=node))
+    return editor.finish()
+
+
+def _rule_for(node: Node) -> Callable[[str, dict[str, Any]], torch.Tensor] | None:
+    if nodes.op(node) in ("rand_like", "randn_like"):
+        return _by_shape
+    # XNNPACK takes these on, and then finds that its reshape allows only one dynamic size.
+    if nodes.is_tensor(node) and sum(not isinstance(size, int) for size in nodes.example(node).shape) > 1:
+        if nodes.op(node) in ("conv1d", "conv_transpose1d"):
+            return _in_two_dimensions
+        if nodes.op(node) in ("squeeze", "unsqueeze"):
+            return _as_reshape
+    return None
+
+
+def _as_reshape(name: str, given: dict[str, Any]) -> torch.Tensor:
+    dims = [given["dim"]] if "dim" in given else []
+    return given["self"].reshape(getattr(torch, name)(given["self"], *dims).shape)
+
+
+def _by_shape(name: str, given: dict[str, Any]) -> torch.Tensor:
+    like = given["self"]
+    return getattr(torch, name.removesuffix("_like"))(like.shape, dtype=given["dtype"] or like.dtype)
+
+
+def _in_two_dimensions(name: str, given: dict[str, Any]) -> torch.Tensor:
+    settings = {
+        key: given[key] if isinstance(given[key], str) else (across, given[key][0])
+        for key, across in _ACROSS.items()
+        if key in given
+    }
+    convolve = getattr(functional, name.replace("1d", "2d"))
+    x, weight = given["input"].unsqueeze(-2), given["weight"].unsqueeze(-2)
+    return convolve(x, weight, given["bias"], groups=given["groups"], **settings).squeeze(-2)
