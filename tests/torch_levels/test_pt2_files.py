@@ -55,6 +55,7 @@ def pickled_weight(entries):
 
 CARRIERS = {
     "example inputs": lambda _: {"data/sample_inputs/model.pt": pickled(((Touch(),), {}))},
+    "key of an example": lambda _: {"data/sample_inputs/model.pt": pickled((({f'"+{TOUCH}+"': 1},), {}))},
     "weight": pickled_weight,
     "compiled code": lambda _: {"data/aotinductor/model/model.so": b""},
     "shape": in_program('"expr_str": "Symbol(', f'"expr_str": "{TOUCH} or Symbol('),

@@ -148,7 +148,7 @@ def _place(error: BaseException) -> tuple[str, str]:
 
 def _explain(problem: str, error: Exception) -> str:
     place, code = _place(error)
-    cause = brief(Exception(str(error).strip().split("\n\n")[0]), limit=400)
+    cause = brief(Exception(re.split(r"\n\n|\[Caused by", str(error).strip())[0]), limit=400)
     advice = next(
         text for pattern, text in _ADVICE.items() if re.search(pattern, f"{type(error).__name__} {cause}")
     )

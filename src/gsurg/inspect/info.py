@@ -27,7 +27,9 @@ def describe_model(path: Path, *, trust_pt2: bool = False) -> dict[str, Any]:
         "outputs": [port.to_json() for port in signature.outputs],
         "dims": program.ranges(),
         "module_tree": program.module_tree(),
-        "operators": dict(Counter(row.op for row in rows if row.op != "Constant").most_common()),
+        "operators": dict(
+            Counter(row.op for row in rows if row.op not in ("Constant", "output")).most_common()
+        ),
         "modules": dict(modules),
         "metadata": program.metadata(),
         "host_steps": [step["step"] for side in describe(steps).values() for step in side],

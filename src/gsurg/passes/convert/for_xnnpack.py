@@ -26,18 +26,9 @@ def respell(program: ExportedProgram) -> ExportedProgram:
 def _rule_for(node: Node) -> Callable[[str, dict[str, Any]], torch.Tensor] | None:
     if nodes.op(node) in ("rand_like", "randn_like"):
         return _by_shape
-    # XNNPACK takes these on, and then finds that its reshape allows only one dynamic size.
-    if nodes.is_tensor(node) and sum(not isinstance(size, int) for size in nodes.example(node).shape) > 1:
-        if nodes.op(node) in ("conv1d", "conv_transpose1d"):
-            return _in_two_dimensions
-        if nodes.op(node) in ("squeeze", "unsqueeze"):
-            return _as_reshape
+    if nodes.op(node) in ("conv1d", "conv_transpose1d") and nodes.dynamic_axes(node) > 1:
+        return _in_two_dimensions
     return None
-
-
-def _as_reshape(name: str, given: dict[str, Any]) -> torch.Tensor:
-    dims = [given["dim"]] if "dim" in given else []
-    return given["self"].reshape(getattr(torch, name)(given["self"], *dims).shape)
 
 
 def _by_shape(name: str, given: dict[str, Any]) -> torch.Tensor:
@@ -46,6 +37,7 @@ def _by_shape(name: str, given: dict[str, Any]) -> torch.Tensor:
 
 
 def _in_two_dimensions(name: str, given: dict[str, Any]) -> torch.Tensor:
+    """XNNPACK would add this axis by itself, with a reshape that allows only one dynamic size."""
     settings = {
         key: given[key] if isinstance(given[key], str) else (across, given[key][0])
         for key, across in _ACROSS.items()

@@ -50,8 +50,7 @@ def run(program: ExportedProgram, context: PassContext, *, form: str) -> Exporte
 
 def _lower_stated(editor: Editor, node: Node, form: str, context: PassContext) -> None:
     def lowered(given: dict[str, Any]) -> torch.Tensor:
-        parts = torch.view_as_real(given["self"])
-        wave = fourier.istft(None, given | {"self": Pair(parts[..., 0], parts[..., 1])}, form)
+        wave = fourier.istft(None, given | {"self": Pair(given["self"].real, given["self"].imag)}, form)
         return torch.complex(*wave) if given["return_complex"] else wave
 
     given, spectrum = with_window(editor, nodes.arguments(node)), nodes.example(node.args[0])

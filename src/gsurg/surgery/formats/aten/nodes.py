@@ -44,6 +44,10 @@ def is_tensor(node: Node) -> bool:
     return isinstance(example(node), torch.Tensor)
 
 
+def dynamic_axes(node: Node) -> int:
+    return sum(not isinstance(size, int) for size in example(node).shape)
+
+
 def holds_tensors(node: Node) -> bool:
     return any(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(example(node)))
 

@@ -12,7 +12,7 @@ from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
 
 from gsurg.surgery.errors import InputError, brief
-from gsurg.surgery.formats.aten.screen import Unsafe, screen
+from gsurg.surgery.formats.aten.screen import Unsafe, screen, screen_examples
 
 _PROGRAM = "models/model.json"
 
@@ -74,7 +74,10 @@ class _Archive:
 
     def _examples(self) -> tuple[Any, ...] | None:
         name = "data/sample_inputs/model.pt"
-        return tuple(self._unpickle(name)) if name in self._entries and self._read(name) else None
+        if name not in self._entries or not self._read(name):
+            return None
+        screen_examples(examples := tuple(self._unpickle(name)))
+        return examples
 
     def _tensors(self, kind: str) -> dict[str, Any]:
         if f"data/{kind}/model.pt" in self._entries:  # as torch 2.8 wrote them

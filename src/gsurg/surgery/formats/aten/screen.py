@@ -67,6 +67,15 @@ def screen(document: dict[str, Any]) -> None:
             _check_text(text)
 
 
+def screen_examples(item: Any) -> None:
+    """The keys among a program's example inputs end up in the source of its guards."""
+    if isinstance(item, dict):
+        for key in item:
+            _check_text(str(key))
+    for each in item.values() if isinstance(item, dict) else item if isinstance(item, list | tuple) else ():
+        screen_examples(each)
+
+
 def _walk(item: Any) -> None:
     if isinstance(item, list):
         for each in item:

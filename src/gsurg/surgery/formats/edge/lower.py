@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from executorch import exir
+from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS, UnsqueezeCopyConfig
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from executorch.exir.passes.sym_shape_eval_pass import ConstraintBasedSymShapeEvalPass
@@ -35,7 +36,7 @@ def to_edge(program: ExportedProgram) -> ExportedProgram:
     def convert(source: ExportedProgram) -> ExportedProgram:
         flatten_call(source)
         # The first half of `to_edge_transform_and_lower`, so that passes can run before the second.
-        partitioners = {"forward": [XnnpackPartitioner()]}
+        partitioners = {"forward": [_partitioner()]}
         manager = _gen_edge_manager_for_partitioners(partitioners, {"forward": source}, _config(), None)
         return manager.exported_program()
 
@@ -52,7 +53,7 @@ def to_edge(program: ExportedProgram) -> ExportedProgram:
 def to_pte(program: ExportedProgram) -> Lowered:
     interface = Interface.of(program)
     with tracing(), _unscolded():
-        manager = exir.EdgeProgramManager(program, compile_config=_config()).to_backend(XnnpackPartitioner())
+        manager = exir.EdgeProgramManager(program, compile_config=_config()).to_backend(_partitioner())
         partitioned = clone(manager.exported_program())
         state = list(partitioned.graph_signature.buffers_to_mutate.values())
         config = exir.ExecutorchBackendConfig(
@@ -60,6 +61,18 @@ def to_pte(program: ExportedProgram) -> Lowered:
             sym_shape_eval_pass=_PlanForDeclaredSizes(partitioned, interface),
         )
         return Lowered(bytes(manager.to_executorch(config).buffer), partitioned)
+
+
+def _partitioner() -> XnnpackPartitioner:
+    configs = [_Unsqueeze if each is UnsqueezeCopyConfig else each for each in ALL_PARTITIONER_CONFIGS]
+    return XnnpackPartitioner(configs)
+
+
+class _Unsqueeze(UnsqueezeCopyConfig):
+    """XNNPACK takes on one with several dynamic sizes, and then fails on it."""
+
+    def check_constraints(self, node: torch.fx.Node, ep: ExportedProgram) -> bool:
+        return nodes.dynamic_axes(node) <= 1 and bool(super().check_constraints(node, ep))
 
 
 @contextmanager
