@@ -177,6 +177,18 @@ def test_a_weight_that_does_not_fit_is_never_clamped(gain):
     assert "does not fit" in reasons(stage)["w"]
 
 
+@pytest.mark.parametrize("last", ["y = Div(h, w)", "s = Mul(h, w)  q = Abs(s)  y = Log(q)"])
+def test_a_large_constant_stays_exact_where_its_least_elements_matter(last):
+    envelope = np.ones((16, 64), np.float32)
+    envelope[0, 0] = 1e-9
+    source = model(
+        f"g (float[16,64] x) => (float[16,64] y) {{ h = MatMul(x, m)  {last} }}", m=np.eye(64), w=envelope
+    )
+    result, _ = convert(source, inputs={"x": noise(16, 64)})
+    assert "MatMul" in ops_in_half(result)
+    assert loss(source, result, x=noise(16, 64, seed=1)) > 45
+
+
 def cancelling(weight):
     """The middle product takes a small difference of large numbers. The others are harmless."""
     return model(

@@ -14,7 +14,8 @@ from gsurg.passes.lossy.search import Search
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.program import Arrays, Program
 from gsurg.surgery.verify.floor import MARGIN
-from gsurg.surgery.verify.gauge import Decisions, Gauge, lowest
+from gsurg.surgery.verify.gauge import Decisions, Gauge, Reading, lowest
+from gsurg.surgery.verify.metrics import EXACT_SNR
 
 DEFAULT_SNR = 45.0
 WEIGHT_MARGIN = 3.0
@@ -50,7 +51,7 @@ def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequ
         # Measured against this model's own loss, they would seem to fit a second budget.
         wide = {op: _BUDGET for op in ops if op.was_spared} | wide
     exact = [op for op, reason in wide.items() if reason in (_KEPT, structure.FRONT_END, structure.ANGLE)]
-    weights = large_weights(ops, exact)
+    weights = large_weights(ops, [*exact, *filter(ranges.constant_problem, ops)])
 
     if gauge is None:
         plan = place(ops, set(ops) - wide.keys(), set(weights))
@@ -70,8 +71,10 @@ class _Fit:
         self._level, self._gauge, self._size, self._wide, self._weights = level, gauge, size, wide, weights
 
     def to_default(self, context: PassContext) -> Plan:
-        base = self._gauge.excuse_decisions(self._rounded(self._weights))
-        floor = self._gauge.read(base)
+        floor = self._gauge.read(self._gauge.excuse_decisions(self._rounded(self._weights)))
+        if ruined := [point for point, snr in floor.items() if snr == -EXACT_SNR]:
+            self._spare_weights(dict.fromkeys(ruined, 0), context, "or the result would not be finite")
+            floor = self._gauge.read(self._gauge.run(self._rounded(self._weights)))
         targets = {point: min(DEFAULT_SNR, snr - WEIGHT_MARGIN) for point, snr in floor.items()}
         context.figures["weights_alone_snr"] = least = lowest(floor)
         if least is not None and least - WEIGHT_MARGIN < DEFAULT_SNR:
@@ -84,21 +87,21 @@ class _Fit:
     def to(self, min_snr: float, context: PassContext) -> Plan:
         points = [point for point in self._gauge.read(self._gauge.truth) if point.view == "values"]
         # Weights get a little less than all of the budget, or nothing could be computed in half.
-        for_weights = Budget(self._gauge, dict.fromkeys(points, min_snr + 1))
-        if not for_weights.holds(self._rounded(self._weights)):
-            harm = for_weights.harm_beyond(self._gauge.truth)
-            search = Search(
-                [self._weights], lambda some: harm(self._rounded(some)), lambda w: w.size, self._size
-            )
-            spared = set(
-                search.until(lambda some: for_weights.holds(self._rounded(set(self._weights) - set(some))))
-            )
-            self._weights = [weight for weight in self._weights if weight not in spared]
-            for op in self._level.ops:
-                if not spared.isdisjoint(op.constants()):
-                    self._wide.setdefault(op, _BUDGET)
-            context.note(f"{len(spared):,} large weights stay stored in float32, for min_snr={min_snr:g}")
+        self._spare_weights(dict.fromkeys(points, min_snr + 1), context, f"for min_snr={min_snr:g}")
         return self._widen(Budget(self._gauge, dict.fromkeys(points, min_snr)), context)
+
+    def _spare_weights(self, targets: Reading, context: PassContext, why: str) -> None:
+        budget, weights = Budget(self._gauge, targets), self._weights
+        if budget.holds(self._rounded(weights)):
+            return
+        harm = budget.harm_beyond(self._gauge.truth)
+        search = Search([weights], lambda some: harm(self._rounded(some)), lambda w: w.size, self._size)
+        spared = set(search.until(lambda some: budget.holds(self._rounded(set(weights) - set(some)))))
+        self._weights = [weight for weight in weights if weight not in spared]
+        for op in self._level.ops:
+            if not spared.isdisjoint(op.constants()):
+                self._wide.setdefault(op, _BUDGET)
+        context.note(f"{len(spared):,} of {len(weights):,} large weights stay stored in float32, {why}")
 
     def _widen(self, budget: Budget, context: PassContext, leeway: float = 0) -> Plan:
         level = self._level

@@ -19,12 +19,12 @@ def reasons(ops: Sequence[Op], peaks: Mapping[str, float]) -> dict[Op, str]:
     """`peaks` has the largest magnitude that each value took on any sample."""
     found = {}
     for op in ops:
-        if reason := _constant_problem(op) or _peak_problem(op, peaks):
+        if reason := constant_problem(op) or _peak_problem(op, peaks):
             found[op] = reason
     return found
 
 
-def _constant_problem(op: Op) -> str | None:
+def constant_problem(op: Op) -> str | None:
     for index, value in enumerate(op.inputs):
         constant = value.source()
         if (size := constant.magnitudes) is None:

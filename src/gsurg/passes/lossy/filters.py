@@ -22,7 +22,7 @@ def is_fourier_basis(rows: Any) -> bool:
 
 def is_filter_bank(rows: Any) -> bool:
     """Whether the rows are bands, as mel filters are: never negative, narrow and in rising order."""
-    if rows.shape[1] < _SHORTEST or len(rows) < 4 or rows[0].min() < 0 or rows.min() < 0:
+    if rows.shape[1] < _SHORTEST or not 4 <= len(rows) < rows.shape[1] or rows[0].min() < 0 or rows.min() < 0:
         return False
     centres = rows[rows.any(axis=1)].argmax(axis=1)
     return bool(np.count_nonzero(rows) < rows.size / 3 and np.all(np.diff(centres) >= 0))
