@@ -36,6 +36,12 @@ def test_heads_reach_the_runtimes(build, suffixes, tmp_path):
         assert matches(module, runner(output), (1, WIDTH), (8, 37, 200))
 
 
+def test_a_pte_takes_a_batch_of_clips(tmp_path):
+    raw = gsurg.export(module := IstftNet(), f"x=f32[B=1..3,{WIDTH},T=8..50]").model
+    gsurg.apply(raw, [], tmp_path / "voc.pte")
+    assert matches(module, runner(tmp_path / "voc.pte"), (3, WIDTH), (8, 50))
+
+
 def test_an_enhancer_reaches_the_runtimes(tmp_path):
     gsurg.export(module := Enhancer(), "audio=f32[1,T=100..4000]", tmp_path / "raw.pt2")
     for output in (tmp_path / "net.onnx", tmp_path / "net.pte"):

@@ -29,7 +29,8 @@ def synthesize(spectrum: torch.Tensor, synthesis: Synthesis, form: str, length: 
 
     blocks = overlap_add(spectrum, synthesis.basis)
     if synthesis.envelope is not None:
-        ones = torch.ones(1, 1, spectrum.shape[2], dtype=spectrum.dtype)
+        # One for each clip: XNNPACK gives wrong values when this division broadcasts over a dynamic batch.
+        ones = torch.ones(spectrum.shape[0], 1, spectrum.shape[2], dtype=spectrum.dtype)
         envelope = overlap_add(ones, synthesis.envelope[None])
         smallest = max(SMALLEST_ENVELOPE, torch.finfo(spectrum.dtype).tiny)
         blocks = blocks / (envelope.clamp(min=smallest) if synthesis.guarded else envelope)
