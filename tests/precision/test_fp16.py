@@ -77,6 +77,15 @@ def test_neighbours_join_the_products_so_casts_are_few():
     assert convert(result)[1]["status"] == "unchanged"
 
 
+def test_half_inputs_and_outputs_on_request_but_not_for_a_mask():
+    assert ops(gsurg.apply(two_layers(), "fp16:keep_io=false").model) == ["MatMul", "Relu", "MatMul"]
+    case = cases.load("mask-overflow")
+    result = gsurg.apply(case.model, "fp16:keep_io=false")
+    feeds = result.steps.before(case.inputs)
+    assert (feeds["x"].dtype, feeds["mask"].dtype) == (np.float16, np.float32)
+    np.testing.assert_allclose(reference(result.model)(feeds)["y"], case.outputs["y"], atol=1e-3)
+
+
 def test_operators_far_from_any_product_are_left_alone():
     _, stage = convert(model("g (float[N] x) => (float[N] y) { a = Relu(x)  y = Tanh(a) }"))
     assert stage["status"] == "unchanged"

@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import gsurg
+from gsurg import host
 from gsurg.testing import check_pass
 from support.half import nodes_in_half
 from support.onnx_tools import model, noise, ops, run, snr, two_layers
@@ -42,12 +43,16 @@ def test_constants_casts_and_subgraphs(code, dtype):
     assert np.array_equal(run(result, x=x, go=np.array(False))["y"], x)
 
 
-def test_half_inputs_and_outputs():
-    weight, x = noise(64, 64).astype(np.float16), noise(2, 64).astype(np.float16)
-    source = model("g (float16[2,64] x) => (float16[2,64] y) { y = MatMul(x, w) }", w=weight)
-    result, _ = widen(source)
-    assert ops(result) == ["Cast", "MatMul", "Cast"]
-    assert snr(x.astype(np.float32) @ weight, run(result, x=x)["y"]) > 65
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_inputs_and_outputs_become_float32(dtype, tmp_path):
+    weight, x, name = noise(64, 64).astype(dtype), noise(2, 64), np.dtype(dtype).name
+    source = model(f"g ({name}[2,64] x) => ({name}[2,64] y) {{ y = MatMul(x, w) }}", w=weight)
+    result = gsurg.apply(source, "fp32", tmp_path / "out.onnx").model
+    assert ops(result) == ["MatMul"]
+    assert snr(x @ weight.astype(np.float32), run(result, x=x)["y"]) > 120
+    steps = host.load(tmp_path / "out.meta.json")
+    assert steps.after(run(result, **steps.before({"x": x.astype(dtype)})))["y"].dtype == dtype
+    assert ops(gsurg.apply(source, "fp32:keep_io").model) == ["Cast", "MatMul", "Cast"]
 
 
 def test_it_rescues_a_model_that_overflows():

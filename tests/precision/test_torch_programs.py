@@ -90,6 +90,14 @@ def test_fp16_reaches_xnnpack(kind, tmp_path):
     assert snr(eager(module, x), in_executorch(tmp_path / "out.pte", x)) > 45
 
 
+def test_fp16_with_half_inputs_and_outputs(tmp_path):
+    module, x = Products(), noise(1, 20, 64)
+    gsurg.apply(export(module), "fp16:keep_io=false", tmp_path / "out.pt2")
+    program = torch.export.load(tmp_path / "out.pt2")
+    assert not types_of(program, "_to_copy")
+    assert snr(eager(module, x), eager(program.module(), x.astype("float16"))) > 55
+
+
 def test_fp16_keeps_a_module():
     result = gsurg.apply(export(Block()), "fp16:keep=head")
     assert types_of(result.model, "linear") == [torch.float16, torch.float32]
@@ -101,7 +109,7 @@ def test_fp32_widens(dtype, tmp_path):
     gsurg.apply(export(module, dtype), "fp32", tmp_path / "out.pt2")
     program = torch.export.load(tmp_path / "out.pt2")
     assert set(types_of(program, "conv", "linear", "pow")) == {torch.float32}
-    assert torch.equal(program.module()(x), module(x.float()).to(dtype))
+    assert torch.equal(program.module()(x.float()), module(x.float()))
 
 
 def test_fp32_undoes_fp16():

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gsurg.host import istft
 
 Step = dict[str, Any]
@@ -18,7 +20,14 @@ def _rename(step: Step, arrays: Arrays) -> Arrays:
     return {step["names"].get(name, name): array for name, array in arrays.items()}
 
 
+def _cast(step: Step, arrays: Arrays) -> Arrays:
+    """NumPy knows bfloat16 only once ml_dtypes is imported. Without it, such an array stays float32."""
+    known = {name: kind for name, kind in step["types"].items() if kind in np.sctypeDict and name in arrays}
+    return arrays | {name: np.asarray(arrays[name]).astype(kind) for name, kind in known.items()}
+
+
 KINDS = {
+    "cast": Kind(_cast, frozenset({"types"})),
     "istft": Kind(istft.run, istft.FIELDS),
     "rename": Kind(_rename, frozenset({"names"})),
 }
@@ -56,6 +65,9 @@ def restrict(steps: Steps, outputs: Iterable[str]) -> Steps:
     for step in steps._after:
         if step["step"] == "rename":
             available = _rename(step, available)
+        elif step["step"] == "cast":
+            if available.keys().isdisjoint(step["types"]):
+                continue
         elif step["input"] in available:
             available[step["output"]] = None
         else:

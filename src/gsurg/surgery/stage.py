@@ -36,10 +36,11 @@ def run_pass(
     # A model that the checker already disliked may still run, and is not the pass's fault.
     if (defect := after.defect()) and input_is_valid():
         raise BrokenPromise(f"the result is not a valid model: {defect}.")
-    if call.declaration.promise != "interface":
-        _check_interface(outline[0], after.signature())
-    elif not (context.bridge.before or context.bridge.after):
-        context.bridge.cut = _names(outline[0]) != _names(after.signature())
+    if not (context.bridge.before or context.bridge.after):
+        if call.declaration.promise == "interface":
+            context.bridge.cut = _names(outline[0]) != _names(after.signature())
+        else:
+            _check_interface(outline[0], after.signature())
     stage.nodes, stage.bytes = after.node_count(), after.size()
     stage.notes += [f"repaired: {line}" for line in after.repairs]
     stage.status = "changed" if stage.changes or _outline(after) != outline else "unchanged"

@@ -16,6 +16,12 @@ PASSES = (
                 "The least SNR of any output, in dB. Without it: 45, or 3 below what rounded weights alone give.",
             ),
             Option("keep", list, _KEEP),
+            Option(
+                "keep_io",
+                bool,
+                "Set to false for float16 inputs and outputs, where that is safe.",
+                default=True,
+            ),
         ],
         promise="budget",
     ),
@@ -23,6 +29,7 @@ PASSES = (
         "fp32",
         "Widen a float16 or bfloat16 model to float32.",
         {"onnx": "gsurg.passes.fp32.onnx:run", "aten": "gsurg.passes.fp32.aten:run"},
+        [Option("keep_io", bool, "Leave the types of inputs and outputs as they are.", default=False)],
         promise="budget",
     ),
     Pass(

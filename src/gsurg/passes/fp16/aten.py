@@ -8,10 +8,19 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from gsurg.passes.fp16.aten_flow import SHAPE_READERS, AtenFlow
-from gsurg.passes.fp16.choose import choose
+from gsurg.passes.fp16.choose import DELICATE_PORT, choose
 from gsurg.passes.fp16.flow import Op
 from gsurg.passes.fp16.plan import Plan
-from gsurg.passes.lossy.aten import add_cast, add_weight, decisions, drop_type_assertions, retype
+from gsurg.passes.lossy.aten import (
+    add_cast,
+    add_weight,
+    decisions,
+    drop_type_assertions,
+    dtype_of,
+    retype,
+    with_ports,
+)
+from gsurg.passes.lossy.ports import bridge_types
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.aten import nodes, rebuild
 from gsurg.surgery.formats.aten.editor import Editor
@@ -20,13 +29,28 @@ from gsurg.surgery.verify.gauge import Decisions
 
 
 def run(
-    model: ExportedProgram, context: PassContext, *, min_snr: float | None, keep: list[str] | None
+    model: ExportedProgram,
+    context: PassContext,
+    *,
+    min_snr: float | None,
+    keep: list[str] | None,
+    keep_io: bool,
 ) -> ExportedProgram | None:
     editor = Editor(rebuild.clone(model))
     drop_type_assertions(editor.program)
     level = _Level(editor, context.program)
     plan = choose(level, context, min_snr, keep)
-    return level.version(plan).model if plan.half or plan.halved_weights else None
+    if keep_io:
+        return level.version(plan).model if plan.half or plan.halved_weights else None
+    dtypes = []
+    for node in (*nodes.user_inputs(editor.program), *nodes.user_outputs(editor.program)):
+        if node.name in plan.delicate:
+            context.decline(node.name, DELICATE_PORT)
+        is_halved = dtype_of(node) == torch.float32 and node.name not in plan.delicate
+        dtypes.append(torch.float16 if is_halved else dtype_of(node))
+    result = with_ports(level.version(plan).model, dtypes)
+    bridge_types(context, context.program.succeeded_by(result).signature())
+    return result
 
 
 class _Level:

@@ -20,6 +20,7 @@ from gsurg.surgery.verify.metrics import EXACT_SNR
 DEFAULT_SNR = 45.0
 WEIGHT_MARGIN = 3.0
 """How far below the SNR of rounded weights alone the default budget lies, in dB."""
+DELICATE_PORT = "this input or output would suffer in half precision"
 _KEPT, _BUDGET = "keep= names it", "the budget needs it"
 _CASTS_AND_SOURCES = ("Whole", "Count")
 _PLAIN_COST = 0.05
@@ -59,7 +60,11 @@ def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequ
         fit = _Fit(level, gauge, context.program.size(), wide, weights)
         plan = fit.to_default(context) if min_snr is None else fit.to(min_snr, context)
     _report(context, ops, plan, wide)
-    return replace(plan, spared={op for op, reason in wide.items() if reason == _BUDGET})
+    guarded = (op for op, reason in wide.items() if reason in structure.GUARDS)
+    delicate = {value.name for value in values_of(guarded)} | {
+        name for name, peak in peaks.items() if not ranges.is_safe(peak)
+    }
+    return replace(plan, spared={op for op, reason in wide.items() if reason == _BUDGET}, delicate=delicate)
 
 
 class _Fit:

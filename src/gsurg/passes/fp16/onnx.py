@@ -6,12 +6,13 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.fp16.choose import choose
+from gsurg.passes.fp16.choose import DELICATE_PORT, choose
 from gsurg.passes.fp16.flow import Op
-from gsurg.passes.fp16.onnx_flow import OnnxFlow
+from gsurg.passes.fp16.onnx_flow import FLOAT, OnnxFlow
 from gsurg.passes.fp16.onnx_rewrite import HALF, rewrite
 from gsurg.passes.fp16.plan import Plan
-from gsurg.passes.lossy.onnx import converted, decisions, inline_products
+from gsurg.passes.lossy.onnx import cast_input, cast_output, converted, decisions, inline_products
+from gsurg.passes.lossy.ports import bridge_types
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.formats.onnx import graphs
@@ -22,12 +23,25 @@ from gsurg.surgery.verify.gauge import Decisions
 _PEAKS = "gsurg::peaks"
 
 
-def run(model: ir.Model, context: PassContext, *, min_snr: float | None, keep: list[str] | None) -> ir.Model:
+def run(
+    model: ir.Model, context: PassContext, *, min_snr: float | None, keep: list[str] | None, keep_io: bool
+) -> ir.Model:
     model = graphs.clone(model)
     if inline_products(model):
         context.note("inlined the local functions, since they hold matrix products")
     level = _Level(model, context.program)
-    result: ir.Model = level.version(choose(level, context, min_snr, keep)).model
+    plan = choose(level, context, min_snr, keep)
+    result: ir.Model = level.version(plan).model
+    if not keep_io:
+        graph, names = result.graph, graphs.Names(result.graph)
+        for value in dict.fromkeys((*graph.inputs, *graph.outputs)):
+            if value.type != ir.TensorType(FLOAT) or (value.is_graph_input() and value.is_graph_output()):
+                continue
+            if value.name in plan.delicate:
+                context.decline(name_of(value), DELICATE_PORT)
+            else:
+                (cast_input if value.is_graph_input() else cast_output)(value, HALF, names)
+        bridge_types(context, context.program.succeeded_by(result).signature())
     return result
 
 

@@ -15,6 +15,8 @@ class Plan:
     reader's own type."""
     spared: Set[Op] = frozenset()
     """What the budget keeps in float32."""
+    delicate: Set[str] = frozenset()
+    """The values that must not be halved even as inputs or outputs."""
 
 
 def large_weights(ops: Sequence[Op], exact: Iterable[Op]) -> list[Value]:

@@ -15,6 +15,10 @@ def fits(constant: Value) -> bool:
     return size is not None and (size.largest == 0 or HALF_TINY <= size.largest <= HALF_MAX)
 
 
+def is_safe(peak: float) -> bool:
+    return peak == 0 or HALF_TINY * HEADROOM <= peak <= HALF_MAX / HEADROOM
+
+
 def reasons(ops: Sequence[Op], peaks: Mapping[str, float]) -> dict[Op, str]:
     """`peaks` has the largest magnitude that each value took on any sample."""
     found = {}

@@ -7,6 +7,9 @@ from gsurg.passes.lossy.filters import is_filter_bank, is_fourier_basis
 
 FRONT_END = "it is part of a spectral front end, whose quiet bins half precision loses"
 ANGLE = "it computes a phase, a position or a rotary angle"
+_MASK, _ROUNDING = "it applies a mask", "it feeds a rounding or an index"
+GUARDS = (FRONT_END, ANGLE, _MASK, _ROUNDING)
+"""The reasons that protect an operator's very operands, and not just its arithmetic."""
 
 _NORMS = frozenset(
     {
@@ -32,10 +35,10 @@ def reasons(ops: Sequence[Op]) -> dict[Op, str]:
     rules: list[tuple[str, Iterable[Op]]] = [
         (FRONT_END, _front_ends(ops)),
         (ANGLE, _angles(ops)),
-        ("it applies a mask", _masks(ops)),
+        (_MASK, _masks(ops)),
         ("it is part of a variance or a norm", _variances(ops)),
         ("it depends on an epsilon", _with_results([op for op in ops if _adds_epsilon(op)])),
-        ("it feeds a rounding or an index", _feeding(_of(ops, _DECISIONS))),
+        (_ROUNDING, _feeding(_of(ops, _DECISIONS))),
         ("it computes with counts, which grow with the input", _with_results(_of(ops, _COUNTS), _TAMERS)),
         ("it accumulates", _of(ops, _ACCUMULATORS)),
         (

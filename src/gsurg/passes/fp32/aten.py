@@ -5,7 +5,17 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from gsurg.passes.fp32.check import check
-from gsurg.passes.lossy.aten import CASTS, add_cast, decisions, drop_type_assertions, dtype_of, retype
+from gsurg.passes.lossy.aten import (
+    CASTS,
+    decisions,
+    drop_type_assertions,
+    dtype_of,
+    match_examples,
+    port_types,
+    retype,
+    with_ports,
+)
+from gsurg.passes.lossy.ports import bridge_types
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.editor import Editor
@@ -13,32 +23,27 @@ from gsurg.surgery.formats.aten.editor import Editor
 NARROW = (torch.float16, torch.bfloat16)
 
 
-def run(model: ExportedProgram, context: PassContext) -> ExportedProgram | None:
+def run(model: ExportedProgram, context: PassContext, *, keep_io: bool) -> ExportedProgram | None:
     if not any(dtype_of(node) in NARROW for node in (*model.graph.nodes, *nodes.calls(model.graph_module))):
         context.note("found nothing in float16 or bfloat16")
         return None
     editor = Editor(model)
     program = editor.program
-    inputs = [node for node in nodes.user_inputs(program) if dtype_of(node) in NARROW]
-    outputs = {node: dtype_of(node) for node in nodes.user_outputs(program) if dtype_of(node) in NARROW}
-
+    declared = port_types(program)
     drop_type_assertions(program)
     _widen_weights(program)
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, GraphModule) else ():
-            if node not in inputs:
-                retype(program, node, NARROW, torch.float32)
-    result = program.graph.output_node()
-    for node in inputs:
-        cast = add_cast(program, node, torch.float32)
-        node.replace_all_uses_with(cast, delete_user_cb=lambda user, cast=cast: user not in (cast, result))
-    for node, dtype in outputs.items():
-        if node not in inputs:
-            result.replace_input_with(node, add_cast(program, node, dtype))
+            retype(program, node, NARROW, torch.float32)
     _drop_idle_casts(program)
-
     program = editor.finish()
-    check(context.program.succeeded_by(program), context, decisions(context.program.model))
+    match_examples(program)
+
+    as_declared = with_ports(program, declared)
+    check(context.program.succeeded_by(as_declared), context, decisions(context.program.model))
+    if keep_io:
+        return as_declared
+    bridge_types(context, context.program.succeeded_by(program).signature())
     return program
 
 

@@ -1,9 +1,12 @@
 """The `fp32` pass on ONNX models."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from gsurg.passes.fp32.check import check
 from gsurg.passes.lossy.onnx import SPARED, cast_input, cast_output, converted, decisions, nodes_of
+from gsurg.passes.lossy.ports import bridge_types
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.onnx import graphs, tensors
 from gsurg.surgery.formats.onnx.dtypes import TYPE_ATTRIBUTES, element_types
@@ -13,7 +16,7 @@ FLOAT = ir.DataType.FLOAT
 NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-def run(model: ir.Model, context: PassContext) -> ir.Model | None:
+def run(model: ir.Model, context: PassContext, *, keep_io: bool) -> ir.Model | None:
     model = graphs.clone(model)
     graph = model.graph
     declared = [value.dtype for value in (*graph.inputs, *graph.outputs)]
@@ -21,11 +24,20 @@ def run(model: ir.Model, context: PassContext) -> ir.Model | None:
         context.note("found nothing in float16 or bfloat16")
         return None
     _drop_idle_casts(graph)
-    names = graphs.Names(graph)
-    for value, dtype in zip((*graph.inputs, *graph.outputs), declared, strict=True):
+    as_declared = _with_ports(model, declared)
+    check(context.program.succeeded_by(as_declared), context, decisions(context.program.model.graph))
+    if keep_io:
+        return as_declared
+    bridge_types(context, context.program.succeeded_by(model).signature())
+    return model
+
+
+def _with_ports(model: ir.Model, dtypes: Sequence[ir.DataType | None]) -> ir.Model:
+    model = graphs.clone(model)
+    graph, names = model.graph, graphs.Names(model.graph)
+    for value, dtype in zip((*graph.inputs, *graph.outputs), dtypes, strict=True):
         if dtype is not None and dtype != value.dtype:
             (cast_input if value.is_graph_input() else cast_output)(value, dtype, names)
-    check(context.program.succeeded_by(model), context, decisions(context.program.model.graph))
     return model
 
 

@@ -1,5 +1,6 @@
 """What the lossy passes ask of a torch program."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from gsurg.passes.lossy.keep import Label
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.editor import Editor
 from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.rebuild import fake_mode
+from gsurg.surgery.formats.aten.rebuild import clone, drop_unused, fake_mode
 from gsurg.surgery.verify.gauge import Decisions
 
 CASTS = frozenset({"to", "_to_copy", "type_as"})
@@ -74,6 +75,50 @@ def add_cast(program: ExportedProgram, node: Node, dtype: Any) -> Node:
         cast.meta = {"val": nodes.example(node).to(dtype)}
     cast.meta |= {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
     return cast
+
+
+def with_ports(program: ExportedProgram, dtypes: Sequence[Any]) -> ExportedProgram:
+    """A copy whose inputs, then outputs, have these types, while the inside computes as before."""
+    program = clone(program)
+    inputs = nodes.user_inputs(program)
+    for node, dtype in zip(inputs, dtypes, strict=False):
+        if (inner := dtype_of(node)) != dtype:
+            readers = list(node.users)
+            retype(program, node, (inner,), dtype)
+            cast = add_cast(program, node, inner)
+            for reader in readers:
+                reader.replace_input_with(node, cast)
+    result = program.graph.output_node()
+    outputs = nodes.user_outputs(program)
+    for node, dtype in dict(zip(outputs, dtypes[len(inputs) :], strict=True)).items():
+        if dtype_of(node) != dtype:
+            result.replace_input_with(node, add_cast(program, node, dtype))
+    for node in list(program.graph.nodes):
+        # A cast back to the narrow type that a value has just come from.
+        if nodes.op(node) == "_to_copy" and nodes.op(middle := node.args[0]) == "_to_copy":
+            source = middle.args[0]
+            if (
+                dtype_of(middle) == torch.float32
+                and is_float(node)
+                and dtype_of(source) == dtype_of(node) != torch.float64
+            ):
+                node.replace_all_uses_with(source)
+    drop_unused(program)
+    match_examples(program)
+    return program
+
+
+def port_types(program: ExportedProgram) -> list[Any]:
+    return [dtype_of(node) for node in (*nodes.user_inputs(program), *nodes.user_outputs(program))]
+
+
+def match_examples(program: ExportedProgram) -> None:
+    """Gives the example inputs, which are saved with the program, the types that its inputs now have."""
+    if program.example_inputs is not None:
+        dtypes = (dtype_of(node) for node in nodes.user_inputs(program) if nodes.is_tensor(node))
+        program._example_inputs = pytree.tree_map_only(
+            torch.Tensor, lambda each: each.to(next(dtypes)), program.example_inputs
+        )
 
 
 def add_weight(editor: Editor, tensor: Any, name: str) -> Node:

@@ -118,25 +118,35 @@ def add_cast(value: ir.Value, to: ir.DataType, name: str, names: graphs.Names) -
 
 
 def cast_input(value: ir.Value, dtype: ir.DataType, names: graphs.Names) -> None:
-    """Gives a graph input another type, while its readers still get the one that it had."""
-    uses, inner = list(value.uses()), value.dtype
+    """Gives a graph input another type, while its readers still get the one that they had."""
+    inner = value.dtype
     assert inner is not None
     value.dtype = dtype
     if value.const_value is not None:
         value.const_value = converted(value.const_value, dtype)
-    if uses:
+    idle = [
+        node for node in value.consumers() if op(node) == "Cast" and graphs.attribute(node, "to") == dtype
+    ]
+    if uses := [use for use in value.uses() if use.node not in idle]:
         cast = add_cast(value, inner, names.fresh(f"{value.name}_inner"), names)
         for node, index in uses:
             node.replace_input_with(index, cast)
+    for node in idle:
+        if not node.outputs[0].is_graph_output():
+            node.outputs[0].replace_all_uses_with(value)
+            graphs.detach(node)
 
 
 def cast_output(value: ir.Value, dtype: ir.DataType, names: graphs.Names) -> None:
     """Puts the value, in another type, in its own place among the graph's outputs."""
-    graph, name = value.graph, name_of(value)
+    graph, name, maker = value.graph, name_of(value), value.producer()
     assert graph is not None
     value.name = names.fresh(f"{name}_inner")
-    cast = add_cast(value, dtype, name, names)
-    cast.doc_string = value.doc_string
+    result = maker.inputs[0] if maker is not None and op(maker) == "Cast" else None
+    if result is None or result.dtype != dtype or result.producer() is None or result.is_graph_output():
+        result = add_cast(value, dtype, name, names)
+    result.name, result.shape, result.doc_string = name, value.shape, value.doc_string
     for index, output in enumerate(graph.outputs):
         if output is value:
-            graph.outputs[index] = cast
+            graph.outputs[index] = result
+    drop_unused([value])
