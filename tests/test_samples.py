@@ -129,3 +129,17 @@ def test_audio_is_mixed_down_and_resampled_but_never_by_a_guess(cli):
     assert outcome.code == 2 and "--sample-rate" in outcome.err
     source.metadata_props.add(key="sample_rate", value="8000")
     assert samples(source, inputs="stereo.flac")[0]["x"].shape == (1, 8000)
+
+
+def test_sizes_that_follow_from_one_another():
+    source = model(
+        """g (float[B,2,frames] mel, float[B,1,n] pitch, float[B,1,samples] wave) => (float[B,1,U] y) {
+            up = ConvTranspose<strides=[24]>(mel, k24)  mixed = Add(up, wave)
+            source = ConvTranspose<strides=[8]>(pitch, k8)  y = Mul(mixed, source) }""",
+        k24=noise(2, 1, 24),
+        k8=noise(1, 1, 8),
+    )
+    lengths = {tuple(array.shape[2] for array in feeds.values()) for feeds in samples(source)}
+    assert len(lengths) >= 3 and all(
+        (n, samples) == (3 * frames, 24 * frames) for frames, n, samples in lengths
+    )

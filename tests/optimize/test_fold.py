@@ -139,3 +139,12 @@ def test_integer_division_rounds_toward_zero():
     source = model("g () => (int64[3] y) { y = Div(a, b) }", a=[-7, 7, -7], b=[2, -2, -2])
     [node] = gsurg.apply(source, ["fold"]).model.graph.node
     assert onnx.numpy_helper.to_array(node.attribute[0].t).tolist() == [-3, -3, 3]
+
+
+def test_a_packed_table_stays_tied():
+    source = model(
+        "g (int64[N] ids) => (float[N,256] y) { e = Gather(w, ids)  t = Transpose(w)  y = MatMul(e, t) }",
+        w=W[:, :64],
+    )
+    result = gsurg.apply(source, ["int4:embeddings=true", "optimize"]).model
+    assert sum(tensor.data_type == onnx.TensorProto.UINT8 for tensor in result.graph.initializer) == 1

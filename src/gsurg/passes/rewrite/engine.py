@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 
 import onnx_ir as ir
 
+from gsurg.passes.rewrite import folding
 from gsurg.passes.rewrite.editor import Editor, Sweep
 from gsurg.passes.rewrite.pool import Pool
 from gsurg.passes.rewrite.rules import Decline, Replacement, RuleSet
@@ -36,7 +37,7 @@ class _Engine:
         self._graph, self._context, self._merge = model.graph, context, merge
         names = Names(model.graph)
         self._known = Analysis(model)
-        self._rules = rules.by_root if self._known.opset >= _FIRST_OPSET else {}
+        self._rules = RuleSet(rules, folding.RULES).by_root if self._known.opset >= _FIRST_OPSET else {}
         self._pool = Pool(model.graph, names)
         self._surgeon = Surgeon(names, self._known.opset)
         self._editor = Editor(self._known, self._pool, names, self._surgeon.dead)

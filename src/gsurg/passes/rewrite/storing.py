@@ -14,6 +14,7 @@ from gsurg.surgery.formats.onnx.graphs import constant, name_of
 from gsurg.surgery.formats.onnx.skeleton import is_weight
 
 ALWAYS_ALLOWED_BYTES = 64_000
+_INDICES = (ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64)
 _UNTIED = 1.5
 """Copies of a weight, in part or whole, beyond which it counts as stored twice."""
 
@@ -96,5 +97,5 @@ class Storing:
 
 def _is_learned(tensor: ir.TensorProtocol) -> bool:
     """A matrix of weights, as opposed to a window or a small table of indices."""
-    is_matrix = sum(size > 1 for size in tensor.shape.numpy()) >= 2 and tensor.dtype.is_floating_point()
+    is_matrix = sum(size > 1 for size in tensor.shape.numpy()) >= 2 and tensor.dtype not in _INDICES
     return tensor.nbytes >= ALWAYS_ALLOWED_BYTES or (is_matrix and is_weight(tensor))

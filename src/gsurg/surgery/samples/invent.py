@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -41,6 +42,7 @@ class Inventor:
         is_usable = related.shapes != declared.shapes and self._ranges.keys() <= related.places.keys()
         self._plans = [*itertools.islice(sizes.plans(related), is_usable), *sizes.plans(declared)]
         self._tried: set[object] = set()
+        self._labels: Counter[str] = Counter()
         self._first_failure = ""
         self._deadline = time.monotonic() + _SEARCH_SECONDS
 
@@ -101,7 +103,9 @@ class Inventor:
         except RunError as error:
             self._first_failure = self._first_failure or f"on {label}, {error}"
             return None
-        return Case(Sample(label, feeds), outputs)
+        self._labels[label] += 1
+        repeat = self._labels[label]
+        return Case(Sample(label if repeat == 1 else f"{label} ({repeat})", feeds), outputs)
 
     def _fill(
         self, shapes: dict[str, tuple[int, ...]], signal: Signal, style: Style, seed: int, grown: bool

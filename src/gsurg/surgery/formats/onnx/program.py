@@ -14,7 +14,7 @@ from gsurg.surgery.formats.onnx.repair import repair
 from gsurg.surgery.formats.onnx.runtime import ONNXRUNTIME, OnnxSession, WeightStore
 from gsurg.surgery.formats.onnx.schemas import element_type
 from gsurg.surgery.formats.onnx.skeleton import Skeleton
-from gsurg.surgery.formats.onnx.uses import input_use
+from gsurg.surgery.formats.onnx.uses import input_uses
 from gsurg.surgery.formats.program import Arrays, InputUse, Probe, Program, Session, Signature
 from gsurg.surgery.lineage import Row
 from gsurg.surgery.scratch import Scratch
@@ -87,7 +87,7 @@ class OnnxProgram(Program):
         return self._stored_size or self._skeleton.size()
 
     def input_uses(self) -> dict[str, InputUse]:
-        return {graphs.name_of(value): input_use(value) for value in self.model.graph.inputs}
+        return input_uses(self.model)
 
     def defect(self) -> str | None:
         try:

@@ -19,10 +19,10 @@ _COMPARISONS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 
 def input_uses(model: ir.Model) -> dict[str, InputUse]:
     shapes = needed_shapes(model)
-    return {name_of(v): replace(input_use(v), needed_shape=shapes.get(v)) for v in model.graph.inputs}
+    return {name_of(v): replace(_input_use(v), needed_shape=shapes.get(v)) for v in model.graph.inputs}
 
 
-def input_use(value: ir.Value) -> InputUse:
+def _input_use(value: ir.Value) -> InputUse:
     use = InputUse()
     if value.const_value is not None and not is_weight(value.const_value):
         use.default = value.const_value.numpy()
