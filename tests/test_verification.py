@@ -260,3 +260,19 @@ def test_metrics():
 )
 def test_what_counts_as_rounding(reference, result, holds):
     assert compare("y", "", np.float32(reference), np.float32(result)).holds() == holds
+
+
+def test_a_deep_floor_does_not_excuse_a_wrong_pte(tmp_path):
+    """XNNPACK takes a half-precision addmm and drops its factors."""
+    import torch
+
+    class Scaled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = torch.nn.Linear(32, 32).half()
+
+        def forward(self, x):
+            return torch.addmm(self.linear.bias, x.half(), self.linear.weight, beta=0.5, alpha=2).float()
+
+    with pytest.raises(gsurg.CheckError, match="to-pte failed"):
+        gsurg.apply(torch.export.export(Scaled(), (torch.randn(4, 32),)), [], tmp_path / "out.pte")

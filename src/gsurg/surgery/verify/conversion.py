@@ -11,6 +11,8 @@ from gsurg.surgery.verify.verdict import Verdict
 
 _FLOATS = ("float32", "float16", "bfloat16", "complex")
 _LOSS_MARGIN = 6.0
+# With no regions to check, a floor is the only evidence, and a deep one would excuse a wrong kernel.
+_MOST_ULPS, _LOWEST_SNR = 4, 20.0
 
 
 def within_loss(earlier: Sequence[Comparison], verdict: Verdict) -> bool:
@@ -31,10 +33,12 @@ def within_floor(before: Program, runs: Sequence[Run], verdict: Verdict) -> bool
         row.outputs[0] for row in before.rows() if row.types[0].startswith(_FLOATS) and row.op != "output"
     ]
     floor = measure_floor(before, dict.fromkeys(values, np.zeros(0, np.float32)), runs)
-    if floor.reached:
+    is_near = all(each.snr >= _LOWEST_SNR for each in verdict.previous)
+    is_explained = floor.reached and floor.ulps <= _MOST_ULPS and is_near
+    if is_explained:
         verdict.floor_snr = floor.distance.snr
         verdict.notes.append(
             f"this model amplifies rounding: moving its values by {floor.ulps} ulp leaves its outputs at "
             f"{floor.distance.snr:.1f} dB. Accepted on that alone, since the runtime shows no inner values"
         )
-    return floor.reached
+    return is_explained
