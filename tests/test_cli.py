@@ -22,7 +22,7 @@ HOSTILE = "[red]x[/]\x1b[31m \u97f3"
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--pass", "strip-isftt"], "Did you mean 'strip-istft'?"),
+        (["--pass", "strip-isftt"], "Did you mean 'strip-istft'"),
         (["--pass", "strip-istft:att=spectrum"], "Did you mean 'at'?"),
         (["--pass", "strip-istft:at=spektrum"], "Did you mean 'spectrum'?"),
         (["--pass", "missing.py:run"], "missing.py does not exist"),

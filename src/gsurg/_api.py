@@ -39,6 +39,7 @@ def apply(
     external_data: bool = False,
     run_dir: str | os.PathLike[str] | None = None,
     keep_stages: bool = False,
+    save_inputs: str | os.PathLike[str] | None = None,
     trust_pt2: bool = False,
 ) -> Result:
     """Run passes on a model, checking each.
@@ -55,6 +56,7 @@ def apply(
         external_data: Write the weights to a data file even if they would fit into the model's.
         run_dir: Where to write the run folder.
         keep_stages: Put each stage's model into the run folder.
+        save_inputs: A folder for `inputs` as the final graph takes them, as `.npy` files.
         trust_pt2: Load a `.pt2` file even if that runs code from it.
 
     Raises:
@@ -74,6 +76,7 @@ def apply(
         external_data=external_data,
         run_dir=None if run_dir is None else Path(run_dir),
         keep_stages=keep_stages,
+        save_inputs=None if save_inputs is None else Path(save_inputs),
         trust_pt2=trust_pt2,
         find=catalog.resolve,
     )

@@ -33,6 +33,12 @@ if TYPE_CHECKING:
 )
 @options.samples
 @options.writing
+@click.option(
+    "--save-inputs",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Write --inputs as the final graph takes them, as .npy files.",
+)
 @click.option("--keep-stages", is_flag=True, help="Put each stage's model into the run folder.")
 @options.TRUST_PT2
 @reporting

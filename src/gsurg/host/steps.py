@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gsurg.host import istft
+from gsurg.host import features, istft
 
 Step = dict[str, Any]
 Arrays = dict[str, Any]
@@ -28,6 +28,9 @@ def _cast(step: Step, arrays: Arrays) -> Arrays:
 
 KINDS = {
     "cast": Kind(_cast, frozenset({"types"})),
+    "fit": Kind(features.fit, features.FIT_FIELDS),
+    "normalize": Kind(features.normalize, features.NORMALIZE_FIELDS),
+    "stft": Kind(features.stft, features.STFT_FIELDS),
     "istft": Kind(istft.run, istft.FIELDS),
     "rename": Kind(_rename, frozenset({"names"})),
 }

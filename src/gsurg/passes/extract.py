@@ -25,34 +25,43 @@ def run(
 ) -> None:
     if not (outputs or inputs or scope):
         raise InputError("extract needs outputs=, inputs= or scope=. See `gsurg passes extract`.")
-    graph, known = model.graph, Analysis.of(model)
+    graph = model.graph
     starts, ends = _boundary(graph, scope) if scope else ([], list(graph.outputs))
     starts, ends = _named(graph, inputs) or starts, _named(graph, outputs) or ends
-    _declare(
-        [value for value in (*starts, *ends) if not (value.is_graph_input() or value.is_graph_output())],
-        starts,
-        known,
-        context,
-    )
-
-    builder = Builder(model)
-    _remeasure(ends, starts, known, builder)
-    needed = {*ends, *(value for node in ancestors(ends, starts) for value in reads(node))}
-    if unread := [name_of(value) for value in starts if value not in needed and inputs]:
+    if inputs and (unread := [value.name for value in starts if value not in _needed(ends, starts)]):
         raise CheckError(f"the outputs do not depend on {unread[0]!r}. Leave it out of inputs=.")
+    fed = keep_between(model, context, starts, ends)
+    if starts and (others := [repr(value.name) for value in graph.inputs if value not in fed]):
+        context.note(f"the part also needs {', '.join(others)}")
+    context.changed("extract", map(name_of, graph.outputs))
+
+
+def keep_between(
+    model: ir.Model, context: PassContext, starts: list[ir.Value], ends: list[ir.Value]
+) -> list[ir.Value]:
+    """Returns the inputs that stand for `starts`. The old inputs that are still needed follow them."""
+    graph, known, builder = model.graph, Analysis.of(model), Builder(model)
+    inner = [value for value in (*starts, *ends) if not (value.is_graph_input() or value.is_graph_output())]
+    _declare(inner, starts, known, context)
+    _remeasure(ends, starts, known, builder)
+    needed = _needed(ends, starts)
     others = [value for value in graph.inputs if value in needed and value not in starts]
-    if starts and others:
-        context.note(f"the part also needs {', '.join(repr(value.name) for value in others)}")
 
     graph.outputs[:] = ends
-    graph.inputs[:] = [_as_input(value, builder) for value in starts if value in needed] + others
+    fed = [_as_input(value, builder) for value in starts if value in needed]
+    graph.inputs[:] = fed + others
     prune(graph)
-    graph.sort()
-    after = Analysis.of(model)
-    for value in graph.outputs:
-        if starts and not value.is_graph_input():
-            value.shape = after.declared_shape(value) or value.shape
-    context.changed("extract", map(name_of, graph.outputs))
+    if starts:
+        after = Analysis.of(model)
+        for value in graph.outputs:
+            value.shape = (
+                value.shape if value.is_graph_input() else after.declared_shape(value) or value.shape
+            )
+    return fed
+
+
+def _needed(ends: list[ir.Value], starts: list[ir.Value]) -> set[ir.Value]:
+    return {*ends, *(value for node in ancestors(ends, starts) for value in reads(node))}
 
 
 def _named(graph: ir.Graph, names: Sequence[str] | None) -> list[ir.Value]:

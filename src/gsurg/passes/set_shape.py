@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gsurg.surgery.context import Context
+from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError, suggest
 from gsurg.surgery.formats.onnx.analysis import Analysis
 from gsurg.surgery.formats.onnx.graphs import name_of, nested_graphs, values_of
@@ -15,7 +15,7 @@ from gsurg.surgery.samples.dims import evaluate
 Dim = int | str
 
 
-def run(model: ir.Model, context: Context, *, dims: dict[str, Any] | None) -> None:
+def run(model: ir.Model, context: PassContext, *, dims: dict[str, Any] | None, fit: bool) -> None:
     if not dims:
         raise InputError("set-shape needs a size, as in T=100, or a name, as in s37=frames.")
     graph = model.graph
@@ -46,6 +46,8 @@ def run(model: ir.Model, context: Context, *, dims: dict[str, Any] | None) -> No
                         f"set-shape: {name} cannot be both {by_name[name]} and {dim}. Give it once."
                     )
 
+    if fit:
+        _record_fit(by_place, context)
     for value in (value for each in nested_graphs(graph) for value in values_of(each)):
         if value.shape is not None and not value.shape.is_static():
             value.shape = ir.Shape([_substitute(dim, by_name) for dim in value.shape])
@@ -54,6 +56,19 @@ def run(model: ir.Model, context: Context, *, dims: dict[str, Any] | None) -> No
     _update_outputs(model)
     for value in (*graph.inputs, *graph.outputs)[:4]:
         context.note(f"{value.name} is {value.shape}")
+
+
+def _record_fit(places: list[tuple[ir.Value, int, Dim]], context: PassContext) -> None:
+    steps = [
+        {"step": "fit", "input": v.name, "axis": axis, "length": n}
+        for v, axis, n in places
+        if isinstance(n, int)
+    ]
+    if not steps:
+        raise InputError("set-shape: fit=true needs a size to pad or cut to, as in frames=469.")
+    context.bridge.before += steps
+    # Padding changes the result, so it is compared with the old graph on the padded inputs.
+    context.bridge.reference = context.program
 
 
 def _places(graph: ir.Graph, key: str, wanted: Any) -> Iterator[tuple[ir.Value, int, Dim]]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gsurg.host.steps import Step
-    from gsurg.surgery.formats.program import Program
+    from gsurg.surgery.formats.program import Arrays, Program
     from gsurg.surgery.samples import Sampler
 
 
@@ -53,16 +53,22 @@ class Bridge:
     after: list[Step] = field(default_factory=list)
     cut: bool = False
     """Set when the names changed and no step says how: they must then be those of values in the old graph."""
+    reference: Program | None = None
+    """What the result must equal, where that is not the pass's input on the same samples."""
+    adapt: Callable[[Arrays], Arrays] | None = None
+    """For a result that takes other inputs: what the old graph takes in their place."""
 
 
 class PassContext(Context):
     """The whole context. Its further parts are private to gsurg's own passes."""
 
-    def __init__(self, program: Program, sampler: Sampler) -> None:
+    def __init__(self, program: Program, sampler: Sampler, target: str | None = None) -> None:
         super().__init__()
         self.program = program
         """The pass's input. Run it before you change the model, which it may share."""
         self.sampler = sampler
+        self.target = target
+        """The runtime that the output is for, if the job says."""
         self.bridge = Bridge()
         self.figures: dict[str, Any] = {}
         """Measurements of the pass's own, as plain JSON for the report."""

@@ -25,6 +25,7 @@ class Job:
     external_data: bool = False
     run_dir: Path | None = None
     keep_stages: bool = False
+    save_inputs: Path | None = None
     trust_pt2: bool = False
     find: Callable[[str], Call] | None = None
     """Looks up the passes that the runner puts in by itself, on the way from one level to another."""

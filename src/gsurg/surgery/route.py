@@ -9,6 +9,8 @@ from gsurg.surgery.protocol import Call, Level
 
 CONVERSIONS: dict[str, Level] = {"to-onnx": "onnx", "to-edge": "edge", "to-pte": "pte"}
 """Each with the level that it leads to."""
+NEW_INPUTS = ("add-mel",)
+"""After these the model takes other inputs, and the user's are meant for those."""
 _WAYS: dict[tuple[Level, Level], tuple[str, ...]] = {
     ("aten", "onnx"): ("to-onnx",),
     ("aten", "edge"): ("to-edge",),

@@ -17,6 +17,7 @@ from gsurg.surgery.protocol import Call
 from gsurg.surgery.report import Listener, Report, Stage
 from gsurg.surgery.run_folder import RunFolder
 from gsurg.surgery.samples import Case, Sampler, saved
+from gsurg.surgery.samples.calibration import save_inputs
 from gsurg.surgery.scratch import Scratch
 from gsurg.surgery.stage import run_pass
 from gsurg.surgery.verify.explain import differs
@@ -48,7 +49,10 @@ class _Run:
         listener.working(f"loading {job.path or 'the model'}")
         self._scratch = cleanup.enter_context(Scratch())
         self._program = self._load(job.model)
-        self._sampler = Sampler(self._program, job.inputs, job.dims, job.sample_rate, job.channel)
+        if job.save_inputs is not None and job.inputs is None:
+            raise InputError("--save-inputs needs real ones to save. Give them with --inputs.")
+        inputs_come_later = any(call.name in route.NEW_INPUTS for call in job.calls)
+        self._sampler = Sampler(self._program) if inputs_come_later else self._users_sampler(self._program)
         self._steps, self._warnings = meta.inherited_steps(job.path) if job.path else (Steps(), [])
         self._verifier: Verifier | None = None
         if job.output is not None:
@@ -89,11 +93,28 @@ class _Run:
         except Error as error:
             self._fail(error)
             raise
+        if self._job.save_inputs is not None:
+            feeds = (
+                self._verifier.current_feeds() if self._verifier else self._sampler.given_feeds(self._program)
+            )
+            save_inputs(self._job.save_inputs, feeds)
+        if self._verifier is not None:
+            self._report.samples = [case.sample.label for case in self._verifier.cases]
         self._report.verified = self._job.verify
         self._report.host_steps = [step["step"] for side in describe(self._steps).values() for step in side]
         if self._folder is not None:
             self._folder.commit(self._report)
         return self._program.export(self._job.model), self._report, self._steps
+
+    def _users_sampler(self, program: Program) -> Sampler:
+        job = self._job
+        return Sampler(program, job.inputs, job.dims, job.sample_rate, job.channel)
+
+    def _take_new_inputs(self, program: Program) -> None:
+        self._sampler = self._users_sampler(program)
+        self._report.made_up = self._sampler.is_made_up
+        if self._verifier is not None:
+            self._verifier.resample_with(self._sampler)
 
     def _load(self, source: Any) -> Program:
         return formats.load(source, self._scratch, trust_pt2=self._job.trust_pt2)
@@ -140,7 +161,8 @@ class _Run:
 
     def _apply(self, call: Call) -> None:
         stage = Stage(call.name, "failed", self._program.level, dict(call.given))
-        context = PassContext(self._program, self._sampler)
+        is_lowered = any(each.name == "to-pte" for each in self._plan)
+        context = PassContext(self._program, self._sampler, "xnnpack" if is_lowered else None)
         if self._program.level == "aten":
             self._last_aten = len(self._report.stages) - 1, self._program, self._steps
         self._done.append(call)
@@ -148,6 +170,8 @@ class _Run:
         with self._timed(stage):
             self._listener.working(call.name)
             after = run_pass(call, context, stage, self._input_is_valid, in_place=in_place)
+            if call.name in route.NEW_INPUTS:
+                self._take_new_inputs(after)
             if self._verifier is not None and stage.status == "changed":
                 self._listener.working(f"checking {call.name}")
                 stage.verdict = self._verifier.check(after, context, call.declaration.promise, stage.changes)

@@ -36,7 +36,7 @@ def run_pass(
     # A model that the checker already disliked may still run, and is not the pass's fault.
     if (defect := after.defect()) and input_is_valid():
         raise BrokenPromise(f"the result is not a valid model: {defect}.")
-    if not (context.bridge.before or context.bridge.after):
+    if not (context.bridge.before or context.bridge.after or context.bridge.adapt):
         if call.declaration.promise == "interface":
             context.bridge.cut = _names(outline[0]) != _names(after.signature())
         else:

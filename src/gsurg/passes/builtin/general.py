@@ -13,7 +13,11 @@ PASSES = (
     Pass(
         "fold",
         "Evaluate what is constant, and remove what is dead.",
-        {"onnx": "gsurg.passes.fold.onnx:run", "aten": "gsurg.passes.fold.aten:run"},
+        {
+            "onnx": "gsurg.passes.fold.onnx:run",
+            "aten": "gsurg.passes.fold.aten:run",
+            "edge": "gsurg.passes.fold.aten:run",
+        },
         [_GROWTH],
     ),
     Pass(
@@ -60,7 +64,13 @@ PASSES = (
                 "dims",
                 dict,
                 "`T=100` pins, `s37=frames` names, `x[1]=T` picks an axis, `x=[1,80,T]` sets them all.",
-            )
+            ),
+            Option(
+                "fit",
+                bool,
+                "Record a host step that pads with zeros or cuts to each pinned size.",
+                default=False,
+            ),
         ],
         promise="interface",
     ),

@@ -1,6 +1,5 @@
 """Passes on complex numbers and the iSTFT."""
 
-from gsurg.passes.builtin import levels
 from gsurg.surgery.protocol import Option, Pass
 
 PASSES = (
@@ -38,5 +37,4 @@ PASSES = (
             ),
         ],
     ),
-    *levels.PASSES,
 )

@@ -1,6 +1,6 @@
 """Follows a run from stage to stage, and holds each to its promise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -55,9 +55,11 @@ class Verifier:
     ) -> Verdict:
         """Raises BrokenPromise. Otherwise `after` becomes the current stage."""
         before, bridge = context.program, context.bridge
-        if bridge.cut:
-            return self._check_cut(before, after)
         local = Steps(bridge.before, bridge.after)
+        if bridge.adapt is not None:
+            return self._check_new_inputs(before, after, bridge.adapt, context.min_snr)
+        if bridge.cut or bridge.reference:
+            return self._check_cut(bridge.reference or before, after, local)
         verdict = Verdict()
         if promise == "interface":
             self._narrow(before, after, local, verdict)
@@ -73,7 +75,8 @@ class Verifier:
         if failing := [i for i, row in enumerate(table) if not all(each.holds(min_snr) for each in row)]:
             runs = [Run(self.cases[i].sample, samples[i].feeds, self._latest[i], results[i]) for i in failing]
             if after.level == before.level:
-                explain(before, after, changes, runs, min_snr, verdict)
+                # Behind new host steps, no region gets the tensors that it got before.
+                explain(before, after, [] if bridge.before else changes, runs, min_snr, verdict)
             else:
                 self._explain_conversion(before, after, changes, runs, verdict)
         self._distance = verdict.original
@@ -128,28 +131,48 @@ class Verifier:
             if self._inexact
             else "how far the runtime's optimizer moves the original"
         )
+        if min(each.snr for each in against_peers) > min(each.snr for each in verdict.original):
+            verdict.original = against_peers  # what a user who runs both files would see
         verdict.notes.append(f"the file computes what the last stage did; it is off by {cause}")
         return verdict
 
-    def _check_cut(self, before: Program, after: Program) -> Verdict:
-        """A part of the graph must give what the whole gave inside. From here on it is the original."""
+    def resample_with(self, sampler: Sampler) -> None:
+        """For a pass that gives the model other inputs."""
+        self._sampler = sampler
+
+    def current_feeds(self) -> list[Arrays]:
+        return [sample.feeds for sample in self._samples()]
+
+    def _check_cut(self, before: Program, after: Program, local: Steps) -> Verdict:
+        """A part of the graph must give what the whole gave inside."""
         signature = after.signature()
-        inputs, outputs = (
-            [p.name for p in signature.inputs if not p.optional],
-            [p.name for p in signature.outputs],
-        )
+        samples = [Sample(sample.label, local.before(sample.feeds)) for sample in self._samples()]
+        inner = [p.name for p in signature.inputs if not p.optional and p.name not in samples[0].feeds]
+        outputs = [port.name for port in signature.outputs]
         cases = []
-        traces = self._run(before, self._samples(), Probe(fetch=[*inputs, *outputs]))
-        for sample, trace in zip(self._samples(), traces, strict=True):
-            fed = {
-                port.name: sample.feeds[port.name] for port in signature.inputs if port.name in sample.feeds
-            }
-            feeds = fed | {name: trace[name] for name in inputs}
+        for sample, trace in zip(
+            samples, self._run(before, samples, Probe(fetch=[*inner, *outputs])), strict=True
+        ):
+            known = sample.feeds | trace
+            feeds = {port.name: known[port.name] for port in signature.inputs if port.name in known}
             cases.append(Case(Sample(sample.label, feeds), {name: trace[name] for name in outputs}))
+        return self._rebase(after, cases)
+
+    def _check_new_inputs(
+        self, before: Program, after: Program, adapt: Callable[[Arrays], Arrays], min_snr: float | None
+    ) -> Verdict:
+        samples = [case.sample for case in self._sampler.cases(after)]
+        self.cases = [Case(sample, {}) for sample in samples]
+        expected = self._run(before, [Sample(sample.label, adapt(sample.feeds)) for sample in samples])
+        return self._rebase(after, [Case(*pair) for pair in zip(samples, expected, strict=True)], min_snr)
+
+    def _rebase(self, after: Program, cases: list[Case], min_snr: float | None = None) -> Verdict:
+        """`after` must give these cases' outputs. From here on it is the original."""
         self._start_from(after, cases)
         comparisons = self._against_original(self._run(after, self._samples()))
         verdict = Verdict(comparisons, comparisons)
-        if first := worst(each for each in comparisons if not each.holds()):
+        self._inexact = not all(each.holds() for each in comparisons)
+        if first := worst(each for each in comparisons if not each.holds(min_snr)):
             raise BrokenPromise(differs(first), verdict, None, first, producer(after.rows(), first.value))
         return verdict
 

@@ -13,16 +13,17 @@ class Builder:
     def __init__(self, model: ir.Model) -> None:
         self.graph = model.graph
         self.names = Names(model.graph)
+        self.opset: int = model.opset_imports.get("", 0)
 
     def before(self, node: ir.Node) -> "Writer":
-        return Writer(node, self.names)
+        return Writer(node, self.names, self.opset)
 
 
 class Writer:
     """Inserts nodes just before `anchor`, whose name and module they take after."""
 
-    def __init__(self, anchor: ir.Node, names: Names) -> None:
-        self._anchor, self._names = anchor, names
+    def __init__(self, anchor: ir.Node, names: Names, opset: int) -> None:
+        self._anchor, self._names, self._opset = anchor, names, opset
         self.written: list[ir.Node] = []
 
     def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
@@ -43,6 +44,11 @@ class Writer:
         return self.op(
             "Constant", value=ir.Tensor(np.asarray(data, None if dtype is None else dtype.numpy()))
         )
+
+    def unsqueeze(self, x: ir.Value, axes: list[int]) -> ir.Value:
+        if self._opset < 13:
+            return self.op("Unsqueeze", x, axes=axes)
+        return self.op("Unsqueeze", x, self.constant(axes, ir.DataType.INT64))
 
     def replace_anchor(self, values: Sequence[ir.Value]) -> None:
         """The new values take over the anchor's outputs, names and all."""

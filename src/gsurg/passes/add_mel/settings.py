@@ -1,0 +1,125 @@
+"""The front end's settings, and the window and filters that follow from them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gsurg.host.formula import Array
+from gsurg.surgery.errors import InputError
+
+_WHISPER: dict[str, Any] = {
+    "hop_length": 160,
+    "mel_scale": "slaney",
+    "norm": "slaney",
+    "log": "db",
+    "top_db": 80.0,
+    "is_whisper": True,
+}
+_WINDOWS: dict[str, Callable[[int], Array]] = {
+    "hann": np.hanning,
+    "hamming": np.hamming,
+    "blackman": np.blackman,
+    "rectangular": np.ones,
+}
+_SLANEY_KNEE_HZ, _SLANEY_KNEE_MELS, _SLANEY_MELS_A_LOG = 1000.0, 15.0, 27 / math.log(6.4)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are those of torchaudio's MelSpectrogram."""
+
+    n_mels: int
+    sample_rate: int = 16000
+    n_fft: int = 400
+    win_length: int = 0
+    hop_length: int = 0
+    window: str = "hann"
+    center: bool = True
+    power: float = 2.0
+    f_min: float = 0.0
+    f_max: float = 0.0
+    mel_scale: str = "htk"
+    norm: str = "none"
+    log: str = "none"
+    floor: float = 1e-10
+    top_db: float | None = None
+    top_db_over: str = "clip"
+    is_whisper: bool = False
+
+    @classmethod
+    def of(cls, preset: str | None, n_mels: int, given: dict[str, Any]) -> "Settings":
+        if preset is None and given["sample_rate"] is None:
+            raise InputError("add-mel needs the audio's rate, as in sample_rate=16000, or preset=whisper.")
+        chosen = (_WHISPER if preset else {}) | {
+            key: value for key, value in given.items() if value is not None
+        }
+        settings = replace(cls(n_mels), **chosen)
+        win_length = settings.win_length or settings.n_fft
+        settings = replace(
+            settings,
+            win_length=win_length,
+            hop_length=settings.hop_length or win_length // 2,
+            f_max=settings.f_max or settings.sample_rate / 2,
+        )
+        for holds, rule in (
+            (
+                2 <= win_length <= settings.n_fft <= 1 << 14,
+                "win_length must be from 2 to n_fft, and n_fft at most 16384",
+            ),
+            (
+                settings.hop_length > 0 and settings.power > 0 and settings.floor > 0,
+                "hop_length, power and floor must be positive",
+            ),
+            (
+                0 <= settings.f_min < settings.f_max <= settings.sample_rate / 2,
+                "f_min and f_max must rise from 0 to half the rate",
+            ),
+            (settings.top_db is None or settings.log == "db", "top_db needs log=db"),
+        ):
+            if not holds:
+                raise InputError(f"add-mel: {rule}.")
+        return settings
+
+    def full_window(self) -> Array:
+        """Periodic, and centred in the frame."""
+        margin = self.n_fft - self.win_length
+        return np.pad(_WINDOWS[self.window](self.win_length + 1)[:-1], (margin // 2, margin - margin // 2))
+
+    def filters(self) -> Array:
+        """[mels, bins] of triangles that are evenly spaced on the mel scale."""
+        corners = self._to_hertz(
+            np.linspace(self._to_mels(self.f_min), self._to_mels(self.f_max), self.n_mels + 2)
+        )
+        frequencies = np.linspace(0, self.sample_rate // 2, self.n_fft // 2 + 1)
+        triangles = np.stack(
+            [np.interp(frequencies, corners[m : m + 3], [0, 1, 0]) for m in range(self.n_mels)]
+        )
+        return triangles * (2 / (corners[2:] - corners[:-2]))[:, None] if self.norm == "slaney" else triangles
+
+    def log_scale(self) -> float:
+        """What the natural logarithm is multiplied by."""
+        return {"log": 1.0, "log10": 1 / math.log(10), "db": 20 / self.power / math.log(10)}[self.log]
+
+    def samples_for(self, frames: int) -> int:
+        if self.is_whisper:  # which drops its last frame
+            return frames * self.hop_length
+        return (frames - 1) * self.hop_length + (self.n_fft % 2 if self.center else self.n_fft)
+
+    def _to_mels(self, hertz: float) -> float:
+        if self.mel_scale == "htk":
+            return 2595 * math.log10(1 + hertz / 700)
+        ratio = hertz / _SLANEY_KNEE_HZ
+        return (
+            _SLANEY_KNEE_MELS * ratio
+            if ratio < 1
+            else _SLANEY_KNEE_MELS + _SLANEY_MELS_A_LOG * math.log(ratio)
+        )
+
+    def _to_hertz(self, mels: Array) -> Array:
+        if self.mel_scale == "htk":
+            return np.asarray(700 * (10 ** (mels / 2595) - 1))
+        above = np.exp((mels - _SLANEY_KNEE_MELS) / _SLANEY_MELS_A_LOG)
+        return _SLANEY_KNEE_HZ * np.where(mels < _SLANEY_KNEE_MELS, mels / _SLANEY_KNEE_MELS, above)

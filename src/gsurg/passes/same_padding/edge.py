@@ -1,0 +1,55 @@
+"""`same-padding` on the edge IR, where a reflecting pad has become a lookup of constant indices."""
+
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.aten import nodes
+from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.formats.edge.writer import Writer, is_static
+
+_MOST_RUNS = 64
+
+
+def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:
+    editor = Editor(program)
+    for node in list(editor.graph.nodes):
+        new = None
+        if nodes.op(node) == "constant_pad_nd" and not any(node.args[1]):
+            rule, new = "zero-width-pad", node.args[0]
+        elif nodes.op(node) == "index":
+            rule, new = "pad-as-slices", _as_slices(node, editor, context)
+        if new is not None:
+            context.changed(rule, [node.name])
+            editor.replace(node, new)
+    return editor.finish()
+
+
+def _as_slices(node: Node, editor: Editor, context: PassContext) -> Node | None:
+    x, indices = node.args
+    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    if (
+        len(given) != 1
+        or nodes.example(given[0][1]).ndim != 1
+        or nodes.example(given[0][1]).dtype.itemsize < 4
+    ):
+        return None
+    [(axis, index)] = given
+    if not is_static(x):
+        context.decline(
+            nodes.describe_node(node), "XNNPACK takes slices only of a fixed size; export with one"
+        )
+        return None
+    if (picks := editor.value(index)) is None:
+        return None
+
+    size, runs = nodes.example(x).shape[axis], list[list[int]]()
+    for pick in (picks % size).tolist():
+        if runs and runs[-1][1] == pick:
+            runs[-1][1] += 1
+        else:
+            runs.append([pick, pick + 1])
+    if not 0 < len(runs) <= _MOST_RUNS or max(end - start for start, end in runs) < size:
+        return None  # a lookup, not a pad around the whole input
+    write = Writer(editor, node)
+    return write.cat([write.slice(x, axis, start, end) for start, end in runs], axis)

@@ -1,0 +1,122 @@
+"""Moves an input's normalisation to the host.
+
+It is recognised by what it does to signals of different loudness. The epsilon is whatever limits the gain on
+a very quiet one, however the graph spells it.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gsurg.host import features
+from gsurg.passes.gates import gates
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.errors import CheckError
+from gsurg.surgery.formats.program import Probe
+from gsurg.surgery.lineage import Row
+from gsurg.surgery.verify.metrics import compare
+
+_LAYERS = ("conv", "gemm", "gru", "linear", "lstm", "matmul", "stft", "dft", "fft")
+_MOST_GATES = 24
+_LOUDNESS = (1e-12, 1e-8, 1e-6, 1e-4, 1e-2, 1.0)
+_MIN_SNR = 90.0
+_LARGEST_SCALE = 0.5  # beyond it, an "epsilon" is just a constant divisor
+
+
+@dataclass(frozen=True)
+class Norm:
+    input: str
+    value: str
+    """The normalised input."""
+    new_axes: list[int]
+    """Axes of size 1 that `value` has beyond the input's."""
+
+
+def find(context: PassContext) -> list[Norm]:
+    """Adds the host steps, and returns what each replaces. Raises CheckError if there is none."""
+    program = context.program
+    signature, found = program.signature(), []
+    for port in signature.inputs:
+        if port.type != "float32" or port.optional or not port.shape:
+            continue
+        candidates = gates(program.rows(), port.name, [each.name for each in signature.outputs], _is_layer)
+        if candidates and (match := _match(context, port.name, candidates[:_MOST_GATES])):
+            norm, step = match
+            found.append(norm)
+            context.bridge.before.append(step)
+            context.changed("strip-norm", [norm.value])
+            context.note(
+                f"moved the normalisation of {port.name!r} to the host: "
+                f"axes {step['axes']}, epsilon {step['epsilon']:g}"
+            )
+    if not found:
+        raise CheckError(
+            "no input is divided by its own deviation before the first layer, with nothing else reading it. "
+            "A norm with a learned scale inside one operator stays too."
+        )
+    return found
+
+
+def _is_layer(row: Row) -> bool:
+    return any(word in row.op.lower() for word in _LAYERS)
+
+
+def _match(context: PassContext, name: str, candidates: list[str]) -> tuple[Norm, dict[str, Any]] | None:
+    # A batch tells a norm of each clip from one of them all, and a short clip shows the count's correction.
+    feeds = max(
+        context.sampler.feeds_for(context.program),
+        key=lambda each: (len(each[name]) > 1, each[name].size > len(each[name]), -each[name].size),
+    )
+    rng, shape = np.random.default_rng(0), feeds[name].shape
+    signal = (rng.normal(0.5, 1, shape) * rng.uniform(0.5, 2, (*shape[:-1], 1))).astype(np.float32)
+    run = context.program.session(Probe(fetch=candidates))
+    probes = [signal * np.float32(loudness) for loudness in _LOUDNESS]
+    traces = [run(feeds | {name: probe}) for probe in probes]
+
+    for value in candidates:
+        results = [trace[value] for trace in traces]
+        new_axes = _added_axes(getattr(results[0], "shape", ()), shape)
+        if new_axes is None or results[0].dtype != np.float32:
+            continue
+        results = [result.reshape(shape) for result in results]
+        for step in _hypotheses(name, probes[0], results[0]):
+            expected = (features.normalize(step, {name: probe})[name] for probe in probes)
+            if all(compare("", "", a, b).snr > _MIN_SNR for a, b in zip(results, expected, strict=True)):
+                return Norm(name, value, new_axes), step
+    return None
+
+
+def _hypotheses(name: str, quiet: Any, result: Any) -> Iterator[dict[str, Any]]:
+    rank = quiet.ndim
+    spans = dict.fromkeys(
+        [*((axis,) for axis in range(rank - 1, 0, -1)), tuple(range(1, rank)), tuple(range(rank))]
+    )
+    for axes, center, under_root, ddof in itertools.product(
+        filter(None, spans), (True, False), (True, False), (0, 1)
+    ):
+        deviation = quiet.astype(np.float64) - (quiet.mean(axes, keepdims=True) if center else 0)
+        with np.errstate(all="ignore"):
+            scale = float(np.linalg.norm(deviation) / np.linalg.norm(result.astype(np.float64)))
+        limits_the_gain = 10 * deviation.std() < scale < _LARGEST_SCALE
+        rest = scale**2 - deviation.var() if under_root else scale - deviation.std()
+        step = {"step": "normalize", "input": name, "axes": list(axes), "center": center, "ddof": ddof}
+        for digits in (3, 7) if limits_the_gain else (0,):
+            yield step | {
+                "epsilon": float(f"{rest:.{digits}g}") if digits else 0.0,
+                "epsilon_under_root": under_root,
+            }
+
+
+def _added_axes(shape: tuple[int, ...], own: tuple[int, ...]) -> list[int] | None:
+    axes, rest = [], list(own)
+    for axis, size in enumerate(shape):
+        if rest and size == rest[0]:
+            rest.pop(0)
+        elif size == 1:
+            axes.append(axis)
+        else:
+            return None
+    return None if rest else axes

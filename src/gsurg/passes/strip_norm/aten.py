@@ -1,0 +1,26 @@
+"""`strip-norm` on a torch program."""
+
+from functools import partial, reduce
+
+import torch
+from torch.export import ExportedProgram
+
+from gsurg.passes.strip_norm import find
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.formats.aten.interface import Interface
+
+
+def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:
+    editor = Editor(program)
+    context.program = context.program.succeeded_by(editor.program)
+    norms = find(context)
+    by_name = {name: node for node, name in Interface.of(editor.program).names(editor.program).items()}
+    for norm in norms:
+        old = by_name[norm.value]
+        editor.replace(old, editor.trace(partial(_with_axes, norm.new_axes), by_name[norm.input], at=old))
+    return editor.finish()
+
+
+def _with_axes(axes: list[int], x: torch.Tensor) -> torch.Tensor:
+    return reduce(torch.unsqueeze, axes, x) if axes else x.clone()

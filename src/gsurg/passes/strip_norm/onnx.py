@@ -1,0 +1,26 @@
+"""`strip-norm` on ONNX."""
+
+import onnx_ir as ir
+
+from gsurg.passes.strip_norm import find
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.onnx.builder import Builder
+from gsurg.surgery.formats.onnx.graphs import prune, values_of
+
+
+def run(model: ir.Model, context: PassContext) -> None:
+    norms, builder = find(context), Builder(model)
+    values = {value.name: value for value in values_of(model.graph)}
+    for norm in norms:
+        old, source = values[norm.value], values[norm.input]
+        node = old.producer()
+        assert node is not None
+        write = builder.before(node)
+        if norm.new_axes:
+            new = write.unsqueeze(source, norm.new_axes)
+        else:
+            new = write.op("Identity", source) if old.is_graph_output() else source
+        if new is not source:
+            new.name, new.type, new.shape = old.name, old.type, old.shape
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+    prune(model.graph)

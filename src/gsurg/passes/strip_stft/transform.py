@@ -1,0 +1,63 @@
+"""Reads the framing, window and padding off a front end's first operator."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from gsurg.host.formula import Array
+from gsurg.surgery.formats.onnx.graphs import attribute, name_of, op, operand
+from gsurg.surgery.formats.program import Arrays
+
+
+class NoFrontEnd(Exception):
+    pass
+
+
+def framing(node: ir.Node, trace: Arrays) -> dict[str, Any]:
+    """Only a guess. The caller compares what it gives with the graph's own values."""
+    given: list[Any] = [trace.get(name_of(operand(node, index))) for index in range(4)]
+    if op(node) == "STFT":
+        window = np.ones(int(np.ravel(given[3])[0])) if given[2] is None else given[2]
+        return {"hop_length": int(np.ravel(given[1])[0]), "window": window}
+    kernel = np.squeeze(given[1])
+    if kernel.ndim != 2:
+        raise NoFrontEnd("its kernel is no Fourier basis")
+    # The first row belongs to DC, where the cosine is 1.
+    return {"hop_length": max(attribute(node, "strides") or [1]), "window": kernel[0]}
+
+
+def padding(node: ir.Node, runs: list[tuple[Array, Array]]) -> dict[str, Any]:
+    """From pairs of audio and what the operator gets for it."""
+    own = attribute(node, "pads") or [0, 0]
+    own_pad = [max(own[: len(own) // 2]), max(own[len(own) // 2 :])]
+    clips = [
+        (audio.reshape(-1, audio.shape[-1])[0], np.ravel(fed)[: fed.size * audio.shape[-1] // audio.size])
+        for audio, fed in runs
+    ]
+    clips = [(audio, np.pad(fed, own_pad)) for audio, fed in clips]
+    audio, fed = clips[0]
+    starts = [
+        int(start)
+        for start in np.flatnonzero(fed == audio[0])
+        if np.array_equal(fed[start : start + 8], audio[:8])
+    ]
+    # A front end for a fixed number of frames gets the same length whatever the audio's.
+    is_fixed = len({len(fed) for _, fed in clips}) == 1 < len({len(audio) for audio, _ in clips})
+    for before in starts:
+        length = len(fed) - 2 * before if is_fixed else None
+        for mode in ("constant", "reflect", "edge"):
+            step = {
+                "length": length,
+                "pad": [before, before if is_fixed else len(fed) - len(audio) - before],
+                "pad_mode": mode,
+            }
+            if all(np.array_equal(_padded(each, step), result) for each, result in clips):
+                return step
+    raise NoFrontEnd("more than padding happens to the audio before it")
+
+
+def _padded(audio: Array, step: dict[str, Any]) -> Array:
+    if (length := step["length"]) is not None:
+        audio = np.pad(audio[:length], (0, max(length - len(audio), 0)))
+    return np.pad(audio, step["pad"], step["pad_mode"]) if min(step["pad"]) >= 0 else audio
