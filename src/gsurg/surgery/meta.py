@@ -44,6 +44,13 @@ def inherited_steps(model: Path) -> tuple[Steps, list[str]]:
     return Steps(), warnings
 
 
+def describes(path: Path, model: Path) -> bool:
+    try:
+        return stored.belongs_to(stored.read(path), model)
+    except (stored.MetaError, OSError):
+        return False
+
+
 def is_foreign(path: Path) -> bool:
     """Whether this is sound JSON that some other tool or a person wrote."""
     try:

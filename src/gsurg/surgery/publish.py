@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gsurg.surgery import formats
 from gsurg.surgery.errors import InputError
-from gsurg.surgery.meta import backup_path, is_foreign, meta_path
+from gsurg.surgery.meta import backup_path, describes, is_foreign, meta_path
 
 
 def check_output(output: Path, inputs: Collection[Path]) -> None:
@@ -35,8 +35,8 @@ def publish(model: Path, data: Sequence[Path], output: Path, keep: Collection[Pa
         file_path.replace(output.with_name(file_path.name))
 
     meta, backup = meta_path(output), backup_path(output)
-    # A backup that is already there belongs to the model in place: the run before this one was killed.
-    if meta.exists() and not backup.exists():
+    # If the run before this one was killed between its renames, the backup is what describes the model.
+    if meta.exists() and not describes(backup, output):
         Path(shutil.copyfile(meta, backup_path(model))).replace(backup)
     meta_path(model).replace(meta)
     try:
