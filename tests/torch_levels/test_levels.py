@@ -106,7 +106,7 @@ def test_onnx_work_imports_no_torch():
 def test_a_missing_extra_says_what_to_install(cli, tmp_path, monkeypatch):
     path = saved(program_of(convolution(), noise(1, 4, 9)), tmp_path / "m.pt2")
     monkeypatch.setattr("gsurg.surgery.extras.find_spec", lambda name: None if name == "executorch" else name)
-    assert "gsurg[edge]" in cli("apply", path, "-o", "m.pte").err
+    assert "pip install '.[edge]'" in cli("apply", path, "-o", "m.pte").err
 
 
 def retarget(graph, old, new):
