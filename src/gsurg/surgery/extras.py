@@ -9,4 +9,6 @@ _EXTRAS = {"torch": "torch", "executorch": "edge", "transformers": "hf", "diffus
 
 def require(package: str, purpose: str) -> None:
     if find_spec(package) is None:
-        raise InputError(f"{purpose} needs {package}. In a clone of gsurg: pip install '.[{_EXTRAS[package]}]'")
+        raise InputError(
+            f"{purpose} needs {package}. In a clone of gsurg: pip install '.[{_EXTRAS[package]}]'"
+        )

@@ -33,7 +33,7 @@ PASSES = (
     Pass(
         "strip-stft",
         "Move the spectral front end to the host.",
-        {"onnx": "gsurg.passes.strip_stft.onnx:run"},
+        {"onnx": "gsurg.passes.strip_stft.onnx:run", "aten": "gsurg.passes.strip_stft.aten:run"},
         [
             Option(
                 "at",
@@ -54,7 +54,7 @@ PASSES = (
     Pass(
         "add-mel",
         "Put a mel front end before a graph that takes features.",
-        {"onnx": "gsurg.passes.add_mel.onnx:run"},
+        {"onnx": "gsurg.passes.add_mel.onnx:run", "aten": "gsurg.passes.add_mel.aten:run"},
         [
             Option(
                 "preset", str, "Whisper's settings instead of torchaudio's defaults.", choices=("whisper",)

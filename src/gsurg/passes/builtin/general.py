@@ -58,7 +58,7 @@ PASSES = (
     Pass(
         "set-shape",
         "Pin a dynamic dimension, or name it.",
-        {"onnx": "gsurg.passes.set_shape:run"},
+        {"onnx": "gsurg.passes.set_shape.onnx:run", "aten": "gsurg.passes.set_shape.aten:run"},
         [
             Option(
                 "dims",

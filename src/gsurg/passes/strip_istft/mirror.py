@@ -39,8 +39,8 @@ _KINDS = {
     "Shape": "empty_like full_like new_empty new_full new_ones new_zeros ones_like sym_numel sym_size zeros_like",
 }
 _SAME_NAME = (
-    "Abs Add Atan Atan2 Ceil Cos Div Erf Exp Floor HardSwish IsNaN Log Mish Mul Neg Pow Reciprocal Relu Round "
-    "Sigmoid Sign Sin Sqrt Sub Tan Tanh Where"
+    "Abs Add Atan Atan2 Ceil Cos Div Erf Exp Floor HardSwish IsNaN Log Log10 Log1p Mish Mul Neg Pow "
+    "Reciprocal Relu Round Sigmoid Sign Sin Sqrt Sub Tan Tanh Where"
 )
 _ELEMENTWISE = {
     **{name.lower(): name for name in _SAME_NAME.split()},

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from math import pi, sqrt
+from math import log, pi, sqrt
 from typing import Any
 
 import onnx_ir as ir
@@ -100,6 +100,8 @@ ELEMENTWISE: dict[str, Builder] = {
     "LeakyRelu": lambda node, x: _below_zero(x, ("mul", x, attribute(node, "alpha", 0.01))),
     "Less": lambda _, a, b: ("greater", b, a),
     "LessOrEqual": lambda _, a, b: ("greater_equal", b, a),
+    "Log10": lambda _, x: ("div", ("log", x), log(10)),
+    "Log1p": lambda _, x: ("log", ("add", x, 1.0)),
     "Max": _chained("max"),
     "Min": _chained("min"),
     "Mish": lambda _, x: ("mul", x, ("tanh", ("softplus", x))),

@@ -11,11 +11,13 @@ from gsurg.passes.gates import gates
 from gsurg.passes.strip_istft import formulas
 from gsurg.passes.strip_istft.elements import Inexpressible, Tracer
 from gsurg.passes.strip_istft.flow import Flow
+from gsurg.passes.strip_istft.study import Probed
 from gsurg.passes.strip_stft import fit
 from gsurg.passes.strip_stft.transform import NoFrontEnd, framing, padding
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.formats.onnx.graphs import ancestors, name_of, op, reads, values_of
+from gsurg.surgery.formats.onnx.rows import rows_of
 from gsurg.surgery.formats.program import Probe
 
 _TRANSFORMS = ("Conv", "STFT")
@@ -26,17 +28,18 @@ _MOST_GATES = 48
 class Study:
     def __init__(
         self,
-        model: ir.Model,
+        view: Probed,
         context: PassContext,
         source: ir.Value,
         transform: ir.Node,
         cuts: list[ir.Value],
     ) -> None:
         self.transform, self._source, self._cuts = transform, source, cuts
+        model = view.model
         self._flow, self._opset = Flow(model.graph), model.opset_imports.get("", 0)
         nodes = ancestors(cuts)
         self._nodes = [node for node in model.graph if node in nodes]
-        run = context.program.session(
+        run = view.session(
             Probe(fetch=list({name_of(v): 0 for n in self._nodes for v in (*reads(n), *n.outputs) if v.name}))
         )
         feeds = sorted(
@@ -50,8 +53,8 @@ class Study:
             self._traces.append(run(each | {name_of(source): audio.astype(np.float32)}))
 
     @classmethod
-    def of(cls, model: ir.Model, context: PassContext, source: ir.Value) -> "Study | None":
-        mixers: list[str] = []
+    def of(cls, view: Probed, context: PassContext, source: ir.Value) -> "Study | None":
+        model, mixers = view.model, list[str]()
 
         def is_past_the_filters(row: Any) -> bool:
             mixers.extend(
@@ -61,7 +64,7 @@ class Study:
 
         values = {name_of(value): value for value in values_of(model.graph)}
         names = gates(
-            context.program.rows(),
+            rows_of(model.graph, model),
             name_of(source),
             list(map(name_of, model.graph.outputs)),
             is_past_the_filters,
@@ -71,7 +74,7 @@ class Study:
         if transform is None:
             return None
         try:
-            return cls(model, context, source, transform, cuts[cuts.index(transform.outputs[0]) :])
+            return cls(view, context, source, transform, cuts[cuts.index(transform.outputs[0]) :])
         except RunError:
             return None
 
@@ -113,7 +116,7 @@ class Study:
         epsilons = [
             float(a.item()) for node, a in fixed if op(node) == "Add" and a.size == 1 and 0 < a.item() < 1
         ]
-        if any(op(node) == "Log" for node in nodes) or (filters is not None and filters.ndim != 2):
+        if any(op(node).startswith("Log") for node in nodes) or (filters is not None and filters.ndim != 2):
             return
         steps = (
             found

@@ -16,6 +16,8 @@ class NoFrontEnd(Exception):
 
 def framing(node: ir.Node, trace: Arrays) -> dict[str, Any]:
     """Only a guess. The caller compares what it gives with the graph's own values."""
+    if "framing" in node.meta:  # a torch operator, which says so itself
+        return dict(node.meta["framing"])
     given: list[Any] = [trace.get(name_of(operand(node, index))) for index in range(4)]
     if op(node) == "STFT":
         window = np.ones(int(np.ravel(given[3])[0])) if given[2] is None else given[2]

@@ -1,0 +1,58 @@
+"""`add-mel` on a torch program."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.nn import functional
+
+from gsurg.passes.add_mel.plan import WHISPER_SCALING, Plan
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.aten.interface import Interface
+from gsurg.surgery.formats.aten.refeed import Tensors, examples_for, refed
+
+
+def run(program: ExportedProgram, context: PassContext, **options: Any) -> ExportedProgram:
+    old = Interface.of(program)
+    plan = Plan.make(context, "waveform" if "audio" in (*old.inputs, *old.outputs) else "audio", **options)
+    name, settings = plan.features.name, plan.settings
+    place, shape, axis = list(old.inputs).index(name), old.inputs[name], plan.roles.index("frames")
+    examples = examples_for(program, old.inputs)
+    examples[place] = torch.zeros(len(examples[place]), settings.samples_for(examples[place].shape[axis]))
+
+    # A fixed length stays fixed, since ExecuTorch needs a largest size.
+    ranges = {dim: bounds for dim, bounds in old.ranges.items() if dim != shape[axis]}
+    if plan.length is None:
+        low, high = old.ranges.get(str(shape[axis]), (2, None))
+        ranges["samples"] = (
+            max(settings.samples_for(low), settings.n_fft),
+            high and settings.samples_for(high),
+        )
+    inputs = dict(
+        (plan.audio, (shape[0], plan.length or "samples")) if n == name else (n, s)
+        for n, s in old.inputs.items()
+    )
+    kernel, filters = torch.from_numpy(plan.kernel()), torch.from_numpy(settings.filters().astype(np.float32))
+
+    def adapt(given: Tensors) -> tuple[Tensors, dict[str, torch.Tensor]]:
+        return [*given[:place], _front_end(given[place], plan, kernel, filters), *given[place + 1 :]], {}
+
+    return refed(program, replace(old, inputs=inputs, ranges=ranges), examples, adapt)
+
+
+def _front_end(audio: torch.Tensor, plan: Plan, kernel: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
+    settings, bins, x = plan.settings, filters.shape[1], audio[:, None]
+    x = functional.pad(x, [settings.n_fft // 2] * 2, "reflect") if settings.center else x
+    x = functional.conv1d(x, kernel, stride=settings.hop_length)
+    x = x[..., :-1] if settings.is_whisper else x
+    x = x[:, :bins] * x[:, :bins] + x[:, bins:] * x[:, bins:]
+    x = functional.conv1d(x if settings.power == 2 else x ** (settings.power / 2), filters[..., None])
+    if settings.log != "none":
+        x = x.clamp(min=settings.floor).log() * settings.log_scale()
+    if settings.top_db is not None:
+        x = x.maximum(x.amax((1, 2) if settings.top_db_over == "clip" else (0, 1, 2), True) - settings.top_db)
+    x = x * WHISPER_SCALING[0] + WHISPER_SCALING[1] if settings.is_whisper else x
+    x = x if plan.roles.index("bands") < plan.roles.index("frames") else x.transpose(1, 2)
+    return x.unsqueeze(plan.roles.index(1)) if 1 in plan.roles else x

@@ -1,0 +1,28 @@
+"""`set-shape` on a torch program."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from gsurg.passes.set_shape import Request
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.aten.interface import Interface
+from gsurg.surgery.formats.aten.refeed import examples_for, refed
+
+
+def run(
+    program: ExportedProgram, context: PassContext, *, dims: dict[str, Any] | None, fit: bool
+) -> ExportedProgram:
+    request, old = Request.read(context, dims, fit), Interface.of(program)
+    inputs = {
+        name: tuple(dim or 0 for dim in request.shape(name, shape)) for name, shape in old.inputs.items()
+    }
+    renamed = {request.by_name.get(name, name): bounds for name, bounds in old.ranges.items()}
+    new = replace(
+        old, inputs=inputs, ranges={name: each for name, each in renamed.items() if isinstance(name, str)}
+    )
+    if not any(isinstance(dim, int) for dim in request.by_place.values()):
+        new.attach(program)
+        return program
+    return refed(program, new, examples_for(program, inputs))

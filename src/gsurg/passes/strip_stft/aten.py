@@ -1,0 +1,92 @@
+"""`strip-stft` on a torch program."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch.export import ExportedProgram
+
+from gsurg.passes.strip_istft.mirror import Mirror
+from gsurg.passes.strip_stft.search import find, record
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.aten import nodes
+from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.formats.aten.interface import Interface
+from gsurg.surgery.formats.aten.rebuild import hint
+from gsurg.surgery.formats.aten.refeed import Tensors, examples_for, refed
+
+
+def run(program: ExportedProgram, context: PassContext, *, at: str) -> ExportedProgram:
+    editor = Editor(program)
+    program, old = editor.program, Interface.of(editor.program)
+    mirror = Mirror(context.program.succeeded_by(program))
+    _describe_transforms(mirror, editor)
+    source, value, step = find(mirror, context, at)
+    cut, place = mirror.sources[value], list(old.inputs).index(step["input"])
+    step["output"] = "features" if "features" not in (*old.inputs, *old.outputs) else "spectral_features"
+    record(step, context)
+
+    # Outside the program, a complex value is a real one with a last axis of 2.
+    sizes = [*nodes.example(cut).shape, *[2] * nodes.is_complex(cut)]
+    audio, roles = old.inputs[step["input"]], step["axes"]
+    named = {"batch": audio[0], "frames": "frames"}
+    shape = tuple(
+        size if isinstance(size, int) else named[role] for size, role in zip(sizes, roles, strict=True)
+    )
+    inputs = dict((step["output"], shape) if n == source.name else (n, s) for n, s in old.inputs.items())
+    ranges = {dim: bounds for dim, bounds in old.ranges.items() if dim != audio[-1]}
+    if "frames" in shape:
+        low, high = old.ranges.get(str(audio[-1]), (2, None))
+        ranges["frames"] = max(_frames(step, low), 2), high and _frames(step, high)
+    examples = examples_for(program, old.inputs)
+    dummy_shape = list(examples[place].shape)
+    examples[place] = torch.zeros([hint(size) for size in sizes])
+
+    def adapt(given: Tensors) -> tuple[Tensors, dict[str, torch.Tensor]]:
+        """The graph may still read sizes off the audio, so it gets silence of a length that fits."""
+        fed, lengths = given[place], list[Any](dummy_shape)
+        if "frames" in shape:
+            frames = fed.shape[roles.index("frames")] + step["drop_frames"]
+            lengths[-1] = (frames - 1) * step["hop_length"] + len(step["window"]) - sum(step["pad"])
+        if isinstance(audio[0], str) and len(audio) > 1:
+            lengths[0] = fed.shape[roles.index("batch")]
+        inner = torch.view_as_complex(fed) if nodes.is_complex(cut) else fed
+        return [*given[:place], fed.new_zeros(lengths), *given[place + 1 :]], {cut.name: inner}
+
+    return refed(program, replace(old, inputs=inputs, ranges=ranges), examples, adapt)
+
+
+def _frames(step: dict[str, Any], samples: int) -> int:
+    return int(
+        (samples + sum(step["pad"]) - len(step["window"])) // step["hop_length"] + 1 - step["drop_frames"]
+    )
+
+
+def _describe_transforms(mirror: Mirror, editor: Editor) -> None:
+    """The mirror has no attributes, which the search needs of the first operator."""
+    for mirrored in mirror.model.graph:
+        node = mirror.sources[mirrored.outputs[0]]
+        if mirrored.op_type not in ("stft", "Conv"):
+            continue
+        given = nodes.arguments(node)
+        if mirrored.op_type == "Conv":
+            pads = [] if isinstance(given["padding"], str) else given["padding"]
+            mirrored.attributes.add(ir.AttrInt64s("strides", given["stride"]))
+            mirrored.attributes.add(ir.AttrInt64s("pads", [*pads, *pads]))
+            continue
+        n_fft = given["n_fft"]
+        window = (
+            torch.ones(given["win_length"] or n_fft)
+            if given["window"] is None
+            else editor.value(given["window"])
+        )
+        if window is not None:
+            margin = n_fft - len(window)
+            centred = np.pad(window.detach().numpy(), (margin // 2, margin - margin // 2))
+            mirrored.op_type = "STFT"
+            mirrored.meta["framing"] = {
+                "hop_length": given["hop_length"] or n_fft // 4,
+                "window": centred / n_fft ** (0.5 * given["normalized"]),
+            }
