@@ -148,3 +148,15 @@ def test_a_packed_table_stays_tied():
     )
     result = gsurg.apply(source, ["int4:embeddings=true", "optimize"]).model
     assert sum(tensor.data_type == onnx.TensorProto.UINT8 for tensor in result.graph.initializer) == 1
+
+
+def test_equal_results_become_one():
+    text = "g (float[512] x) => (float[512] y) { p = Neg(a)  q = Abs(b)  t = Mul(x, p)  y = Sub(t, q) }"
+    assert (
+        len(
+            check_pass(
+                "optimize", model(text, a=np.full(512, -2.0), b=np.full(512, 2.0))
+            ).model.graph.initializer
+        )
+        == 1
+    )

@@ -5,6 +5,7 @@ settled before anything that reads it is seen, and one sweep collapses a chain o
 pick up the patterns that became possible only when some other reader of a value went away.
 """
 
+import math
 from collections import deque
 from collections.abc import Hashable, Sequence
 
@@ -14,7 +15,7 @@ from gsurg.passes.rewrite import folding
 from gsurg.passes.rewrite.editor import Editor, Sweep
 from gsurg.passes.rewrite.pool import Pool
 from gsurg.passes.rewrite.rules import Decline, Replacement, RuleSet
-from gsurg.passes.rewrite.storing import Storing
+from gsurg.passes.rewrite.storing import ALWAYS_ALLOWED_BYTES, Storing
 from gsurg.passes.rewrite.surgeon import Surgeon, is_unused
 from gsurg.surgery.context import Context
 from gsurg.surgery.formats.onnx.analysis import Analysis
@@ -49,18 +50,25 @@ class _Engine:
     def run(self) -> None:
         self._surgeon.remove_if_unused(self._pool.gather())
         self._surgeon.bury()
-        if self._merge:
-            self._context.changed("duplicate-weight", self._pool.merge_weights())
+        self._merge_weights(math.inf)
         for _ in range(_MOST_SWEEPS):
             self._changed, self._unstored, self._declined = False, [], {}
             self._sweep(self._graph)
             self._store()
+            self._merge_weights(
+                ALWAYS_ALLOWED_BYTES
+            )  # comparing a large result would mean computing it twice
             if not (self._surgeon.bury() or self._changed):
                 break
         self._pool.drop_unused()
         for node, reason in (self._known.unevaluated | self._declined).items():
             if node not in self._surgeon.dead:
                 self._context.decline(f"{node.op_type} {node.name or name_of(node.outputs[0])!r}", reason)
+
+    def _merge_weights(self, most_bytes: float) -> None:
+        if self._merge and (readers := self._pool.merge_weights(most_bytes)):
+            self._changed = True
+            self._context.changed("duplicate-weight", readers)
 
     def _sweep(self, graph: ir.Graph) -> None:
         sweep, dead = Sweep(), self._surgeon.dead

@@ -51,20 +51,20 @@ class Pool:
                 spent += filter(None, [value.producer()])
         return spent
 
-    def merge_weights(self) -> list[str]:
-        """Lets equal weights be one. Only those that start alike are read whole. Returns the names that went."""
+    def merge_weights(self, most_bytes: float) -> list[str]:
+        """Lets equal weights be one. Only those that start alike are read whole. Returns what reads them."""
         merged = []
         weights = [
             v
             for v in self._graph.initializers.values()
-            if (t := constant(v)) is not None and is_weight(t) and v.uses()
+            if (t := constant(v)) is not None and is_weight(t) and t.nbytes <= most_bytes and v.uses()
         ]
         for same_shape in _groups(weights, lambda tensor: (tensor.dtype, tensor.shape.numpy())):
             for same_start in _groups(same_shape, _glance):
                 for first, *others in _groups(same_start, _digest):
                     for other in others:
+                        merged += [name_of(output) for user in other.consumers() for output in user.outputs]
                         _redirect(other, first)
-                        merged += [name_of(output) for user in first.consumers() for output in user.outputs]
         return merged
 
     def drop_unused(self) -> None:
