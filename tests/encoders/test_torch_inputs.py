@@ -68,3 +68,9 @@ def test_set_shape_pins_and_fits(tmp_path):
     assert np.array_equal(fitted, np.pad(noise(3, 10, 9), ((0, 0), (0, 0), (0, 3))))
     assert snr(call(module, fitted), call(result.model.module(), fitted)) > 120
     assert '"batch",' in (tmp_path / "out.pt2.meta.json").read_text()
+
+
+def test_a_batch_of_one_or_two_stays_dynamic(tmp_path):
+    module = Tagger()
+    result = gsurg.apply(exported(module, "mel=f32[B=1..2,10,12]"), [], tmp_path / "out.pte")
+    assert {label.split(", ")[1].split()[0] for label in result.report["samples"]} == {"B=1", "B=2"}

@@ -122,7 +122,8 @@ def dynamic_shapes(interface: Interface) -> tuple[dict[int, Any], ...]:
     bounds = interface.axis_bounds
     return tuple(
         {
-            axis: Dim.DYNAMIC(min=max(low, 0) or None, max=high)
+            # torch traces for sizes from 2, and would take a range that ends there for one fixed size.
+            axis: Dim.DYNAMIC(min=max(low, 0) or None, max=high and max(high, 3))
             for axis, (dim, (low, high)) in enumerate(zip(shape, bounds[name], strict=True))
             if isinstance(dim, str)
         }
