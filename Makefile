@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs bench zoo
 
 demo: $(VENV)/base.stamp
 	$(BIN)/gsurg apply examples/voc.onnx --pass strip-istft
@@ -19,6 +19,13 @@ lint: $(VENV)/dev.stamp
 
 docs: $(VENV)/base.stamp
 	$(BIN)/python -c "from gsurg.passes import builtin, reference; print(reference.markdown(builtin.PASSES), end='')" > docs/passes.md
+
+bench: $(VENV)/dev.stamp
+	$(INSTALL) -r benchmarks/requirements.txt
+	$(BIN)/python benchmarks/peers.py
+
+zoo: $(VENV)/dev.stamp
+	$(BIN)/python benchmarks/zoo.py
 
 $(VENV)/base.stamp: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
