@@ -64,6 +64,10 @@ class Inventor:
         smallest = self._try(plan, style, None, 1, 0, "noise", seed=5)
         return [*cases, *filter(None, (silence, smallest))]
 
+    def case(self, first_rung: int) -> Case:
+        """Noise at the first size that runs."""
+        return self._first(first_rung)[-1]
+
     def _first(self, first_rung: int) -> tuple[sizes.Plan, Style, int, Case]:
         for rung in range(first_rung, sizes.RUNGS):
             for style in STYLES:

@@ -18,6 +18,7 @@ __all__ = ["Case", "Sampler"]
 
 _RATE_KEYS = ("sample_rate", "sampling_rate")
 _RUNGS_A_STEP = 4
+_TYPICAL_RUNG = 5  # 64 frames or tokens, or a second of audio
 
 
 class Sampler:
@@ -115,6 +116,15 @@ class Sampler:
                 cases += [case for case in self._made_up(program, run) if case.sample.label not in labels]
         self._invented = [] if self._given else [case.sample for case in cases]
         return cases
+
+    def typical(self, program: Program) -> Sample:
+        """One sample to time a model on: the user's first, or a made-up one of a size that is in real use."""
+        if self._given:
+            return self._given[0]
+        ports, run = program.signature().inputs, _session(program)
+        with suppress(InputError):
+            return Inventor(ports, program.input_uses(), run, self._ranges).case(_TYPICAL_RUNG).sample
+        return self.cases(program)[0].sample
 
     def _made_up(self, program: Program, run: Session) -> list[Case]:
         """Tracing treats small and even sizes specially, so a traced model also gets a sample of each."""

@@ -1,0 +1,125 @@
+"""`gsurg bench`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gsurg.cli import options
+from gsurg.cli.command import Document, reporting
+
+if TYPE_CHECKING:
+    from gsurg.cli.terminal import Terminal
+
+_OPERATORS_SHOWN = 12
+
+
+@click.command(short_help="Time models side by side.")
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=options.PATH)
+@options.samples
+@click.option(
+    "--threads", type=click.IntRange(1, 1024), metavar="N", help="For each model.  [default: the runtime's]"
+)
+@click.option(
+    "--runs", type=click.IntRange(min=1), metavar="N", help="Of each model.  [default: 2 s of them, 6 to 500]"
+)
+@click.option("--no-operators", is_flag=True, help="Skip the time by operator.")
+@reporting
+def bench(terminal: Terminal, models: tuple[Path, ...], no_operators: bool, **settings: Any) -> Document:
+    """Show the latency, load time, memory and time by operator of .onnx and .pte files, on this CPU.
+
+    The models take turns on the same input, and each is compared with the first.
+    """
+    from gsurg.cli.stages import StagePrinter
+
+    with StagePrinter(terminal, []) as printer:
+        from gsurg.inspect.bench import Settings, race
+
+        report = race(models, Settings(operators=not no_operators, **settings), printer.working)
+    _summary(terminal, report)
+    _operators(terminal, [model for model in report["models"] if model["operators"]])
+    return report
+
+
+def _summary(terminal: Terminal, report: Document) -> None:
+    from gsurg.cli.terminal import size
+
+    first, *others = models = report["models"]
+    runtimes = " and ".join(dict.fromkeys(model["runtime"] for model in models))
+    threads = f", {_count(report['threads'], 'thread')}" if report["threads"] else ""
+    runs = _count(report["runs"], "run") + " each, in turns," * bool(others)
+    terminal.line((f"{runs} on {first['sample']}", "bold"), f"  {runtimes}{threads}")
+    terminal.line()
+    rows = [["model", "median", "fastest", "p90", "first run", "load", "memory", "size"]]
+    for model in models:
+        times = (
+            *map(model["latency_ms"].get, ("median", "min", "p90")),
+            model["first_run_ms"],
+            model["load_ms"],
+        )
+        memory = "" if model["memory_bytes"] is None else size(model["memory_bytes"])
+        rows.append([model["model"], *map(_duration, times), memory, size(model["bytes"])])
+    terminal.columns(_right_aligned(rows))
+    if others:
+        terminal.line()
+    for model in others:
+        speed = model["speed"]
+        interval = f"{speed['low']:.2f} to {speed['high']:.2f}"
+        if speed["is_clear"]:
+            ratio = f"{speed['median']:.2f} times", "bold green" if speed["median"] > 1 else "bold red"
+            terminal.line(f"{model['model']} runs ", ratio, f" as fast as {first['model']} ({interval}).")
+        else:
+            terminal.line(
+                f"{model['model']} is not clearly faster or slower ({interval}); more --runs may tell."
+            )
+    for model in models:
+        for note in model["notes"]:
+            terminal.line((f"{model['model']}: {note}", "yellow"))
+
+
+def _operators(terminal: Terminal, models: Sequence[Document]) -> None:
+    """One column for each model, and a row for the operators that take the largest share of any."""
+    if not models:
+        return
+    tables = [{each["op"]: each for each in model["operators"]} for model in models]
+    totals = [sum(each["ms"] for each in table.values()) or 1.0 for table in tables]
+    shares = [
+        (each["ms"] / total, op) for t, total in zip(tables, totals, strict=True) for op, each in t.items()
+    ]
+    ranked = list(dict.fromkeys(op for _, op in sorted(shares, reverse=True)))
+
+    def cell(table: Document, total: float, ops: Sequence[str]) -> str:
+        found = [table[op] for op in ops if op in table]
+        ms, calls = (sum(each[key] for each in found) for key in ("ms", "calls"))
+        return f"{_duration(ms)} {ms / total:>4.0%} {f'{calls:,}x':>7}" if found else ""
+
+    groups = {op: [op] for op in ranked[:_OPERATORS_SHOWN]}
+    if rest := ranked[_OPERATORS_SHOWN:]:
+        groups[rest[0] if len(rest) == 1 else f"{len(rest)} others"] = rest
+    rows = [["operator", *(model["model"] for model in models)]]
+    for title, ops in groups.items():
+        rows.append([title, *(cell(table, total, ops) for table, total in zip(tables, totals, strict=True))])
+    terminal.line()
+    terminal.line(("Time, share and calls by operator", "bold"))
+    terminal.columns(_right_aligned(rows), style="cyan")
+
+
+def _right_aligned(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        [row[0], *(cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True))]
+        for row in rows
+    ]
+
+
+def _duration(ms: float) -> str:
+    if ms >= 1000:
+        return f"{ms / 1000:.2f} s"
+    return f"{ms:.{0 if ms >= 100 else 1 if ms >= 10 else 2 if ms >= 0.1 else 3}f} ms"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,76 @@
+"""Finds for each model a file that its runtime loads, and inputs that are the same for all."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gsurg.surgery import formats, meta
+from gsurg.surgery.errors import InputError
+from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.samples import Sampler, saved
+from gsurg.surgery.samples.sample import Sample, misfit
+from gsurg.surgery.scratch import Scratch
+
+
+@dataclass(frozen=True)
+class Entrant:
+    path: Path
+    file: Path
+    """What the runtime is given."""
+    bytes: int
+    sample: Sample
+    notes: list[str]
+
+
+def enter(
+    paths: Sequence[Path], sampler_for: Callable[[Program], Sampler], scratch: Scratch
+) -> list[Entrant]:
+    if torch_program := next((path for path in paths if path.suffix.lower() == ".pt2"), None):
+        raise InputError(
+            f"{torch_program} is a torch program, which is not what ships. "
+            f"Convert it first: gsurg apply {torch_program} -o OUT.onnx, or -o OUT.pte."
+        )
+    programs = [formats.load(path, scratch) for path in paths]
+    entrants: list[Entrant] = []
+    for path, program in zip(paths, programs, strict=True):
+        notes = []
+        if entrants and (feeds := _carried_over(entrants[0].sample.feeds, path, program)) is not None:
+            sample = Sample(entrants[0].sample.label, feeds)
+        else:
+            sample = _own_sample(path, program, sampler_for(program))
+            notes += [f"it takes other inputs than {paths[0]}, and was timed on {sample.label}"] * bool(
+                entrants
+            )
+        file = path
+        if program.repairs or path.suffix.lower() not in (".onnx", ".pte"):
+            file = scratch.path / str(len(entrants)) / "model.onnx"
+            file.parent.mkdir()
+            program.save(file, external_data=False)
+            notes += [f"timed after a repair: {line}" for line in program.repairs]
+        names = [port.name for port in program.signature().inputs if port.name in sample.feeds]
+        in_order = Sample(sample.label, {name: sample.feeds[name] for name in names})
+        entrants.append(Entrant(path, file, program.size(), in_order, notes))
+    return entrants
+
+
+def _own_sample(path: Path, program: Program, sampler: Sampler) -> Sample:
+    if (stored := saved.read(path)[0]) is not None:
+        sampler.adopt(stored)
+    try:
+        return sampler.typical(program)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _carried_over(feeds: Arrays, path: Path, program: Program) -> Arrays | None:
+    """The first model's feeds as this one takes them: by name, through its host steps, or by position."""
+    ports = program.signature().inputs
+    if misfit(feeds, ports) is None:
+        return feeds
+    try:
+        stepped = meta.inherited_steps(path)[0].before(feeds)
+    except (KeyError, ValueError):  # its steps start from some other model's inputs
+        stepped = feeds
+    by_position = dict(zip((port.name for port in ports), feeds.values(), strict=False))
+    candidates = [stepped, by_position] if len(ports) == len(feeds) else [stepped]
+    return next((each for each in candidates if misfit(each, ports) is None), None)
