@@ -24,6 +24,16 @@ _TOLERANCE = 3e-6  # the constants as float32, or written with six digits
 
 @RULES.at("Mul", "Div")
 def gelu(node: ir.Node, g: Editor) -> Replacement:
+    if (found := find_gelu(node, g)) is None:
+        return None
+    if g.opset < 20:
+        raise Decline(f"Gelu needs opset 20, and the model has {g.opset}; set-opset raises it")
+    x, curve = found
+    return g.op("Gelu", x, approximate="tanh" if curve == "Tanh" else None)
+
+
+def find_gelu(node: ir.Node, g: Editor) -> tuple[ir.Value, str] | None:
+    """The input of the GELU that ends at this node, and its curve: Erf or Tanh."""
     nearby = list(_operands(node, g, depth=3))
     for curve in nearby:
         function = g.private_producer(curve, *_ARGUMENTS)
@@ -34,9 +44,7 @@ def gelu(node: ir.Node, g: Editor) -> Replacement:
             )
             inside = _is_close(expand(function.inputs[0]), _ARGUMENTS[function.op_type])
             if inside and _is_close(expand(node.outputs[0]), _HALF_X_TIMES_ONE_PLUS_CURVE):
-                if g.opset < 20:
-                    raise Decline(f"Gelu needs opset 20, and the model has {g.opset}; set-opset raises it")
-                return g.op("Gelu", x, approximate="tanh" if function.op_type == "Tanh" else None)
+                return x, function.op_type
     return None
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.surgery.formats.onnx.analysis import constants, contents, fallback, shapes
+from gsurg.surgery.formats.onnx.analysis import constants, contents, contrib, fallback, shapes
 from gsurg.surgery.formats.onnx.analysis.facts import CONTENT_ELEMENTS, Facts, Knowledge, static
 from gsurg.surgery.formats.onnx.analysis.shapes import Dims
 from gsurg.surgery.formats.onnx.analysis.sizes import Symbolic, spell, unknown
@@ -87,9 +87,9 @@ class Analysis(Knowledge):
                 return [
                     self._either(*pair) for pair in zip(*(g.outputs for g in subgraphs(node)), strict=True)
                 ]
-            if name == "com.microsoft::MatMulNBits" and (first := self[node.inputs[0]]).shape:
-                return [(first.dtype, (*first.shape[:-1], attribute(node, "N")))]
-            if node.domain or subgraphs(node) or self.opset < _FIRST_BROADCASTING_OPSET:
+            if node.domain:
+                return contrib.infer(node, self)
+            if subgraphs(node) or self.opset < _FIRST_BROADCASTING_OPSET:
                 return [(None, None)] * len(node.outputs)
             if name == "Split":
                 return self._split(node)
