@@ -17,7 +17,7 @@ _ARGUMENTS: dict[str, Polynomial] = {
     "Erf": {(1, 0): 1 / math.sqrt(2)},
     "Tanh": {(1, 0): _TANH_SCALE, (3, 0): 0.044715 * _TANH_SCALE},
 }
-_HALF_X_TIMES_ONE_PLUS_CURVE: Polynomial = {(1, 0): 0.5, (1, 1): 0.5}
+_X_TIMES_ONE_PLUS_CURVE = ((1, 0), (1, 1))
 _ARITHMETIC = ("Add", "Div", "Mul", "Pow")
 _TOLERANCE = 3e-6  # the constants as float32, or written with six digits
 
@@ -32,8 +32,8 @@ def gelu(node: ir.Node, g: Editor) -> Replacement:
     return g.op("Gelu", x, approximate="tanh" if curve == "Tanh" else None)
 
 
-def find_gelu(node: ir.Node, g: Editor) -> tuple[ir.Value, str] | None:
-    """The input of the GELU that ends at this node, and its curve: Erf or Tanh."""
+def find_gelu(node: ir.Node, g: Editor, gain: float = 1.0) -> tuple[ir.Value, str] | None:
+    """The input and the curve (Erf or Tanh) of the GELU of which this node gives `gain` times the value."""
     nearby = list(_operands(node, g, depth=3))
     for curve in nearby:
         function = g.private_producer(curve, *_ARGUMENTS)
@@ -43,7 +43,9 @@ def find_gelu(node: ir.Node, g: Editor) -> tuple[ir.Value, str] | None:
                 x, curve, g, any_rank=g.shape(x) is not None and g.shape(x) == g.shape(node.outputs[0])
             )
             inside = _is_close(expand(function.inputs[0]), _ARGUMENTS[function.op_type])
-            if inside and _is_close(expand(node.outputs[0]), _HALF_X_TIMES_ONE_PLUS_CURVE):
+            if inside and _is_close(
+                expand(node.outputs[0]), dict.fromkeys(_X_TIMES_ONE_PLUS_CURVE, gain / 2)
+            ):
                 return x, function.op_type
     return None
 

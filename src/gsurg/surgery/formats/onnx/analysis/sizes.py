@@ -120,6 +120,10 @@ def floor_divide(size: Size, divisor: int) -> Size:
     rest = size - whole * divisor
     if isinstance(rest, int):
         return whole
+    inner = lone_unknown(rest - offset_of(rest))
+    match inner and inner.key:
+        case ("floor", Symbolic() as dividend, int(first)):  # (n // 5) // 2 is n // 10
+            return whole + floor_divide(dividend + offset_of(rest) * first, first * divisor)
     return whole + unknown("floor", rest, divisor, signed=not at_least(rest, 0))
 
 
