@@ -18,7 +18,7 @@ Document = dict[str, Any]
 
 
 def reporting(function: Callable[..., Document]) -> Callable[..., None]:
-    """The command gets a Terminal to print on, and returns what `--json` prints instead."""
+    """The command gets a Terminal to print on, and returns what `--json` prints. A false `ok` in that exits 1."""
 
     @click.option(
         "--json", "as_json", is_flag=True, help="Print one JSON object on stdout, and nothing else."
@@ -55,6 +55,8 @@ def reporting(function: Callable[..., Document]) -> Callable[..., None]:
             fail(f"{type(error).__name__}: {brief(error)}. This is a fault in gsurg; --debug shows where.", 1)
         if as_json:
             click.echo(json.dumps(document))
+        if document.get("ok") is False:
+            sys.exit(1)
 
     return command
 

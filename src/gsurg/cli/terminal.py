@@ -1,7 +1,6 @@
 """Prints text that may come from a model: never as markup, never with control codes, in any encoding."""
 
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
@@ -9,6 +8,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
+
+from gsurg.inspect.text import printable
+from gsurg.inspect.text import size as size
 
 Piece = str | tuple[str, str]
 """Text, or text with a style."""
@@ -31,16 +33,19 @@ class Terminal:
         else:
             self.out.print(Text(" " * indent) + text, soft_wrap=True)
 
-    def columns(self, rows: Iterable[Sequence[str]], style: str = "bold") -> None:
+    def columns(self, rows: Iterable[Sequence[str]], style: str = "bold", header: Sequence[str] = ()) -> None:
         """Indented and aligned, with the first column in `style`."""
-        rows = [[self.text(cell).plain for cell in row] for row in rows]
+        rows = [[self.text(cell).plain for cell in row] for row in (*[header] * bool(header), *rows)]
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
+        for index, row in enumerate(rows):
             padded = [
                 cell + " " * (width - cell_len(cell) + 2)
                 for cell, width in zip(row[:-1], widths, strict=False)
             ]
-            self.line((padded[0], style), *padded[1:], row[-1], indent=2)
+            if header and not index:
+                self.line(("".join(padded) + row[-1], "dim"), indent=2)
+            else:
+                self.line((padded[0], style), *padded[1:], row[-1], indent=2)
 
     def error(self, message: str) -> None:
         first, *rest = message.split("\n")
@@ -59,15 +64,7 @@ class Terminal:
         return Text.assemble(*((self._plain(text), style) for text, style in styled))
 
     def _plain(self, text: str) -> str:
-        if not text.isprintable():
-            text = "".join(ascii(c)[1:-1] if unicodedata.category(c)[0] == "C" else c for c in text)
+        text = printable(text)
         for console in (self.out, self.err):
             text = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
         return text
-
-
-def size(count: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count} B"

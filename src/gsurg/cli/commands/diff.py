@@ -1,0 +1,89 @@
+"""`gsurg diff`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gsurg.cli import findings as shared
+from gsurg.cli import options
+from gsurg.cli.command import Document, reporting
+from gsurg.surgery.errors import InputError
+
+if TYPE_CHECKING:
+    from gsurg.cli.terminal import Terminal
+
+
+@click.command(short_help="Compare two models, and find where they part.")
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH)
+@options.samples
+@click.option(
+    "--min-snr", type=float, metavar="DB", help="Accept outputs that agree this well.  [default: 80]"
+)
+@click.option(
+    "--markdown", "markdown_path", type=options.PATH, metavar="FILE", help="Write the findings as Markdown."
+)
+@click.option(
+    "--html", "html_path", type=options.PATH, metavar="FILE", help="Write them as one page, with plots."
+)
+@shared.MEMORY
+@options.TRUST_PT2
+@reporting
+def diff(
+    terminal: Terminal, a: Path, b: Path, markdown_path: Path | None, html_path: Path | None, **settings: Any
+) -> Document:
+    """Show how B's nodes and numbers differ from A's, and the first value that diverges.
+
+    Exits with 0 when the outputs agree up to rounding, and with 1 when they do not.
+    """
+    from gsurg.inspect.findings import Findings
+    from gsurg.inspect.render import document, html, markdown, sections
+    from gsurg.inspect.workbench import Request, Workbench
+
+    _check(a, b, [markdown_path, html_path], settings["min_snr"])
+    with shared.spinner(terminal) as progress, Workbench(Request((a, b), **settings)) as bench:
+        stages = bench.snapshots(progress)
+        findings = Findings.of(stages, 0, 1, bench.compare(0, 1, progress=progress))
+
+    outline = [*sections.stages(stages, labels="AB"), *sections.comparison(findings)]
+    title = f"{stages[0].name} against {stages[1].name}"
+    shared.show(terminal, outline)
+    if markdown_path:
+        _write(markdown_path, markdown.render(title, outline))
+    if html_path:
+        _write(html_path, html.render(title, outline, findings))
+    found = document.comparison(findings)
+    return {"ok": found["agree"], **found}
+
+
+def _check(a: Path, b: Path, reports: Sequence[Path | None], min_snr: float | None) -> None:
+    for path in (a, b):
+        if path.is_dir():
+            raise InputError(
+                f"{path} is a folder. Name two models, or open a run folder with `gsurg inspect`."
+            )
+    for path in filter(None, reports):
+        if path.resolve() in (a.resolve(), b.resolve()) or path.suffix.lower() in (
+            ".onnx",
+            ".pt2",
+            ".pte",
+            ".data",
+        ):
+            raise InputError(f"the report would replace the model {path}. Give it a name of its own.")
+    if min_snr is not None and math.isnan(min_snr):
+        raise InputError("--min-snr must be a number of decibels, such as 40.")
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(
+            f"cannot write {path}: {error.strerror}. Check the folder's permissions and free space."
+        ) from error

@@ -1,0 +1,88 @@
+"""`gsurg inspect`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gsurg.cli import findings as shared
+from gsurg.cli import options
+from gsurg.cli.command import Document, reporting
+
+if TYPE_CHECKING:
+    from gsurg.cli.terminal import Terminal
+    from gsurg.inspect.workbench import Request
+
+
+@click.command(short_help="Explore a model, its stages or a run, full screen.")
+@click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="MODEL... | RUN_DIR")
+@options.samples
+@shared.MEMORY
+@options.TRUST_PT2
+@reporting
+def inspect(terminal: Terminal, **settings: Any) -> Document:
+    """Show what each stage did to the nodes and the numbers. Several models are taken as stages.
+
+    Press ? for the keys. Without a terminal, or with --json, it prints a summary.
+    """
+    from gsurg.inspect.workbench import Request
+
+    request = Request(**settings)
+    is_interactive = sys.stdin.isatty() and terminal.out.file is not sys.stderr and terminal.out.file.isatty()
+    if is_interactive and os.environ.get("TERM") != "dumb":
+        _explore(terminal, request)
+        return {}
+    return _summarize(terminal, request)
+
+
+def _explore(terminal: Terminal, request: Request) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from gsurg.inspect.remote import Remote
+    from gsurg.inspect.workbench import Workbench
+
+    with ThreadPoolExecutor(1) as pool, Remote(request) as remote:
+        with shared.spinner(terminal) as progress:
+            loading = pool.submit(remote.call, Workbench.snapshots, progress=progress)
+            # Textual is imported while the other process loads.
+            from gsurg.inspect.app.inspector import Inspector
+            from gsurg.inspect.app.session import Session
+
+            app = Inspector(Session(loading.result(), remote))
+        app.run()
+    if app.return_code:
+        sys.exit(app.return_code)
+
+
+def _summarize(terminal: Terminal, request: Request) -> Document:
+    """The last stage against the first."""
+    from gsurg.inspect.findings import Findings, first_pair
+    from gsurg.inspect.render import document, sections
+    from gsurg.inspect.workbench import Workbench
+    from gsurg.surgery.errors import Error
+
+    numerics, notes = None, []
+    with shared.spinner(terminal) as progress, Workbench(request) as bench:
+        stages = bench.snapshots(progress)
+        a, b = first_pair(stages)
+        try:
+            if stages[a].path and stages[b].path:
+                numerics = (
+                    bench.survey(b, progress=progress) if a == b else bench.compare(a, b, progress=progress)
+                )
+        except Error as error:
+            notes = [str(error)]
+    findings = Findings.of(stages, a, b, numerics)
+    found = sections.single(findings) if a == b else sections.comparison(findings)
+    shared.show(
+        terminal, [*sections.stages(stages), *found, *[sections.Section("Not run", notes)] * bool(notes)]
+    )
+    return {
+        "stages": [document.stage(each) for each in stages],
+        "comparison": None if a == b else document.comparison(findings),
+        "nearest_to_overflow": document.ranges(findings),
+        "notes": notes,
+    }

@@ -1,0 +1,50 @@
+"""What `diff` and `inspect` share: their options, a spinner, and sections on the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from gsurg.cli.terminal import Terminal
+    from gsurg.inspect.diff.tracing import Progress
+    from gsurg.inspect.render.sections import Section
+
+MEMORY = click.option(
+    "--memory",
+    "memory_mb",
+    type=click.IntRange(min=1),
+    default=1024,
+    show_default=True,
+    metavar="MB",
+    help="How much of the models' inner values to hold at once.",
+)
+_MOST_ROWS = 10
+_TONES = {"plain": "bold", "good": "bold green", "bad": "bold red"}
+
+
+@contextmanager
+def spinner(terminal: Terminal) -> Iterator[Progress]:
+    if not terminal.err.is_terminal:
+        yield lambda text, share: None
+        return
+    kind = "dots" if terminal.err.encoding.startswith("utf") else "line"
+    with terminal.err.status("starting", spinner=kind) as status:
+        yield lambda text, share: status.update(terminal.text(text, f"  {share:.0%}" if share else ""))
+
+
+def show(terminal: Terminal, sections: Iterable[Section]) -> None:
+    for index, section in enumerate(sections):
+        if index:
+            terminal.line()
+        terminal.line((section.title, _TONES[section.tone]))
+        for line in section.lines:
+            terminal.line(line, indent=2)
+        rows, more = section.shown(len(section.rows) if section.title == "Stages" else _MOST_ROWS)
+        if rows:
+            terminal.columns(rows, style="", header=section.header)
+        if more:
+            terminal.line((more, "dim"), indent=2)

@@ -1,0 +1,235 @@
+"""Everything about the selected entry."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.style import Style
+from rich.table import Table
+from rich.text import Text
+
+from gsurg.inspect import text
+from gsurg.inspect.app import charts, look
+from gsurg.inspect.app.look import Piece, plain
+from gsurg.inspect.app.outline import Entry, Outline
+from gsurg.inspect.diff.changes import Item
+from gsurg.inspect.diff.sketch import Sketch
+from gsurg.inspect.render.sections import MARKS, blame, headroom
+from gsurg.inspect.snapshot import first_output
+from gsurg.surgery.lineage import Row
+
+_MOST_LINES, _MOST_WEIGHTS, _LONGEST = 12, 2, 160
+LINK_KEYS = 9
+
+
+@dataclass(frozen=True)
+class Link:
+    value: str
+    target: Entry
+    is_producer: bool
+
+
+@dataclass(frozen=True)
+class Detail:
+    outline: Outline
+    entry: Entry
+    weights: tuple[Mapping[str, Sketch], Mapping[str, Sketch]]
+
+    def names(self) -> tuple[str | None, str | None]:
+        """The selected value in A and in B."""
+        entry, matching = self.entry, self.outline.findings.matching
+        if entry.role in ("module", "repeat"):
+            return None, None
+        if entry.drift is not None:
+            return entry.drift.a, entry.drift.b
+        name = first_output(entry.item.row) if entry.item else entry.label
+        return (name, None) if entry.item and not entry.item.new else (matching.to_a.get(name), name)
+
+    def waves(self) -> list[tuple[str, Any]]:
+        numerics = self.outline.findings.numerics
+        if numerics is None:
+            return []
+        inner = [
+            survey.audio.get(name or "") for survey, name in zip(numerics.surveys, self.names(), strict=True)
+        ]
+        both = numerics.audio.get(self.entry.label, inner) if self.entry.role == "output" else inner
+        return [(side, wave) for side, wave in zip(self._sides, both, strict=True) if wave is not None]
+
+    def links(self) -> list[Link]:
+        item, outline = self.entry.item, self.outline
+        side = 0 if item and not item.new else 1
+        rows = (item.new or item.old) if item else []
+        own = dict.fromkeys(name for row in rows for name in row.outputs if name)
+        read = [name for row in rows for name in row.inputs if name not in own] if item else self.names()[1:]
+        before = [
+            Link(n, outline.producers[side][n], True)
+            for n in dict.fromkeys(read)
+            if n in outline.producers[side]
+        ]
+        after = [
+            Link(name, reader, False)
+            for name in own
+            for reader in dict.fromkeys(outline.readers[side].get(name, ()))
+            if reader.parent is not self.entry
+        ]
+        return before + after
+
+    def render(self, width: int, *, colour: bool) -> RenderableType:
+        item, waves = self.entry.item, self.waves()
+        blocks: list[tuple[str, list[RenderableType]]] = [
+            ("", [*(self._heading(item) if item else self._module())]),
+            ("Numerics", [*self._numerics()]),
+            ("Sound: s saves it", [*charts.sound(waves, width, colour=colour)] if waves else []),
+            (
+                "Node" if item and len(item.old) < 2 > len(item.new) else "Nodes",
+                [self._side_by_side(item)] if item else [],
+            ),
+            ("Walk", [*self._links()]),
+            ("Values", [*self._histograms([self._sketch(side) for side in (0, 1)], width)]),
+            *self._weights(width),
+        ]
+        parts: list[RenderableType] = []
+        for title, block in blocks:
+            if block:
+                parts += [Text(), plain((title, f"bold {look.ACCENT}")), *block] if title else block
+        return Group(*parts)
+
+    @property
+    def _sides(self) -> Sequence[str]:
+        return "AB" if self.outline.findings.a else ("", "")
+
+    def _sketch(self, side: int) -> Sketch | None:
+        return self.outline.findings.sketches(side).get(self.names()[side] or "")
+
+    def _heading(self, item: Item) -> Iterator[Text]:
+        row, mark = item.row, f"{MARKS[item.kind]} " * (item.kind != "same")
+        yield plain((mark + item.summary(), f"bold {look.KIND_STYLES[item.kind]}"), "  ", row.name)
+        facts = {
+            "module": item.scope,
+            "source": row.source,
+            f"{item.kind} by": ", ".join(item.causes[:_MOST_LINES]),
+        }
+        yield from (plain((f"{key} ", look.FAINT), value) for key, value in facts.items() if value)
+        subjects = {name for each in (*item.old, *item.new) for name in (each.name, *each.outputs) if name}
+        for stage in self.outline.findings.between:
+            for each in stage.record.declined if stage.record else ():
+                if each.subject in subjects or (row.name and repr(row.name) in each.subject):
+                    yield plain((f"{stage.name} declined it: ", look.WARN), each.reason)
+
+    def _module(self) -> Iterator[RenderableType]:
+        entry = self.entry
+        path = ".".join(each.label for each in [*entry.ancestors()][-2::-1] if each.role == "module")
+        if entry.role == "output":
+            yield plain(("output  ", f"bold {look.ACCENT}"), entry.label)
+            if kind := self.outline.findings.b.outputs.get(self.names()[1] or ""):
+                yield plain((kind, look.FAINT))
+            return
+        yield plain((f"{path}.{entry.label}".lstrip("."), look.MODULE))
+        nodes = (each for each in entry.walk() if each.item and each.item.new and len(each.item.new) == 1)
+        counts = Counter(
+            each.item.row.op for each in nodes if each.item and not (each.children and not each.item.body)
+        )
+        table = Table.grid(padding=(0, 2))
+        for op, count in counts.most_common(_MOST_LINES):
+            table.add_row(plain(op), plain((f"{count:,}", look.FAINT)))
+        yield table
+
+    def _numerics(self) -> Iterator[Text]:
+        drift, is_group = self.entry.drift, self.entry.role in ("module", "repeat")
+        if drift is not None:
+            style, total = look.DRIFT_STYLES[drift.kind], drift.total
+            if is_group:
+                yield plain(("worst at ", look.FAINT), drift.b)
+            figures = f"largest error {text.number(total.max_error)}, cosine {total.cosine:.6f}"
+            yield plain((text.snr(total.snr), style), "  ", total.problem or figures * bool(total.max_error))
+            if drift.kind != "agrees" and self.entry.item is not None:
+                yield plain((f"{look.DRIFT_SIGNS[drift.kind]} {blame(drift)}", style))
+        for side, label in enumerate(self._sides):
+            if (each := self._sketch(side)) is not None:
+                facts: list[Piece] = [f"{each.describe()}  {text.number(each.low)}..{text.number(each.high)}"]
+                facts += [(f"  fp16 headroom {headroom(each.headroom)}", look.FAINT)] * bool(each.headroom)
+                facts += [(f"  {each.non_finite:,} not finite", look.BAD)] * bool(each.non_finite)
+                yield plain((f"{label} " * bool(label), look.FAINT), *facts)
+
+    def _side_by_side(self, item: Item) -> RenderableType:
+        sides = [_describe(rows) for rows in (item.old, item.new)]
+        if item.kind != "changed":
+            return Group(*(sides[1] or sides[0]))
+        table = Table.grid(padding=(0, 1), expand=True)
+        for _ in sides:
+            table.add_column(ratio=1, overflow="fold")
+        table.add_row(plain(("A", look.KIND_STYLES["removed"])), plain(("B", look.KIND_STYLES["added"])))
+        if len(item.old) == len(item.new) == 1 and len(sides[0]) == len(sides[1]):
+            for old, new in zip(*sides, strict=True):
+                for line in (old, new) if old.plain != new.plain else ():
+                    line.stylize(look.WARN)
+                table.add_row(old, new)
+        else:
+            table.add_row(*(Group(*lines) for lines in sides))
+        return table
+
+    def _links(self) -> Iterator[Text]:
+        links = self.links()
+        for number, link in enumerate(links[:_MOST_LINES], 1):
+            key, arrow = str(number) if number <= LINK_KEYS else " ", " ← " if link.is_producer else " → "
+            name = (
+                link.value if link.is_producer or not link.target.item else first_output(link.target.item.row)
+            )
+            line = plain(
+                (key, f"bold {look.ACCENT}"),
+                (arrow, look.FAINT),
+                link.target.label,
+                (f"  {name}", look.FAINT),
+            )
+            line.stylize(Style(meta={"@click": f"app.follow({number})"}))
+            line.no_wrap, line.overflow = True, "ellipsis"
+            yield line
+        if len(links) > _MOST_LINES:
+            yield plain((f"and {len(links) - _MOST_LINES:,} more", look.FAINT))
+
+    def _histograms(self, sketches: Sequence[Sketch | None], width: int) -> Iterator[Text]:
+        sides = [
+            (label, each)
+            for label, each in zip(self._sides, sketches, strict=True)
+            if each and each.elements.size > 8
+        ]
+        yield from charts.histograms(sides, width) if sides else ()
+
+    def _weights(self, width: int) -> Iterator[tuple[str, list[RenderableType]]]:
+        item = self.entry.item
+        old, new = (
+            [
+                (name, known[name])
+                for row in rows
+                for name in row.constants
+                if name in known and known[name].elements.size > 8
+            ]
+            for rows, known in zip((item.old, item.new) if item else ((), ()), self.weights, strict=True)
+        )
+        for place, (name, each) in enumerate((new or old)[:_MOST_WEIGHTS]):
+            partner = old[place][1] if item and item.kind == "changed" and len(old) == len(new) else None
+            yield f"Weight {name}", [*self._histograms([partner, each] if new else [each, None], width)]
+
+
+def _describe(rows: Sequence[Row]) -> list[Text]:
+    """One node in full, or several by their operators."""
+    if len(rows) != 1:
+        lines = [
+            plain(row.op, (f"  {first_output(row).rpartition('/')[2]}", look.FAINT))
+            for row in rows[:_MOST_LINES]
+        ]
+        return lines + [plain((f"and {len(rows) - _MOST_LINES:,} more", look.FAINT))] * (
+            len(rows) > _MOST_LINES
+        )
+    (row,) = rows
+    lines = [plain((row.op, "bold"))]
+    lines += [plain((f"{key} ", look.FAINT), str(value)[:_LONGEST]) for key, value in row.attributes.items()]
+    for name in filter(None, row.inputs[:_MOST_LINES]):
+        content = row.constants.get(name, "").partition(" weight ")[0][:_LONGEST]
+        lines.append(plain(("in  ", look.FAINT), name, (f" {content}".rstrip(), look.FAINT)))
+    types = dict(zip(row.outputs, row.types, strict=False))
+    for name in filter(None, row.outputs[:_MOST_LINES]):
+        lines.append(plain(("out ", look.FAINT), name, (f" {types.get(name, '')}".rstrip(), look.FAINT)))
+    return lines

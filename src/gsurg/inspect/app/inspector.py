@@ -1,0 +1,344 @@
+"""Lays the panes out, and turns keys into moves."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual import on, work
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, VerticalScroll
+from textual.content import Content
+from textual.widgets import Footer, Input, Static
+from textual.worker import get_current_worker
+
+from gsurg.inspect.app import pages, status, takeaways
+from gsurg.inspect.app.depth_plot import DepthPlot
+from gsurg.inspect.app.detail import LINK_KEYS, Detail
+from gsurg.inspect.app.filters import Filter
+from gsurg.inspect.app.node_list import NodeList
+from gsurg.inspect.app.outline import Entry, Outline
+from gsurg.inspect.app.session import Session, View
+from gsurg.inspect.app.stage_bar import StageBar
+from gsurg.inspect.findings import Findings, first_pair
+from gsurg.inspect.remote import Cancelled
+from gsurg.inspect.render import sections
+from gsurg.inspect.text import printable
+from gsurg.surgery.errors import Error
+
+_ASSUMED_RATE = 24_000
+
+
+class Inspector(App[None]):
+    TITLE = "gsurg"
+    CSS_PATH = "inspector.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = "NodeList"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (32, "-tall")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("d", "divergence(1)", "diverge"),
+        Binding("D", "divergence(-1)", show=False),
+        Binding("w", "worst", show=False),
+        Binding("o", "overflow", "overflow"),
+        Binding("n", "change(1)", "change"),
+        Binding("N", "change(-1)", show=False),
+        Binding("slash", "search", "search"),
+        Binding("c", "only('changed')", show=False),
+        Binding("v", "only('diverged')", show=False),
+        Binding("escape", "clear", show=False),
+        Binding("enter", "zoom", "detail"),
+        Binding("J", "scroll_detail(3)", show=False),
+        Binding("K", "scroll_detail(-3)", show=False),
+        Binding("p", "walk(True)", show=False),
+        Binding("u", "walk(False)", show=False),
+        *(Binding(str(number), f"follow({number})", show=False) for number in range(1, LINK_KEYS + 1)),
+        Binding("b,backspace", "go_back", show=False),
+        Binding("right_square_bracket", "step(1)", "stage"),
+        Binding("left_square_bracket", "step(-1)", show=False),
+        Binding("right_curly_bracket", "move_a(1)", show=False),
+        Binding("left_curly_bracket", "move_a(-1)", show=False),
+        Binding("r", "report", show=False),
+        Binding("x", "next_sample", show=False),
+        Binding("y", "copy_extract", show=False),
+        Binding("s", "save_sound", show=False),
+        Binding("question_mark", "help", "help"),
+        Binding("q,ctrl+c", "quit", "quit"),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.theme = "tokyo-night"
+        self._session, self.view = session, View(*first_pair(session.stages))
+        self._trail: list[Entry] = []
+        self.bar, self.nodes, self.plot = (
+            StageBar(session.stages),
+            NodeList(session.outline(self.view)),
+            DepthPlot(),
+        )
+        self._status, self._detail = Static(id="status"), Static(id="detail")
+        self._pane = VerticalScroll(self._detail, id="pane", can_focus=False)
+        self._search = Input(
+            placeholder="a name, a module, a rule, or op:Conv", compact=True, select_on_focus=False
+        )
+
+    def compose(self) -> ComposeResult:
+        yield from (self.bar, self._status, Horizontal(self.nodes, self._pane, id="panes"), self.plot)
+        yield from (self._search, Footer())
+
+    def on_mount(self) -> None:
+        self._pane.border_title = "Detail"
+        self._search.display = False
+        self._look_at(self.view, self.nodes.outline)
+
+    def on_unmount(self) -> None:
+        self._session.remote.close()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._show_selected)
+
+    # Stages
+
+    def action_step(self, by: int) -> None:
+        """Shows one pass. From a span of several, that is its first or its last."""
+        a, b, _ = self.view
+        last = len(self._session.stages) - 1
+        b = min(max(b + by, 0), last) if abs(b - a) <= 1 else min(a, b) + 1 if by > 0 else max(a, b)
+        self._look_at(View(max(b - 1, 0), b))
+
+    def action_move_a(self, by: int) -> None:
+        self._look_at(View(min(max(self.view.a + by, 0), len(self._session.stages) - 1), self.view.b))
+
+    @on(StageBar.Picked)
+    def _pick(self, event: StageBar.Picked) -> None:
+        self._look_at(View(event.stage, self.view.b) if event.as_a else View(self.view.a, event.stage))
+
+    def action_next_sample(self) -> None:
+        numerics = self._findings.numerics
+        if numerics is not None and numerics.sample:
+            self._look_at(
+                self.view._replace(
+                    sample=(numerics.samples.index(numerics.sample) + 1) % len(numerics.samples)
+                )
+            )
+
+    def _look_at(self, view: View, outline: Outline | None = None) -> None:
+        self.view = view
+        self.bar.a, self.bar.b = view.a, view.b
+        self.bar.refresh()
+        if outline is not None:
+            self._show(outline)
+        self._work(view, is_shown=outline is not None)
+
+    @work(thread=True, exclusive=True)
+    def _work(self, view: View, *, is_shown: bool) -> None:
+        worker, session = get_current_worker(), self._session
+
+        def on_screen(function: Callable[..., Any], *arguments: Any) -> None:
+            if worker.is_cancelled or not self.is_running:
+                raise Cancelled
+            self.call_later(lambda: worker.is_cancelled or function(*arguments))
+
+        def progress(what: str, share: float) -> None:
+            on_screen(self._status.update, status.working(what, share))
+
+        try:
+            if not is_shown:
+                on_screen(self._show, session.outline(view))
+            try:
+                session.fill_in(view, partial(on_screen, self._show), progress)
+            except Error as error:
+                on_screen(self._status.update, status.failed(str(error)))
+                return
+            on_screen(self._show_verdict)
+            for b in range(1, len(session.stages) if session.stages[0].record is None else 0):
+                for a in {0, b - 1} - {a for a, known in self.bar.snrs if known == b}:
+                    self.bar.snrs[a, b] = session.output_snr(a, b, lambda *_: on_screen(self.bar.refresh))
+                    on_screen(self.bar.refresh)
+        except (Cancelled, Error):
+            return
+
+    def _show(self, outline: Outline) -> None:
+        self._trail.clear()
+        self.nodes.show(outline)
+        self.plot.show(outline.findings)
+        self._show_verdict()
+
+    def _show_verdict(self) -> None:
+        self._status.update(status.verdict(self._findings))
+        self._show_selected()
+
+    # The selection
+
+    @property
+    def _findings(self) -> Findings:
+        return self.nodes.outline.findings
+
+    @property
+    def detail(self) -> Detail | None:
+        entry, known = self.nodes.selected, self._session.weights
+        weights = known.get(self.view.a, {}), known.get(self.view.b, {})
+        return Detail(self.nodes.outline, entry, weights) if entry else None
+
+    @on(NodeList.Selected)
+    def _show_selected(self) -> None:
+        detail, narrowed = self.detail, self.nodes.filter.describe()
+        self.nodes.border_title = Content(printable(f"Nodes: {narrowed}" if narrowed else "Nodes"))
+        self.nodes.border_subtitle = (
+            f"{min(self.nodes.cursor + 1, len(self.nodes.lines)):,}/{len(self.nodes.lines):,}"
+        )
+        drift = detail.entry.drift if detail else None
+        self.plot.mark(drift.b if drift else detail.names()[1] if detail else None)
+        if self._pane.display:
+            width = max(self._pane.content_size.width - 1, 20)
+            self._detail.update(detail.render(width, colour=not self.no_color) if detail else Text())
+            self._pane.scroll_home(animate=False, immediate=True)
+
+    def _jump(self, entry: Entry | None, otherwise: str) -> None:
+        if entry is None:
+            self._say(otherwise)
+            return
+        self._trail += [self.nodes.selected] if self.nodes.selected else []
+        self.nodes.go_to(entry)
+
+    def _entry_of(self, value: str | None) -> Entry | None:
+        """A change is shown as a whole."""
+        outline = self.nodes.outline
+        entry = outline.producers[1].get(value or "")
+        if entry is None:
+            return next(
+                (e for e in outline.entries if e.role == "output" and e.drift and e.drift.b == value), None
+            )
+        return entry.parent if entry.is_part else entry
+
+    def _none(self, what: str) -> str:
+        return f"No {what}." if self._findings.numerics else "The numerics are not there yet."
+
+    def action_divergence(self, by: int) -> None:
+        findings = self._findings
+        values = [each.b for each in findings.drifts.values() if each.kind == "introduces"]
+        values = values or [first.b for first in [findings.first_divergence] if first]
+        entries = list(dict.fromkeys(filter(None, map(self._entry_of, values))))
+        place = entries.index(self.nodes.selected) + by if self.nodes.selected in entries else 0
+        self._jump(entries[place % len(entries)] if entries else None, self._none("value diverges"))
+
+    def action_worst(self) -> None:
+        own = [
+            (each.own.snr, each.b)
+            for each in self._findings.drifts.values()
+            if each.own and each.own.snr < 300
+        ]
+        lowest = min(own, key=lambda pair: pair[0])[1] if own else None
+        self._jump(self._entry_of(lowest) if lowest else None, self._none("node introduces any error"))
+
+    def action_overflow(self) -> None:
+        tightest = self._findings.tightest()
+        self._jump(self._entry_of(tightest[0][0]) if tightest else None, self._none("value to judge"))
+
+    def action_change(self, by: int) -> None:
+        entries = self.nodes.outline.entries[::by]
+        start = entries.index(self.nodes.selected) + 1 if self.nodes.selected else 0
+        changes = (
+            e for e in entries[start:] + entries[:start] if e.item and e.item.kind != "same" and not e.is_part
+        )
+        self._jump(next(changes, None), "Nothing changed.")
+
+    def action_walk(self, to_producer: bool) -> None:
+        links = [
+            link for link in (self.detail.links() if self.detail else ()) if link.is_producer == to_producer
+        ]
+        self._jump(links[0].target if links else None, f"It has no {'producer' if to_producer else 'user'}.")
+
+    def action_follow(self, number: int) -> None:
+        links = self.detail.links() if self.detail else []
+        self._jump(links[number - 1].target if number <= len(links) else None, f"It has no link {number}.")
+
+    def action_go_back(self) -> None:
+        if self._trail:
+            self.nodes.go_to(self._trail.pop())
+
+    @on(DepthPlot.Picked)
+    def _jump_in_depth(self, event: DepthPlot.Picked) -> None:
+        self._jump(self._entry_of(event.value), "That value has no node.")
+
+    # Filters and panes
+
+    def action_search(self) -> None:
+        self._search.display = True
+        self._search.focus()
+
+    @on(Input.Changed)
+    def _narrow(self, event: Input.Changed) -> None:
+        if self._search.display:
+            self.nodes.narrow(
+                Filter(event.value, self.nodes.filter.changed, self.nodes.filter.diverged), None
+            )
+
+    @on(Input.Submitted)
+    def _close_search(self) -> None:
+        self._search.display = False
+        self.nodes.focus()
+
+    def action_only(self, kind: str) -> None:
+        was = self.nodes.filter
+        wanted = Filter(was.query, was.changed ^ (kind == "changed"), was.diverged ^ (kind == "diverged"))
+        self.nodes.narrow(wanted, self.nodes.selected)
+
+    def action_clear(self) -> None:
+        if self.screen.has_class("-zoomed") and not self._search.display:
+            self.action_zoom()
+            return
+        self._close_search()
+        self._search.value = ""
+        self.nodes.narrow(Filter(), self.nodes.selected)
+
+    def action_zoom(self) -> None:
+        entry = self.nodes.selected
+        if entry and entry.role in ("module", "repeat") and not self.screen.has_class("-zoomed"):
+            self.nodes.action_toggle_fold()
+        else:
+            self.screen.toggle_class("-zoomed")
+            self.call_after_refresh(self._show_selected)
+
+    def action_scroll_detail(self, lines: int) -> None:
+        self._pane.scroll_relative(y=lines, animate=False)
+
+    def action_help(self) -> None:
+        self.push_screen(pages.Page("Keys", pages.HELP))
+
+    def action_report(self) -> None:
+        self.push_screen(
+            pages.Page("Report", [*sections.stages(self._session.stages), sections.verdict(self._findings)])
+        )
+
+    # Things to take away
+
+    def action_copy_extract(self) -> None:
+        in_a, in_b = self.detail.names() if self.detail else (None, None)
+        stage, value = self._session.stages[self.view.b if in_b else self.view.a], in_b or in_a
+        if value is None or value not in self._findings.producers[1 if in_b else 0]:
+            self._say("Select a node of the main graph first.")
+        elif stage.level != "onnx":
+            self._say("extract cuts ONNX models only.")
+        else:
+            self.copy_to_clipboard(command := takeaways.extract_command(stage, value))
+            self._say(f"Copied: {command}")
+
+    def action_save_sound(self) -> None:
+        detail, numerics = self.detail, self._findings.numerics
+        if not (detail and numerics and (waves := detail.waves())):
+            self._say("This value does not look like sound.")
+            return
+        name, rate = detail.names()[0] or detail.names()[1] or "", numerics.sample_rate
+        try:
+            paths = takeaways.save_waves(name, waves, rate or _ASSUMED_RATE)
+        except OSError as error:
+            self._say(f"Cannot write into this folder: {error.strerror}.")
+            return
+        assumed = "" if rate else f" at {_ASSUMED_RATE:,} Hz; --sample-rate gives the true rate"
+        self._say(f"Saved {' and '.join(map(str, paths))}{assumed}.")
+
+    def _say(self, message: str) -> None:
+        self.clear_notifications()
+        self.notify(printable(message), markup=False)

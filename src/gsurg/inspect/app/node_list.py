@@ -1,0 +1,238 @@
+"""The tree of nodes with their numerics. Only the lines in view are drawn, so its size does not matter."""
+
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from gsurg.inspect import text
+from gsurg.inspect.app import look
+from gsurg.inspect.app.filters import Filter
+from gsurg.inspect.app.look import Piece, plain
+from gsurg.inspect.app.outline import Entry, Outline
+from gsurg.inspect.render.sections import MARKS, headroom
+from gsurg.inspect.snapshot import first_output
+
+_NARROWEST_LABEL = 34
+_TIGHT = 4.0
+
+
+def _snr(entry: Entry) -> Piece:
+    drift = entry.drift
+    if drift is None:
+        return ""
+    return f"{text.snr(drift.total.snr)} {look.DRIFT_SIGNS[drift.kind]}", look.DRIFT_STYLES[drift.kind]
+
+
+def _error(entry: Entry) -> Piece:
+    return text.number(entry.drift.total.max_error) if entry.drift and entry.drift.total.max_error else ""
+
+
+def _range(entry: Entry) -> Piece:
+    found = entry.sketch
+    return (f"{text.number(found.low)}..{text.number(found.high)}", look.FAINT) if found else ""
+
+
+def _headroom(entry: Entry) -> Piece:
+    found = entry.sketch
+    if entry.overflows:
+        return f"{found.non_finite:,} inf" if found and entry.item and found.non_finite else "inf", look.BAD
+    factor = found.headroom if found else None
+    return headroom(
+        factor
+    ), look.FAINT if not factor or factor >= _TIGHT else look.WARN if factor >= 1 else look.BAD
+
+
+class Column(NamedTuple):
+    title: str
+    width: int
+    cell: Callable[[Entry], Piece]
+    priority: int
+    compares: bool
+
+
+_COLUMNS = (
+    Column("SNR  ", 11, _snr, 0, compares=True),
+    Column("error", 8, _error, 2, compares=True),
+    Column("range", 16, _range, 3, compares=False),
+    Column("fp16", 8, _headroom, 1, compares=False),
+)
+
+
+class NodeList(ScrollView, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down,j", "move(1)", show=False),
+        Binding("up,k", "move(-1)", show=False),
+        Binding("pagedown,ctrl+d", "page(1)", show=False),
+        Binding("pageup,ctrl+u", "page(-1)", show=False),
+        Binding("home,g", "move(-1_000_000_000)", show=False),
+        Binding("end,G", "move(1_000_000_000)", show=False),
+        Binding("right,l", "unfold", show=False),
+        Binding("left,h", "fold", show=False),
+        Binding("space", "toggle_fold", show=False),
+        Binding("z", "fold_all(False)", show=False),
+        Binding("Z", "fold_all(True)", show=False),
+    ]
+
+    class Selected(Message):
+        """The cursor is on another entry."""
+
+    def __init__(self, outline: Outline) -> None:
+        super().__init__()
+        self.outline, self.filter = outline, Filter()
+        self.lines = outline.lines(None)
+        self.cursor = 0
+
+    @property
+    def selected(self) -> Entry | None:
+        return self.lines[self.cursor][0] if self.lines else None
+
+    def on_mount(self) -> None:
+        self._rebuild(None)
+
+    def show(self, outline: Outline) -> None:
+        """Keeps the folds and the cursor where the new tree has the same places."""
+        opened = {entry.key: entry.is_open for entry in self.outline.entries if entry.children}
+        key = self.selected.key if self.selected and self.cursor else None
+        for entry in outline.entries:
+            if entry.children:
+                entry.is_open = opened.get(entry.key, entry.is_open)
+        self.outline = outline
+        same = next((entry for entry in outline.entries if entry.key == key), None) if key else None
+        outline.reveal([same] if same else [])
+        self.narrow(self.filter, same)
+
+    def narrow(self, wanted: Filter, around: Entry | None) -> None:
+        self.filter = wanted
+        if wanted:
+            matches = [e for e in self.outline.entries if e.role in ("node", "output") and wanted(e)]
+            self.outline.reveal(e for e in matches if not (e.parent and e.parent.item and wanted(e.parent)))
+            around = around if around in matches else next(iter(matches), None)
+        self._rebuild(around)
+
+    def go_to(self, entry: Entry) -> None:
+        """Drops the filter if that hides the entry."""
+        self.outline.reveal([entry])
+        if self.filter and not self.filter(entry):
+            self.filter = Filter()
+        self._rebuild(entry)
+        self.scroll_to(y=max(self.cursor - self._page // 2, 0), animate=False, immediate=True)
+
+    def action_move(self, lines: int) -> None:
+        self._select(self.cursor + lines)
+
+    def action_page(self, pages: int) -> None:
+        self._select(self.cursor + pages * self._page)
+
+    def action_unfold(self) -> None:
+        if (entry := self.selected) and entry.children and not entry.is_open:
+            self.action_toggle_fold()
+        else:
+            self.action_move(1)
+
+    def action_fold(self) -> None:
+        if (entry := self.selected) and entry.is_open:
+            self.action_toggle_fold()
+        elif entry and entry.parent is not self.outline.root:
+            self._rebuild(entry.parent)
+
+    def action_toggle_fold(self) -> None:
+        if (entry := self.selected) and entry.children:
+            entry.is_open = not entry.is_open
+            self._rebuild(entry)
+
+    def action_fold_all(self, is_open: bool) -> None:
+        for entry in self.outline.entries:
+            entry.is_open = is_open and bool(entry.children)
+        self._rebuild(self.selected)
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset is not None and 0 < offset.y <= len(self.lines) - self.scroll_offset.y:
+            self._select(self.scroll_offset.y + offset.y - 1)
+            entry, depth = self.lines[self.cursor]
+            if entry.item is None or offset.x <= 2 * depth + 3:
+                self.action_toggle_fold()
+
+    def render_line(self, y: int) -> Strip:
+        """The first line is the header, and does not scroll."""
+        width, index = self.scrollable_content_region.width, self.scroll_offset.y + y - 1
+        columns = self._columns(width)
+        cells: list[Piece] = []
+        if y == 0:
+            line, cells = plain(("  node", look.FAINT)), [(column.title, look.FAINT) for column in columns]
+        elif index < len(self.lines):
+            entry, depth = self.lines[index]
+            line = _label(entry, depth)
+            is_quiet = entry.is_open and entry.item is None
+            cells = ["" if is_quiet else column.cell(entry) for column in columns]
+        else:
+            line = plain(("  nothing matches; Esc clears the filter", look.FAINT) if y == 1 else "")
+        line.truncate(width - sum(column.width for column in columns), overflow="ellipsis", pad=True)
+        for cell, column in zip(cells, columns, strict=False):
+            shown = plain(cell)
+            shown.align("right", column.width)
+            line += shown
+        if y and index == self.cursor and self.lines:
+            line.stylize(Style(reverse=True) if self.app.no_color else Style(bgcolor="#2f3b63", bold=True))
+        return Strip(line.render(self.app.console)).adjust_cell_length(width).apply_style(self.rich_style)
+
+    @property
+    def _page(self) -> int:
+        return max(self.size.height - 1, 1)
+
+    def _columns(self, width: int) -> list[Column]:
+        findings = self.outline.findings
+        has_data = {
+            True: findings.a is not None and findings.numerics is not None,
+            False: bool(findings.sketches(1)),
+        }
+        fitting, room = [], width - _NARROWEST_LABEL
+        for column in sorted(_COLUMNS, key=lambda column: column.priority):
+            if has_data[column.compares] and column.width <= room:
+                fitting.append(column)
+                room -= column.width
+        return [column for column in _COLUMNS if column in fitting]
+
+    def _rebuild(self, around: Entry | None) -> None:
+        self.lines = self.outline.lines(self.filter or None)
+        self.virtual_size = Size(0, len(self.lines) + 1)
+        places = {entry: index for index, (entry, _) in enumerate(self.lines)}
+        self._select(
+            next((places[e] for e in (around, *around.ancestors()) if e in places), 0) if around else 0
+        )
+
+    def _select(self, index: int) -> None:
+        self.cursor = max(min(index, len(self.lines) - 1), 0)
+        self.scroll_to_region(Region(0, self.cursor, 1, 2), animate=False, immediate=True, force=True)
+        self.refresh()
+        self.post_message(self.Selected())
+
+
+def _label(entry: Entry, depth: int) -> Text:
+    item = entry.item
+    mark: Piece = (MARKS[item.kind], look.KIND_STYLES[item.kind]) if item else " "
+    arrow = ("▾ " if entry.is_open else "▸ ") if entry.children else "  "
+    line = plain(mark, " " * min(2 * depth + 1, 21), (arrow, look.FAINT))
+    if item is not None:
+        name = first_output(item.row)
+        name = name.rpartition("/")[2] if item.row.scope and name.startswith("/") else name
+        module = (f"{entry.module}  " * bool(entry.module), look.MODULE)
+        return line + plain(module, (entry.label, look.KIND_STYLES[item.kind]), (f"  {name}", look.FAINT))
+    if entry.role == "output":
+        return line + plain(("output", look.ACCENT), f"  {entry.label}")
+    line += plain(
+        (entry.label, look.MODULE), (f" x{len(entry.children)}" * (entry.role == "repeat"), look.ACCENT)
+    )
+    line += plain((f"  ({entry.counts.total():,})" * bool(entry.counts), look.FAINT))
+    for kind in ("changed", "added", "removed"):
+        if entry.counts[kind]:
+            line += plain((f" {MARKS[kind]}{entry.counts[kind]:,}", look.KIND_STYLES[kind]))
+    return line

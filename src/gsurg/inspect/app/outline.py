@@ -1,0 +1,212 @@
+"""The tree that the node list shows: modules, repeated layers, changes and subgraphs."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Literal
+
+from gsurg.inspect.diff.changes import Item, Kind
+from gsurg.inspect.diff.drift import Drift
+from gsurg.inspect.diff.sketch import Sketch
+from gsurg.inspect.findings import Findings
+from gsurg.inspect.snapshot import first_output
+from gsurg.surgery.lineage import Row
+
+Role = Literal["module", "repeat", "node", "output"]
+_OPEN_LINES = 40
+_NUMBERED = re.compile(r"(\D*)\d+")
+_SEVERITY = {"agrees": 0, "inherits": 1, "introduces": 2}
+
+
+@dataclass(eq=False)
+class Entry:
+    label: str
+    role: Role
+    item: Item | None = None
+    module: str = ""
+    """The module of which it is the only node."""
+    children: list["Entry"] = field(default_factory=list)
+    parent: "Entry | None" = None
+    is_open: bool = False
+    counts: Counter[str] = field(default_factory=Counter)
+    """The items in it, by kind."""
+    drift: Drift | None = None
+    sketch: Sketch | None = None
+    """For a module, these are the worst of its nodes."""
+    overflows: bool = False
+    is_part: bool = False
+    """Whether it is one node of the change above it."""
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The same for the same place in another tree."""
+        if self.item is not None:
+            return "part" if self.is_part else self.role, first_output(self.item.row)
+        return (*(self.parent.key if self.parent else ()), self.label)
+
+    def ancestors(self) -> Iterator["Entry"]:
+        entry = self.parent
+        while entry is not None:
+            yield entry
+            entry = entry.parent
+
+    def walk(self) -> Iterator["Entry"]:
+        for child in self.children:
+            yield child
+            yield from child.walk()
+
+
+class Outline:
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self.root = Entry("", "module", is_open=True)
+        self.root.children = [*self._outputs(), *self._grouped(findings.items, 0)]
+        self._sum_up(self.root)
+        _open_first_levels(self.root)
+
+        self.entries = list(self.root.walk())
+        self.producers: tuple[dict[str, Entry], dict[str, Entry]] = {}, {}
+        self.readers: tuple[dict[str, list[Entry]], dict[str, list[Entry]]] = {}, {}
+        """In A and in B."""
+        for entry in self.entries:
+            for side, rows in enumerate((entry.item.old, entry.item.new) if entry.item else ()):
+                for row in rows:
+                    self.producers[side].update((name, entry) for name in row.outputs if name)
+                    for name in row.inputs if len(rows) == 1 else ():
+                        self.readers[side].setdefault(name, []).append(entry)
+
+    def lines(self, wanted: Callable[[Entry], bool] | None) -> list[tuple[Entry, int]]:
+        """What is in view, with its depth. A filter leaves the entries that it wants and those above them."""
+        kept = self._kept(wanted) if wanted else None
+        found: list[tuple[Entry, int]] = []
+
+        def add(entry: Entry, depth: int) -> None:
+            for child in entry.children:
+                if kept is None or child in kept:
+                    found.append((child, depth))
+                    if child.is_open:
+                        add(child, depth + 1)
+
+        add(self.root, 0)
+        return found
+
+    def reveal(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            for above in entry.ancestors():
+                above.is_open = True
+
+    def _kept(self, wanted: Callable[[Entry], bool]) -> set[Entry]:
+        kept: set[Entry] = set()
+        for entry in reversed(self.entries):
+            if entry in kept or (entry.role in ("node", "output") and wanted(entry)):
+                kept.update((entry, entry.parent or entry))
+        return kept
+
+    def _outputs(self) -> list[Entry]:
+        numerics, findings = self.findings.numerics, self.findings
+        if findings.a is None or numerics is None or not numerics.outputs:
+            names = dict.fromkeys([*findings.b.outputs, *(numerics.audio if numerics else ())])
+            outputs = [Entry(name, "output", sketch=findings.sketches(1).get(name)) for name in names]
+        else:
+            partners = {
+                each.value: findings.matching.to_b.get(each.value, each.value) for each in numerics.outputs
+            }
+            outputs = [
+                Entry(
+                    each.value,
+                    "output",
+                    drift=Drift(each.value, name, each, None),
+                    sketch=findings.sketches(1).get(name),
+                )
+                for each, name in zip(numerics.outputs, partners.values(), strict=True)
+            ]
+        return [Entry("outputs", "repeat", children=outputs)] if len(outputs) > 3 else outputs
+
+    def _grouped(self, items: Sequence[Item], depth: int) -> list[Entry]:
+        """A module stands where its first node does."""
+        slots: dict[str | Item, list[Item]] = {}
+        for item in items:
+            path = item.scope.split(".") if item.scope else []
+            slots.setdefault(path[depth] if depth < len(path) else item, []).append(item)
+        entries = []
+        for slot, inside in slots.items():
+            if isinstance(slot, Item):
+                entries.append(self._node(slot, depth))
+                continue
+            children = self._grouped(inside, depth + 1)
+            if len(children) > 1:
+                entries.append(Entry(slot, "module", children=children))
+            elif children[0].item is None:
+                entries.append(replace(children[0], label=f"{slot}.{children[0].label}"))
+            else:
+                entries.append(replace(children[0], module=f"{slot}.{children[0].module}".rstrip(".")))
+        return _with_repeats_folded(entries)
+
+    def _node(self, item: Item, depth: int) -> Entry:
+        entry = Entry(item.summary(), "node", item)
+        if max(len(item.old), len(item.new)) > 1:
+            parts: list[tuple[list[Row], list[Row], Kind]] = [([row], [], "removed") for row in item.old]
+            parts += [([], [row], "added") for row in item.new]
+            entry.children = [self._node(Item(*part, item.causes), depth) for part in parts]
+            for child in entry.children:
+                child.is_part = True
+        entry.children += self._grouped(item.body, depth)
+
+        findings = self.findings
+        side = 1 if item.new else 0
+        names = [name for row in item.new or item.old for name in row.outputs]
+        entry.drift = _worst(findings.drifts.get(name) for name in names if side)
+        shown = entry.drift.b if entry.drift else first_output(item.row)
+        entry.sketch = findings.sketches(side).get(shown)
+        entry.overflows = bool(side) and any(map(findings.overflows, names))
+        entry.counts[item.kind] = 1
+        return entry
+
+    def _sum_up(self, entry: Entry) -> None:
+        for child in entry.children:
+            child.parent = entry
+            self._sum_up(child)
+        if entry.role in ("module", "repeat"):
+            for child in entry.children:
+                entry.counts.update(child.counts)
+            entry.drift = _worst(child.drift for child in entry.children)
+            floats = (child.sketch for child in entry.children if child.sketch and child.sketch.is_float)
+            entry.sketch = max(floats, key=lambda each: each.peak, default=None)
+            entry.overflows = any(child.overflows for child in entry.children)
+
+
+def _worst(drifts: Iterable[Drift | None]) -> Drift | None:
+    return max(filter(None, drifts), key=lambda each: (_SEVERITY[each.kind], -each.total.snr), default=None)
+
+
+def _with_repeats_folded(entries: list[Entry]) -> list[Entry]:
+    """Numbered modules with the same parts go into one entry, which stands where the first did."""
+
+    def pattern(entry: Entry) -> object:
+        numbered = _NUMBERED.fullmatch(entry.label) if entry.role == "module" else None
+        parts = frozenset(
+            child.module or child.label for child in entry.children if child.module or not child.item
+        )
+        return (numbered[1], parts or frozenset(c.label for c in entry.children)) if numbered else entry
+
+    folded = []
+    for _, group in groupby(entries, key=pattern):
+        alike = list(group)
+        folded.append(
+            Entry(f"{alike[0].label}..{alike[-1].label}", "repeat", children=alike) if alike[1:] else alike[0]
+        )
+    return folded
+
+
+def _open_first_levels(root: Entry) -> None:
+    """As many levels of modules as fill about a screen."""
+    level, lines = root.children, len(root.children)
+    while modules := [entry for entry in level if entry.role == "module"]:
+        level = [child for entry in modules for child in entry.children]
+        if lines + len(level) > _OPEN_LINES and len(modules) > 1:
+            return
+        lines += len(level)
+        for entry in modules:
+            entry.is_open = True

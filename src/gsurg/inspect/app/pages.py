@@ -1,0 +1,103 @@
+"""The pages that lie over the inspector: help, and what the passes had to say."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Static
+
+from gsurg.inspect.app import look
+from gsurg.inspect.app.look import plain
+from gsurg.inspect.render.sections import Section
+
+_MOST_ROWS = 200
+HELP = [
+    Section(
+        "Find",
+        rows=[
+            ("d  D", "The first divergence, then the next; the one before"),
+            ("w", "The node that introduces the most error"),
+            ("o", "The first overflow, or else the least headroom in float16"),
+            ("n  N", "The next change; the one before"),
+            ("/", "Search names, modules and rules; op:Conv asks for an operator"),
+            ("c  v  Esc", "Only what changed; only what diverged; everything"),
+        ],
+    ),
+    Section(
+        "Move",
+        rows=[
+            ("j k  ↓ ↑", "Down and up; also PgDn, PgUp, g and G"),
+            ("l h  → ←", "Unfold and fold; also Space, and Z and z for all"),
+            ("p  u  1-9", "To the producer; to a user; along a numbered link"),
+            ("b", "Back to where the last jump began"),
+            ("Enter", "The detail pane in full; J and K scroll it"),
+        ],
+    ),
+    Section(
+        "Stages",
+        rows=[
+            ("]  [", "The next pass and the one before; a click picks B"),
+            ("}  {", "Move A alone; a right click picks A"),
+            ("r", "What each pass noted and declined"),
+            ("x", "Look inside on the next sample"),
+        ],
+    ),
+    Section(
+        "Take",
+        rows=[
+            ("y", "Copy the command that cuts the model at this value"),
+            ("s", "Save this value's sound as wav files"),
+            ("q", "Quit"),
+        ],
+    ),
+    Section(
+        "Signs",
+        rows=[
+            ("+ - ~", "Added, removed, changed"),
+            ("▲", "The node introduces error: it is wrong even on A's own tensors"),
+            ("·", "The node inherits error from before it"),
+            ("fp16", "How many times larger the value could be in float16"),
+        ],
+    ),
+]
+
+
+class Page(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,q,question_mark,r", "dismiss"),
+        Binding("j", "scroll(1)"),
+        Binding("k", "scroll(-1)"),
+    ]
+
+    def __init__(self, title: str, sections: Sequence[Section]) -> None:
+        super().__init__()
+        self._heading, self._sections = title, sections
+
+    def compose(self) -> ComposeResult:
+        with VerticalScroll() as box:
+            box.border_title, box.border_subtitle = self._heading, "Esc closes"
+            yield Static(Group(*self._parts()))
+
+    def action_scroll(self, lines: int) -> None:
+        self.query_one(VerticalScroll).scroll_relative(y=lines, animate=False)
+
+    def _parts(self) -> Iterator[RenderableType]:
+        for index, section in enumerate(self._sections):
+            yield from [Text()] * bool(index)
+            yield plain((section.title, look.MODULE))
+            yield from map(plain, section.lines)
+            rows, more = section.shown(_MOST_ROWS)
+            table = Table.grid(padding=(0, 2))
+            table.add_column(min_width=9, max_width=40, overflow="fold")
+            for first, *rest in [section.header] * bool(section.header and rows):
+                table.add_row(*(plain((cell, look.FAINT)) for cell in (first, *rest)))
+            for first, *rest in rows:
+                table.add_row(plain((first, look.ACCENT)), *map(plain, rest))
+            yield table
+            yield from [plain((more, look.FAINT))] * bool(more)

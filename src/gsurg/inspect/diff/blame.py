@@ -1,0 +1,49 @@
+"""Tells a divergence from a value that was merely expressed in another way."""
+
+from collections.abc import Sequence
+
+from gsurg.inspect.diff.changes import align
+from gsurg.inspect.diff.drift import Drift
+from gsurg.inspect.diff.matching import Matching
+from gsurg.inspect.snapshot import Snapshot
+from gsurg.surgery.lineage import Row
+
+
+def false_pairs(a: Snapshot, b: Snapshot, matching: Matching, drifts: Sequence[Drift]) -> set[str]:
+    """B's values that differ from their partners only inside a part that was rewritten as a whole.
+
+    An optimizer that moves a scale across a Reshape leaves the Reshape's name on another value. Such a
+    difference ends, before any output, in values that agree, and nodes were added or removed around it.
+    """
+    differing = {drift.b for drift in drifts if drift.kind != "agrees"}
+    if not differing:
+        return set()
+    agreeing = {drift.b for drift in drifts} - differing
+    lasting = {*b.outputs} - agreeing
+    for row in reversed(b.rows):
+        if not lasting.isdisjoint(row.outputs):
+            lasting.update(name for name in row.inputs if name and name not in agreeing)
+    if not (healed := differing - lasting):
+        return set()
+
+    rewired = {
+        row
+        for item in align(a.rows, b.rows, matching.to_a, {})
+        if [row.op for row in item.old] != [row.op for row in item.new]
+        or _reads_others(item.old, item.new, matching)
+        for row in item.new
+    }
+    suspect = {name for row in rewired for name in (*row.inputs, *row.outputs)} & healed
+    for rows in (b.rows, b.rows[::-1], b.rows):
+        for row in rows:
+            if not suspect.isdisjoint(near := [n for n in (*row.inputs, *row.outputs) if n in healed]):
+                suspect.update(near)
+    return suspect
+
+
+def _reads_others(old: Sequence[Row], new: Sequence[Row], matching: Matching) -> bool:
+    was = [name for row in old for name in row.inputs if name and name not in row.constants]
+    now = [
+        matching.to_a.get(name) for row in new for name in row.inputs if name and name not in row.constants
+    ]
+    return was != now

@@ -1,0 +1,123 @@
+"""Pairs values by what they hold, and parts those that only share a name."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from gsurg.inspect.diff.matching import Matching, follow_structure
+from gsurg.inspect.diff.sketch import Sketch
+from gsurg.inspect.diff.tracing import Survey
+from gsurg.surgery.lineage import Row
+
+_EQUAL, _SIMILAR = 70.0, 15.0
+"""In dB. Equal is looser than rounding, since a sketch holds few elements."""
+_FEWEST_FOR_SIMILAR = 16
+_CHUNK, _REACH = 512, 2048
+"""Values are sought among this many of their size around their own place, which keeps the time linear."""
+_SHORTLIST = 8
+
+
+def refine(
+    a: Sequence[Row],
+    b: Sequence[Row],
+    surveys: tuple[Survey, Survey],
+    matching: Matching,
+    *,
+    trust_names: bool,
+) -> Matching:
+    """A tool that fuses Conv and BatchNorm may leave the result under the Conv's name."""
+    sketches_a, sketches_b = (each.sketches for each in surveys)
+    refined = matching.copy()
+    doubted = {
+        name_b: name_a
+        for name_b, name_a in matching.to_a.items()
+        if matching.how[name_b] not in ("interface", "name" if trust_names else "")
+        and _snr(sketches_a.get(name_a), sketches_b.get(name_b)) < _EQUAL
+    }
+    for name in doubted:
+        refined.drop(name)
+
+    ops = [{name: row.op for row in rows for name in row.outputs} for rows in (a, b)]
+    # Pairs that were made by structure may rest on a neighbour that has now found a better partner.
+    _by_content(surveys, ops, refined, _EQUAL)
+    for name_b, name_a in doubted.items():
+        if matching.how[name_b] == "name" and ops[0].get(name_a) == ops[1].get(name_b):
+            refined.add(name_a, name_b, "name")
+    follow_structure(a, b, refined, strict=True)
+    _by_content(surveys, ops, refined, _SIMILAR)
+    for name_b, name_a in doubted.items():
+        if matching.how[name_b] == "name":
+            refined.add(name_a, name_b, "name")
+    follow_structure(a, b, refined)
+    for name_b, name_a in list(refined.to_a.items()):
+        is_guess = refined.how[name_b] == "structure" and ops[0].get(name_a) != ops[1].get(name_b)
+        shapes = {each.shape for each in (sketches_a.get(name_a), sketches_b.get(name_b)) if each}
+        if is_guess and len(shapes) > 1:
+            refined.drop(name_b)
+    return refined
+
+
+def _snr(a: Sketch | None, b: Sketch | None) -> float:
+    """Infinite where there is nothing to doubt."""
+    if a is None or b is None:
+        return np.inf
+    if np.prod(a.shape) != np.prod(b.shape):
+        return -np.inf
+    if np.array_equal(a.elements, b.elements, equal_nan=True):
+        return np.inf
+    with np.errstate(all="ignore"):
+        ratio = np.sum(a.elements**2) / np.sum((a.elements - b.elements) ** 2)
+        return float(np.nan_to_num(10 * np.log10(ratio), nan=-np.inf))
+
+
+def _by_content(
+    surveys: tuple[Survey, Survey], ops: Sequence[Mapping[str, str]], matching: Matching, least: float
+) -> None:
+    """The nearest pairs are made first. Among equals, shape, operator and place decide."""
+    by_size_a, by_size_b = _by_size(surveys[0], least), _by_size(surveys[1], least)
+    sketches_a, sketches_b = (each.sketches for each in surveys)
+    place_a, place_b = ({name: i / len(each.seen) for i, name in enumerate(each.seen)} for each in surveys)
+    ranked = []
+    for size, names in by_size_b.items():
+        free_a = [name for name in by_size_a.get(size, ()) if name not in matching.to_b]
+        free_b = [name for name in names if name not in matching.to_a]
+        for name_a, name_b, snr in _near(free_a, free_b, sketches_a, sketches_b, least):
+            differences = (
+                sketches_a[name_a].shape != sketches_b[name_b].shape,
+                ops[0][name_a] != ops[1][name_b],
+            )
+            rank = -round(min(snr, _EQUAL)), *differences, abs(place_a[name_a] - place_b[name_b])
+            ranked.append((rank, name_a, name_b))
+    for _, name_a, name_b in sorted(ranked):
+        matching.add(name_a, name_b, "numerics")
+
+
+def _by_size(survey: Survey, least: float) -> dict[int, list[str]]:
+    """Indices, masks and constant fills are left out, since many values hold the same."""
+    found = defaultdict(list)
+    fewest = 1 if least == _EQUAL else _FEWEST_FOR_SIMILAR
+    for name in survey.seen:
+        each = survey.sketches.get(name)
+        if each is not None and each.is_float and each.elements.size >= fewest:
+            is_telling = each.low < each.high or (each.elements.size == 1 and each.low % 1)
+            if is_telling and np.abs(each.elements).max() <= each.peak:
+                found[int(np.prod(each.shape))].append(name)
+    return found
+
+
+def _near(
+    names_a: list[str], names_b: list[str], a: Mapping[str, Sketch], b: Mapping[str, Sketch], least: float
+) -> Iterator[tuple[str, str, float]]:
+    for start in range(0, len(names_b) if names_a else 0, _CHUNK):
+        middle = start * len(names_a) // len(names_b)
+        some_a, some_b = names_a[max(middle - _REACH, 0) : middle + _REACH], names_b[start : start + _CHUNK]
+        left, right = np.stack([a[n].elements for n in some_a]), np.stack([b[n].elements for n in some_b])
+        power = np.sum(left**2, axis=1)
+        with np.errstate(all="ignore"):
+            error = np.maximum(power + np.sum(right**2, axis=1)[:, None] - 2 * right @ left.T, 1e-14 * power)
+            snr = np.nan_to_num(10 * np.log10(power / error), nan=-np.inf)
+        for name_b, row in zip(some_b, snr, strict=True):
+            for index in np.argsort(-row)[:_SHORTLIST]:
+                if row[index] >= least:
+                    yield some_a[index], name_b, float(row[index])

@@ -1,0 +1,108 @@
+"""Sections and plots as one HTML page that loads nothing and runs nothing."""
+
+import html
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from gsurg.inspect import series
+from gsurg.inspect.findings import Findings
+from gsurg.inspect.render.sections import Section
+from gsurg.inspect.text import printable, snr
+from gsurg.surgery.verify.metrics import ROUNDING_SNR
+
+_MOST_ROWS, _MOST_WAVES = 200, 2
+_WIDTH, _HEIGHT, _MARGIN = 900, 180, 56
+_STYLE = """
+:root { color-scheme: light dark; --good: #2a9d62; --bad: #e5484d; --warn: #d99a1b; --line: #8885 }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+p, td { overflow-wrap: anywhere }
+h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin: 1.8rem 0 .4rem } p { margin: .2rem 0 }
+.good { color: var(--good) } .bad { color: var(--bad) }
+table { border-collapse: collapse; font: 13px ui-monospace, monospace; margin-top: .5rem }
+th, td { text-align: left; padding: .2rem 1.4rem .2rem 0; border-bottom: 1px solid var(--line) }
+svg { width: 100% } svg text { font-size: 11px; fill: currentColor } svg line { stroke: var(--line) }
+.agrees { fill: var(--good) } .inherits { fill: var(--warn) } .introduces { fill: var(--bad) } .wave { fill: #4a8fe7 }
+.sides { display: grid; grid-template-columns: 1fr 1fr; gap: 1rem }
+"""
+
+
+def render(title: str, sections: Sequence[Section], findings: Findings) -> str:
+    body = [*map(_section, sections[:3]), *_plots(findings), *map(_section, sections[3:])]
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+        f"<title>{_escape(title)}</title><style>{_STYLE}</style>"
+    )
+    return "\n".join(
+        ['<!doctype html><html lang="en">', head, f"<h1>{_escape(title)}</h1>", *body, "</html>\n"]
+    )
+
+
+def _escape(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _section(section: Section) -> str:
+    def row(tag: str, cells: Iterable[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{_escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    rows, more = section.shown(_MOST_ROWS)
+    parts = [f'<h2 class="{section.tone}">{_escape(section.title)}</h2>']
+    parts += [f"<p>{_escape(line)}</p>" for line in section.lines]
+    if rows:
+        parts += ["<table>", row("th", section.header), *(row("td", cells) for cells in rows), "</table>"]
+    return "\n".join(parts + [f"<p>{more}</p>"] * bool(more))
+
+
+def _plots(findings: Findings) -> Iterator[str]:
+    if points := series.by_depth(findings):
+        yield "<h2>Error by depth</h2><p>Red is introduced, amber is inherited, and green is rounding.</p>"
+        yield _depth(series.columns(points, min(len(points), _WIDTH // 2)), findings)
+    for name, both in list(findings.numerics.audio.items() if findings.numerics else ())[:_MOST_WAVES]:
+        waves = [wave for wave in both if wave is not None]
+        envelopes = [series.envelope(wave, 220) for wave in waves]
+        peak = max(float(each.max()) for each in envelopes) or 1.0
+        yield f'<h2>{_escape(name)}</h2><div class="sides">'
+        for side, outline, levels in zip("AB", envelopes, series.spectrograms(waves, 110, 48), strict=False):
+            yield f"<div><p>{side}</p>{_wave(outline / peak)}{_spectrogram(levels)}</div>"
+        yield "</div>"
+
+
+def _depth(points: Sequence[series.Point], findings: Findings) -> str:
+    parts = []
+    for level in (0.0, 40.0, ROUNDING_SNR, 120.0):
+        y = 8 + _HEIGHT * level / series.BEST_SNR
+        parts.append(
+            f'<line x1="{_MARGIN}" x2="100%" y1="{y:.0f}" y2="{y:.0f}"/><text y="{y + 4:.0f}">{level:.0f} dB</text>'
+        )
+    step = _WIDTH / len(points)
+    for index, point in enumerate(points):
+        drift, height = findings.drifts[point.value], max(point.height * _HEIGHT, 1)
+        parts.append(
+            f'<rect class="{point.kind}" x="{_MARGIN + index * step:.1f}" y="{8 + _HEIGHT - height:.1f}" '
+            f'width="{step:.1f}" height="{height:.1f}"><title>{_escape(drift.a)}: {snr(drift.total.snr)}</title></rect>'
+        )
+    return f'<svg viewBox="0 0 {_WIDTH + _MARGIN} {_HEIGHT + 12}" shape-rendering="crispEdges">{"".join(parts)}</svg>'
+
+
+def _wave(outline: Any) -> str:
+    top = [f"{x},{20 - 20 * level:.1f}" for x, level in enumerate(outline)]
+    bottom = [f"{x},{20.2 + 20 * level:.1f}" for x, level in enumerate(outline)]
+    return f'<svg viewBox="0 0 {len(outline)} 41"><polygon class="wave" points="{" ".join(top + bottom[::-1])}"/></svg>'
+
+
+def _spectrogram(levels: Any, shades: int = 24) -> str:
+    """One path for each shade, which is far smaller than a rectangle for each cell."""
+    paths: dict[int, list[str]] = {}
+    for y, row in enumerate((levels * shades).round().astype(int).tolist()):
+        x = 0
+        for shade, run in groupby(row):
+            length = len(list(run))
+            paths.setdefault(shade, []).append(f"M{x} {y + 0.5}h{length}")
+            x += length
+    drawn = (
+        f'<path stroke="rgb{series.heat(shade / shades)}" d="{"".join(path)}"/>'
+        for shade, path in paths.items()
+    )
+    return f'<svg viewBox="0 0 {levels.shape[1]} {levels.shape[0]}" shape-rendering="crispEdges">{"".join(drawn)}</svg>'

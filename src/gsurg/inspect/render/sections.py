@@ -1,0 +1,219 @@
+"""Findings in words and tables, with no markup yet."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gsurg.inspect import text
+from gsurg.inspect.diff.changes import Item
+from gsurg.inspect.diff.drift import Drift
+from gsurg.inspect.findings import Findings
+from gsurg.inspect.render.document import operators
+from gsurg.inspect.snapshot import Snapshot, first_output, flatten
+from gsurg.surgery.verify.metrics import Comparison, worst
+
+Tone = Literal["plain", "good", "bad"]
+MARKS = {"same": " ", "added": "+", "removed": "-", "changed": "~"}
+
+
+@dataclass
+class Section:
+    title: str
+    lines: list[str] = field(default_factory=list)
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    tone: Tone = "plain"
+
+    def shown(self, most: int) -> tuple[Sequence[Sequence[str]], str]:
+        """Its first rows, and a line about the others if there are any."""
+        more = len(self.rows) - most
+        return self.rows[:most], f"and {more:,} more" if more > 0 else ""
+
+
+def stages(snapshots: Sequence[Snapshot], labels: str = "") -> list[Section]:
+    """The table of stages, and what a run noted about each."""
+    has_record = snapshots[0].record is not None
+    header = ["stage", "level", "nodes", "size", *["SNR to previous", "to original", "time"] * has_record]
+    rows, told = [], []
+    for index, each in enumerate(snapshots):
+        rows.append(
+            [
+                f"{labels[index]}  {each.name}" if labels else each.name,
+                each.level,
+                f"{each.nodes or 0:,}",
+                text.size(each.bytes) if each.bytes else "",
+            ]
+        )
+        if record := each.record:
+            failed = ["failed"] * (record.status == "failed")
+            rows[-1] += [
+                *(failed or [_lowest(record.previous)]),
+                _lowest(record.original),
+                f"{record.seconds:.1f} s",
+            ]
+            declined = [[one.subject, one.reason] for one in record.declined]
+            if record.notes or declined:
+                told.append(Section(each.name, record.notes, ("declined", "because"), declined))
+    return [Section("Stages", header=header, rows=rows), *told]
+
+
+def comparison(findings: Findings) -> list[Section]:
+    assert findings.a is not None
+    counts = operators(findings.a.rows, findings.b.rows)
+    sections = [
+        verdict(findings),
+        _outputs(findings),
+        _first_divergence(findings),
+        _introduced(findings),
+        _changes(findings),
+        Section(
+            "Operators",
+            header=("operator", "A", "B"),
+            rows=[(op, f"{a:,}", f"{b:,}") for op, (a, b) in counts.items()],
+        ),
+    ]
+    return [each for each in sections if each.lines or each.rows]
+
+
+def single(findings: Findings) -> list[Section]:
+    counts = Counter(row.op for row in flatten(findings.b.rows) if row.op != "output")
+    producers = findings.producers[1]
+    tightest = [
+        (
+            name,
+            producers[name].op,
+            f"{text.number(each.low)} to {text.number(each.high)}",
+            headroom(each.headroom),
+            f"{each.non_finite:,}",
+        )
+        for name, each in findings.tightest()
+    ]
+    sections = [
+        Section(
+            "Operators", header=("operator", "nodes"), rows=[(op, f"{n:,}") for op, n in counts.most_common()]
+        ),
+        Section(
+            "Nearest to overflowing in float16",
+            findings.numerics.notes if findings.numerics else [],
+            ("value", "operator", "range", "headroom", "not finite"),
+            tightest,
+        ),
+    ]
+    return [each for each in sections if each.lines or each.rows]
+
+
+def verdict(findings: Findings) -> Section:
+    numerics = findings.numerics
+    if numerics is None:
+        return Section(
+            "Not run", ["The run folder holds no numerics for these two. Make it with --keep-stages."]
+        )
+    lowest = worst(numerics.outputs)
+    if lowest is None:
+        return Section("The models differ", numerics.notes, tone="bad")
+    figure = lowest.problem or text.snr(lowest.snr)
+    lines = [f"Lowest of {text.counted(len(numerics.samples), 'sample')}: {figure}, at {lowest.value!r}."]
+    if numerics.floor_snr is not None:
+        floor = text.snr(numerics.floor_snr)
+        lines.append(f"No node introduces more than rounding, and rounding alone moves A as far ({floor}).")
+    if numerics.agree:
+        return Section("The outputs agree", lines + numerics.notes, tone="good")
+    return Section("The outputs differ", lines + numerics.notes, tone="bad")
+
+
+def headroom(factor: float | None) -> str:
+    if factor is None:
+        return ""
+    return (
+        "over"
+        if factor < 1
+        else f"{factor:.1f}x"
+        if factor < 10
+        else f"{factor:.0f}x"
+        if factor < 1e4
+        else "ample"
+    )
+
+
+def blame(drift: Drift) -> str:
+    if drift.own is None:
+        return "It could not be run by itself, so its error may come from before."
+    verb = "introduces" if drift.kind == "introduces" else "inherits"
+    return f"The node {verb} the error. Fed A's own tensors: {drift.own.problem or text.snr(drift.own.snr)}."
+
+
+def _lowest(comparisons: Sequence[Comparison]) -> str:
+    found = worst(comparisons)
+    return text.snr(found.snr if found else None)
+
+
+def _outputs(findings: Findings) -> Section:
+    outputs = sorted(findings.numerics.outputs if findings.numerics else (), key=lambda each: each.snr)
+    rows = [
+        (
+            each.value,
+            text.snr(each.snr),
+            each.problem or text.number(each.max_error),
+            f"{each.cosine:.6f}",
+            each.sample,
+        )
+        for each in outputs
+    ]
+    return Section("Outputs", header=("output", "SNR", "largest error", "cosine", "on"), rows=rows)
+
+
+def _first_divergence(findings: Findings) -> Section:
+    drift = findings.first_divergence
+    if drift is None:
+        return Section("First divergence")
+    row = findings.producers[0].get(drift.a)
+    lines = [f"{drift.a!r}" + (f", from the {row.describe()}" if row else "")]
+    if drift.a != drift.b:
+        other = findings.producers[1].get(drift.b)
+        lines.append(f"In B it is {drift.b!r}" + (f", from the {other.describe()}" if other else ""))
+    return Section("First divergence", [*lines, f"{drift.total.describe()}.", blame(drift)], tone="bad")
+
+
+def _introduced(findings: Findings) -> Section:
+    kinds = Counter(each.kind for each in findings.drifts.values())
+    if not kinds.keys() - {"agrees"}:
+        return Section("Error by node")
+    culprits = [
+        (each, each.own) for each in findings.drifts.values() if each.kind == "introduces" and each.own
+    ]
+    rows = [
+        (
+            each.a,
+            row.op if (row := findings.producers[0].get(each.a)) else "",
+            text.snr(own.snr),
+            text.snr(each.total.snr),
+        )
+        for each, own in sorted(culprits, key=lambda pair: pair[1].snr)
+    ]
+    line = (
+        f"Of {text.counted(len(findings.drifts), 'paired value')}, {kinds['agrees']:,} agree, "
+        f"{kinds['introduces']:,} introduce error and {kinds['inherits']:,} inherit it."
+    )
+    return Section("Error by node", [line], ("introduced at", "operator", "own SNR", "total SNR"), rows)
+
+
+def _changes(findings: Findings) -> Section:
+    """Changes that are alike share a row."""
+    alike: dict[tuple[str, str, str], list[Item]] = {}
+    for item in findings.items:
+        if item.kind != "same":
+            alike.setdefault((MARKS[item.kind], item.summary(), ", ".join(item.causes[:2])), []).append(item)
+    rows = [
+        (f"{mark} {summary}", f"{len(items):,}", first_output(items[0].row), causes)
+        for (mark, summary, causes), items in sorted(alike.items(), key=lambda pair: -len(pair[1]))
+    ]
+    width = 4 if any(row[3] for row in rows) else 3
+    counts = findings.counts()
+    line = (
+        ", ".join(f"{counts[kind]:,} {kind}" for kind in ("changed", "added", "removed"))
+        + f", {counts['same']:,} the same."
+    )
+    return Section(
+        "Changes", [line], ("change", "times", "first at", "by")[:width], [row[:width] for row in rows]
+    )

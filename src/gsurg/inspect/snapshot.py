@@ -1,0 +1,52 @@
+"""One stage of a model as plain data, from a model file or from a run folder."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gsurg.surgery.context import Declined
+from gsurg.surgery.lineage import Row
+from gsurg.surgery.verify.metrics import Comparison
+
+
+@dataclass
+class Record:
+    """What a run noted about one of its stages."""
+
+    status: str
+    seconds: float
+    notes: list[str]
+    declined: list[Declined]
+    rules: dict[str, list[str]]
+    """The rules behind each value that the stage added or removed."""
+    previous: list[Comparison]
+    original: list[Comparison]
+    regions: list[Comparison]
+    floor_snr: float | None
+
+
+@dataclass
+class Snapshot:
+    name: str
+    level: str
+    rows: list[Row]
+    nodes: int | None
+    bytes: int | None
+    path: Path | None = None
+    """The model's file, without which nothing can be run."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, str] = field(default_factory=dict)
+    """The type of each. A run folder does not hold these."""
+    record: Record | None = None
+
+
+def flatten(rows: Iterable[Row]) -> Iterator[Row]:
+    """With the rows of subgraphs and functions."""
+    for row in rows:
+        yield row
+        yield from flatten(row.body)
+
+
+def first_output(row: Row) -> str:
+    """What a row goes by, since node names may be missing or repeated."""
+    return next(filter(None, row.outputs), "")

@@ -1,0 +1,36 @@
+"""How names and figures are written, wherever they are shown."""
+
+import unicodedata
+
+
+def printable(text: str) -> str:
+    """With control codes spelled out, so that a name from a model cannot move a cursor or turn text around."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text)
+
+
+def size(count: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count} B"
+
+
+def snr(value: float | None) -> str:
+    """Reports hold 300 dB for no difference, and -300 for one that no figure expresses."""
+    if value is None:
+        return ""
+    return "exact" if value >= 300 else "differs" if value <= -300 else f"{value:.1f} dB"
+
+
+def number(value: float) -> str:
+    """Three digits, in at most eight characters."""
+    if value and not 0.01 <= abs(value) < 1e5:
+        mantissa, _, exponent = f"{value:.1e}".partition("e")
+        return f"{mantissa}e{int(exponent)}" if exponent else mantissa
+    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

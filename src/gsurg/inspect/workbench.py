@@ -1,0 +1,193 @@
+"""Holds the models that are being looked at, and does all the work that needs them loaded."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from gsurg.inspect.diff import sides
+from gsurg.inspect.diff.matching import Matching, match
+from gsurg.inspect.diff.numerics import Numerics, Study, judge_outputs
+from gsurg.inspect.diff.sides import Incomparable, Side
+from gsurg.inspect.diff.sketch import Sketch, as_audio, has_audio, sketch
+from gsurg.inspect.diff.tracing import Progress, Survey, survey
+from gsurg.inspect.run_reader import read_run
+from gsurg.inspect.snapshot import Snapshot, flatten
+from gsurg.surgery import formats, meta
+from gsurg.surgery.errors import Error, InputError
+from gsurg.surgery.formats import contents
+from gsurg.surgery.formats.program import Program
+from gsurg.surgery.lineage import Row
+from gsurg.surgery.samples import Case, Sampler, saved
+from gsurg.surgery.scratch import Scratch
+
+_RATE_KEYS = ("sample_rate", "sampling_rate")
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: Sequence[Path]
+    """Model files, or one run folder."""
+    inputs: Sequence[Path] = ()
+    dims: Sequence[str] = ()
+    sample_rate: int | None = None
+    channel: int | None = None
+    min_snr: float | None = None
+    memory_mb: int = 1024
+    trust_pt2: bool = False
+
+
+def _quietly(text: str, share: float) -> None:
+    pass
+
+
+class Workbench:
+    """Stages go by their place in `snapshots`."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._scratch = Scratch()
+        self._programs: dict[Path, Program] = {}
+        self._cases: dict[Path | None, list[Case]] = {}
+        self._snapshots: list[Snapshot] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._scratch.__exit__()
+
+    def snapshots(self, progress: Progress = _quietly) -> list[Snapshot]:
+        paths = self._request.paths
+        if folders := [path for path in paths if path.is_dir()]:
+            if len(paths) > 1:
+                raise InputError(f"{folders[0]} is a folder. Name model files, or one run folder by itself.")
+            self._snapshots = read_run(folders[0])
+            return self._snapshots
+        is_clear = len({path.name for path in paths}) == len(set(paths))
+        for index, path in enumerate(paths):
+            progress(f"loading {path}", index / len(paths))
+            self._snapshots.append(
+                _snapshot(path.name if is_clear else str(path), path, self._load(path), len(paths) > 1)
+            )
+        self._sampler(self._side(0))  # so that bad --inputs are refused at once
+        return self._snapshots
+
+    def weights(self, stage: int, progress: Progress = _quietly) -> dict[str, Sketch]:
+        progress("reading the weights", 0.0)
+        stored = contents.stored_values(self._side(stage).program)
+        return {name: found for name, value in stored if (found := sketch(value)) is not None}
+
+    def survey(self, stage: int, sample: int | None = None, progress: Progress = _quietly) -> Numerics:
+        side = self._side(stage)
+        progress("making inputs", 0.0)
+        cases = self._cases_of(side)
+        heard = (case for case in cases if has_audio(side.steps.after(case.outputs)))
+        case = next(heard, cases[0]) if sample is None else cases[sample % len(cases)]
+        label = case.sample.label
+        found = survey(
+            side.program, case.sample.feeds, self._budget, lambda share: progress(f"running {label}", share)
+        )
+        waves = {name: as_audio(value) for name, value in side.steps.after(case.outputs).items()}
+        return Numerics(
+            Matching(),
+            [each.sample.label for each in cases],
+            label,
+            surveys=(Survey(), found),
+            audio={name: (None, wave) for name, wave in waves.items() if wave is not None},
+            sample_rate=self._sample_rate(side),
+            agree=True,
+            notes=[found.stopped] if found.stopped else [],
+        )
+
+    def compare(self, a: int, b: int, sample: int | None = None, progress: Progress = _quietly) -> Numerics:
+        first, second = self._side(a), self._side(b)
+        matching = match(first.snapshot, second.snapshot)
+        progress("running both models", 0.0)
+        try:
+            trials = sides.trials(first, second, matching, self._cases_of)
+        except Incomparable as error:
+            return Numerics(matching, notes=[str(error)])
+        found = Study(first, second, matching, trials, self._budget, progress).run(
+            self._request.min_snr, sample
+        )
+        return replace(found, sample_rate=self._sample_rate(first))
+
+    def output_snr(self, a: int, b: int, progress: Progress = _quietly) -> float | None:
+        """The lowest over outputs and samples."""
+        first, second = self._side(a), self._side(b)
+        progress(f"running {second.snapshot.name}", 0.0)
+        with suppress(Error):
+            trials = sides.trials(first, second, match(first.snapshot, second.snapshot), self._cases_of)
+            return min((each.snr for row in judge_outputs(trials) for each in row), default=None)
+        return None
+
+    @property
+    def _budget(self) -> int:
+        return self._request.memory_mb << 20
+
+    def _load(self, path: Path) -> Program:
+        if path not in self._programs:
+            self._programs[path] = formats.load(path, self._scratch, trust_pt2=self._request.trust_pt2)
+        return self._programs[path]
+
+    def _side(self, stage: int) -> Side:
+        snapshot = (self._snapshots or self.snapshots())[stage]
+        assert snapshot.path is not None
+        program = self._load(snapshot.path)
+        return Side(replace(snapshot, **_ports(program)), program, meta.inherited_steps(snapshot.path)[0])
+
+    def _sampler(self, side: Side) -> Sampler:
+        request = self._request
+        return Sampler(
+            side.program, list(request.inputs) or None, request.dims, request.sample_rate, request.channel
+        )
+
+    def _cases_of(self, side: Side) -> list[Case]:
+        path = side.snapshot.path
+        if path not in self._cases:
+            sampler = self._sampler(side)
+            if path is not None and (exported := saved.read(path)[0]) is not None:
+                sampler.adopt(exported)
+            self._cases[path] = sampler.cases(side.program)
+        return self._cases[path]
+
+    def _sample_rate(self, side: Side) -> int | None:
+        rates = (side.program.metadata().get(key, "") for key in _RATE_KEYS)
+        return self._request.sample_rate or next((int(rate) for rate in rates if rate.isdecimal()), None)
+
+
+def _ports(program: Program) -> dict[str, Any]:
+    signature = program.signature()
+    return {
+        "inputs": {port.name: str(port) for port in signature.inputs if not port.optional},
+        "outputs": {port.name: str(port) for port in signature.outputs},
+    }
+
+
+def _snapshot(name: str, path: Path, program: Program, by_content: bool) -> Snapshot:
+    rows = program.rows()
+    if by_content:
+        wanted = {name for row in flatten(rows) for name, text in row.constants.items() if " weight " in text}
+        digests = {name: _digest(value) for name, value in contents.stored_values(program) if name in wanted}
+        rows = [_with_digests(row, digests.get) for row in rows]
+    return Snapshot(name, program.level, rows, program.node_count(), program.size(), path, **_ports(program))
+
+
+def _digest(value: Any) -> int:
+    return zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+
+
+def _with_digests(row: Row, digest_of: Callable[[str], int | None]) -> Row:
+    """Rows tell weights apart by identity, which means nothing between two files."""
+    constants = {
+        name: text
+        if (digest := digest_of(name)) is None
+        else f"{text.partition(' weight ')[0]} crc {digest:08x}"
+        for name, text in row.constants.items()
+    }
+    return replace(row, constants=constants, body=[_with_digests(inner, digest_of) for inner in row.body])
