@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
+from gsurg.surgery.collector import seldom_collecting, skip_collection_at_exit
 from gsurg.surgery.errors import Error, brief
 
 Document = dict[str, Any]
@@ -64,10 +65,11 @@ def reporting(function: Callable[..., Document]) -> Callable[..., None]:
 @contextmanager
 def _tidy_process(debug: bool) -> Iterator[None]:
     """Quiets the libraries, and lets a polite kill clean up as Ctrl-C does."""
+    skip_collection_at_exit()
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.disable(logging.NOTSET if debug else logging.ERROR)
     try:
-        with warnings.catch_warnings(action="default" if debug else "ignore"):
+        with warnings.catch_warnings(action="default" if debug else "ignore"), seldom_collecting():
             yield
     finally:
         logging.disable(logging.NOTSET)

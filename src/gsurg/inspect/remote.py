@@ -1,6 +1,5 @@
 """A workbench in a process of its own, so that keys stay quick while it works and a crash ends only that work."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -13,6 +12,7 @@ from typing import Any, Self, TypeVar, cast
 
 from gsurg.inspect.diff.tracing import Progress
 from gsurg.inspect.workbench import Request, Workbench
+from gsurg.surgery.collector import seldom_collecting
 from gsurg.surgery.errors import CheckError, Error, brief
 
 _T = TypeVar("_T")
@@ -89,8 +89,7 @@ def _serve(request: Request, pipe: Connection) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (1, 2):  # a library's warning would land on the inspector's screen
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    gc.disable()  # loading makes many objects and no garbage
-    with suppress(EOFError, OSError, KeyboardInterrupt), Workbench(request) as bench:
+    with suppress(EOFError, OSError, KeyboardInterrupt), seldom_collecting(), Workbench(request) as bench:
         while True:
             if (order := pipe.recv()) is None:
                 continue
@@ -104,4 +103,3 @@ def _serve(request: Request, pipe: Connection) -> None:
                     f"{type(error).__name__}: {brief(error)}. `gsurg diff --debug` shows where."
                 )
             pipe.send((True, result))
-            gc.enable()

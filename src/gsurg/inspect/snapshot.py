@@ -37,6 +37,8 @@ class Snapshot:
     inputs: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
     """The type of each. A run folder does not hold these."""
+    hosted: frozenset[str] = frozenset()
+    """The inputs that a host step makes, and the outputs that one reads."""
     record: Record | None = None
 
 

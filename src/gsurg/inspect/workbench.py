@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gsurg.host.steps import describe
 from gsurg.inspect.diff import sides
 from gsurg.inspect.diff.matching import Matching, match
 from gsurg.inspect.diff.numerics import Numerics, Study, judge_outputs
@@ -153,6 +154,8 @@ class Workbench:
             sampler = self._sampler(side)
             if path is not None and (exported := saved.read(path)[0]) is not None:
                 sampler.adopt(exported)
+            if side.program.level == "pte":
+                sampler.span(side.program)
             self._cases[path] = sampler.cases(side.program)
         return self._cases[path]
 
@@ -175,7 +178,12 @@ def _snapshot(name: str, path: Path, program: Program, by_content: bool) -> Snap
         wanted = {name for row in flatten(rows) for name, text in row.constants.items() if " weight " in text}
         digests = {name: _digest(value) for name, value in contents.stored_values(program) if name in wanted}
         rows = [_with_digests(row, digests.get) for row in rows]
-    return Snapshot(name, program.level, rows, program.node_count(), program.size(), path, **_ports(program))
+    before, after = describe(meta.inherited_steps(path)[0]).values()
+    hosted = frozenset(
+        [*(step.get("output", "") for step in before), *(step.get("input", "") for step in after)]
+    )
+    counts = program.node_count(), program.size()
+    return Snapshot(name, program.level, rows, *counts, path, **_ports(program), hosted=hosted)
 
 
 def _digest(value: Any) -> int:

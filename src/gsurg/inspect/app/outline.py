@@ -15,7 +15,7 @@ from gsurg.inspect.snapshot import first_output
 from gsurg.surgery.lineage import Row
 
 Role = Literal["module", "repeat", "node", "output"]
-_OPEN_LINES = 40
+_OPEN_LINES, _LONGEST_RUN = 40, 12
 _NUMBERED = re.compile(r"(\D*)\d+")
 _SEVERITY = {"agrees": 0, "inherits": 1, "introduces": 2}
 
@@ -142,7 +142,7 @@ class Outline:
                 entries.append(replace(children[0], label=f"{slot}.{children[0].label}"))
             else:
                 entries.append(replace(children[0], module=f"{slot}.{children[0].module}".rstrip(".")))
-        return _with_repeats_folded(entries)
+        return _with_repeats_folded(_with_runs_folded(entries))
 
     def _node(self, item: Item, depth: int) -> Entry:
         entry = Entry(item.summary(), "node", item)
@@ -179,6 +179,20 @@ class Outline:
 
 def _worst(drifts: Iterable[Drift | None]) -> Drift | None:
     return max(filter(None, drifts), key=lambda each: (_SEVERITY[each.kind], -each.total.snr), default=None)
+
+
+def _with_runs_folded(entries: list[Entry]) -> list[Entry]:
+    """A long run of loose nodes would push the modules beside it off the screen."""
+    if all(entry.item for entry in entries):
+        return entries
+    folded = []
+    for is_loose, group in groupby(entries, key=lambda entry: bool(entry.item and not entry.module)):
+        run = list(group)
+        ends = (each.item.row.op for each in (run[0], run[-1]) if each.item)
+        folded += (
+            [Entry("..".join(ends), "repeat", children=run)] if is_loose and len(run) > _LONGEST_RUN else run
+        )
+    return folded
 
 
 def _with_repeats_folded(entries: list[Entry]) -> list[Entry]:

@@ -57,7 +57,7 @@ def match(a: Snapshot, b: Snapshot) -> Matching:
                 name in ops_a and name in ops_b for name in ports_a.keys() ^ ports_b.keys()
             )
             for name_b, name_a in pair_ports(list(ports_a), list(ports_b)).items():
-                if name_a == name_b or not is_cut:
+                if name_a == name_b or not (is_cut or (name_a in a.hosted) != (name_b in b.hosted)):
                     matching.add(name_a, name_b, "interface")
         if not _names_hold(a, b, matching, shared, ops_a, ops_b):
             shared = []

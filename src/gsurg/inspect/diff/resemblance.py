@@ -29,11 +29,14 @@ def refine(
     """A tool that fuses Conv and BatchNorm may leave the result under the Conv's name."""
     sketches_a, sketches_b = (each.sketches for each in surveys)
     refined = matching.copy()
+    trusted = _read_alike(a, b, matching)
+    trusted |= {
+        name for name, how in matching.how.items() if how == "interface" or (how == "name" and trust_names)
+    }
     doubted = {
         name_b: name_a
         for name_b, name_a in matching.to_a.items()
-        if matching.how[name_b] not in ("interface", "name" if trust_names else "")
-        and _snr(sketches_a.get(name_a), sketches_b.get(name_b)) < _EQUAL
+        if name_b not in trusted and _snr(sketches_a.get(name_a), sketches_b.get(name_b)) < _EQUAL
     }
     for name in doubted:
         refined.drop(name)
@@ -56,6 +59,17 @@ def refine(
         if is_guess and len(shapes) > 1:
             refined.drop(name_b)
     return refined
+
+
+def _read_alike(a: Sequence[Row], b: Sequence[Row], matching: Matching) -> set[str]:
+    """B's values that go where their partners go, and so play the same part whatever they hold."""
+    uses = {(row.op, row.outputs[0], *use) for row in a if row.outputs for use in enumerate(row.inputs)}
+    return {
+        name
+        for row in b
+        for place, name in enumerate(row.inputs)
+        if row.outputs and (row.op, matching.to_a.get(row.outputs[0]), place, matching.to_a.get(name)) in uses
+    }
 
 
 def _snr(a: Sketch | None, b: Sketch | None) -> float:

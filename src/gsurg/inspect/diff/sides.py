@@ -13,6 +13,7 @@ from gsurg.surgery.errors import CheckError, RunError
 from gsurg.surgery.formats.program import Arrays, Port, Probe, Program
 from gsurg.surgery.samples import Case
 from gsurg.surgery.samples.sample import misfit
+from gsurg.surgery.samples.sampler import sizes_in
 
 
 class Incomparable(CheckError):
@@ -63,7 +64,7 @@ def trials(a: Side, b: Side, matching: Matching, cases_of: Callable[[Side], list
         feeds = _handed_over(
             source.program, target.program, [other.before(case.sample.feeds) for case in cases]
         )
-        problems = [misfit(each, target.program.signature().inputs) for each in feeds]
+        problems = [_misfit(each, target.program) for each in feeds]
         fitting = [(case, each) for case, each, why in zip(cases, feeds, problems, strict=True) if not why]
         if fitting:
             pairs = [
@@ -76,6 +77,17 @@ def trials(a: Side, b: Side, matching: Matching, cases_of: Callable[[Side], list
             f"for {target.snapshot.name}, {str(problems[0]).partition('. ')[0]}" if source is a else problem
         )
     raise Incomparable(f"the models take different inputs: {problem}")
+
+
+def _misfit(feeds: Arrays, program: Program) -> str | None:
+    ports = program.signature().inputs
+    if problem := misfit(feeds, ports):
+        return problem
+    sizes = sizes_in(feeds, ports) if program.ranges() else {}
+    for name, (low, high) in program.ranges().items():
+        if not low <= sizes.get(name, low) <= (high or sizes.get(name, low)):
+            return f"{name} is {sizes[name]}, outside {low}..{high or ''}"
+    return None
 
 
 def _handed_over(source: Program, target: Program, samples: list[Arrays]) -> list[Arrays]:
@@ -136,7 +148,7 @@ def _run(
             continue
         names = pair_ports(list(reference), list(result))
         # An output of B that lies inside A marks a cut. It is no renamed output.
-        names = {new: old for new, old in names.items() if matching.to_a.get(new, old) in reference}
+        names = {new: old for new, old in names.items() if new == old or matching.to_a.get(new, old) == old}
         lined_up = {old: _widened(result[new], reference[old]) for new, old in names.items()}
         found.append(Trial(label, both, reference, lined_up))
     return found
