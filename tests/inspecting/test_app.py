@@ -121,7 +121,7 @@ async def test_filters_and_folds(run_folder):
         def items():
             return [entry.item for entry, _ in nodes.lines if entry.item]
 
-        assert "Nodes: changed" in await user.press("c")
+        assert "only changed" in await user.press("c")
         assert items() and all(item.kind != "same" for item in items())
         assert "nothing matches" in await user.press("v")
         await user.press("escape", "/", *"op:conv", "enter")
@@ -182,7 +182,7 @@ async def test_names_stay_text(tmp_path):
     async with inspecting(tmp_path / "a.onnx", tmp_path / "[b]old.onnx", size=(220, 50)) as user:
         screens = [await user.press(*keys) for keys in ("Z", "d", "y", "r", ["escape", "/", *"[red]"])]
         assert all(name in screens[0] for name in ("[red]x[/]", "<script>", "\\x1b[31mred", "[b]old.onnx"))
-        assert "Copied" in screens[2] and "Nodes: /[red]" in screens[4]
+        assert "Copied" in screens[2] and "only /[red]" in screens[4]
         assert not any("\x1b" in screen for screen in screens)
 
 

@@ -101,7 +101,8 @@ def test_a_name_that_another_tool_left_on_another_value_is_no_divergence(diff):
         w=noise(8, 8), gain=np.float32(3), last=noise(8, 8, seed=1),
     )  # fmt: skip
     b = model(
-        "g (float[B,8] x) => (float[B,8] y) { h = MatMul(x, w)  t = Transpose(h)  u = Transpose(t)  y = MatMul(u, last) }",
+        """g (float[B,8] x) => (float[B,8] y) {
+            h = MatMul(x, w)  t = Transpose(h)  u = Transpose(t)  y = MatMul(u, last) }""",
         w=3 * noise(8, 8), last=noise(8, 8, seed=1),
     )  # fmt: skip
     assert diff(a, b)["first_divergence"] is None
@@ -171,7 +172,7 @@ def test_a_fault_in_a_subgraph_is_laid_on_its_node(diff):
 
 
 def test_a_model_that_does_not_run_is_followed_as_far_as_it_does(diff):
-    text = "g (float[6] x) => (float[?,?] y) { h = Relu(x)  n = Shape(h)  s = Concat<axis=0>(n, rest)  y = Reshape(h, s) }"
+    text = "g (float[6] x) => (float[?,?] y) { n = Shape(x)  s = Concat<axis=0>(n, rest)  y = Reshape(x, s) }"
     found = diff(model(text, rest=[1]), model(text, rest=[2]))
     assert found["first_divergence"]["value"] == "s"
     assert any("does not run" in note for note in found["notes"])

@@ -26,11 +26,14 @@ class Point:
 
 
 def by_depth(findings: Findings) -> list[Point]:
-    """The error of each pair of values, in the order in which they are computed. For one stage, each value's peak."""
+    """The error of each pair of values, in the order in which they are computed. For one stage, each value's peak.
+
+    Arithmetic on shapes is left out, unless it differs.
+    """
     if findings.a is not None:
-        return [
-            Point(d.b, min(max(1 - d.total.snr / BEST_SNR, 0), 1), d.kind) for d in findings.drifts.values()
-        ]
+        integers = {name for name, each in findings.sketches(1).items() if not each.is_float}
+        shown = (each for each in findings.drifts.values() if each.b not in integers or each.kind != "agrees")
+        return [Point(each.b, min(max(1 - each.total.snr / BEST_SNR, 0), 1), each.kind) for each in shown]
     points = []
     for name, each in findings.sketches(1).items():
         if each.is_float and name in findings.producers[1]:

@@ -13,14 +13,14 @@ from rich.text import Text
 from gsurg.inspect import text
 from gsurg.inspect.app import charts, look
 from gsurg.inspect.app.look import Piece, plain
+from gsurg.inspect.app.node_view import node_view
 from gsurg.inspect.app.outline import Entry, Outline
 from gsurg.inspect.diff.changes import Item
 from gsurg.inspect.diff.sketch import Sketch
 from gsurg.inspect.render.sections import MARKS, blame, headroom
 from gsurg.inspect.snapshot import first_output
-from gsurg.surgery.lineage import Row
 
-_MOST_LINES, _MOST_WEIGHTS, _LONGEST = 12, 2, 160
+_MOST_LINES, _MOST_WEIGHTS = 12, 2
 LINK_KEYS = 9
 
 
@@ -82,12 +82,9 @@ class Detail:
             ("", [*(self._heading(item) if item else self._module())]),
             ("Numerics", [*self._numerics()]),
             ("Sound: s saves it", [*charts.sound(waves, width, colour=colour)] if waves else []),
-            (
-                "Node" if item and len(item.old) < 2 > len(item.new) else "Nodes",
-                [self._side_by_side(item)] if item else [],
-            ),
-            ("Walk", [*self._links()]),
             ("Values", [*self._histograms([self._sketch(side) for side in (0, 1)], width)]),
+            ("Walk", [*self._links()]),
+            ("Node", [*node_view(item, width)] if item else []),
             *self._weights(width),
         ]
         parts: list[RenderableType] = []
@@ -149,26 +146,9 @@ class Detail:
         for side, label in enumerate(self._sides):
             if (each := self._sketch(side)) is not None:
                 facts: list[Piece] = [f"{each.describe()}  {text.number(each.low)}..{text.number(each.high)}"]
-                facts += [(f"  fp16 headroom {headroom(each.headroom)}", look.FAINT)] * bool(each.headroom)
+                facts += [(f"  fp16 {headroom(each.headroom)}", look.FAINT)] * bool(each.headroom)
                 facts += [(f"  {each.non_finite:,} not finite", look.BAD)] * bool(each.non_finite)
                 yield plain((f"{label} " * bool(label), look.FAINT), *facts)
-
-    def _side_by_side(self, item: Item) -> RenderableType:
-        sides = [_describe(rows) for rows in (item.old, item.new)]
-        if item.kind != "changed":
-            return Group(*(sides[1] or sides[0]))
-        table = Table.grid(padding=(0, 1), expand=True)
-        for _ in sides:
-            table.add_column(ratio=1, overflow="fold")
-        table.add_row(plain(("A", look.KIND_STYLES["removed"])), plain(("B", look.KIND_STYLES["added"])))
-        if len(item.old) == len(item.new) == 1 and len(sides[0]) == len(sides[1]):
-            for old, new in zip(*sides, strict=True):
-                for line in (old, new) if old.plain != new.plain else ():
-                    line.stylize(look.WARN)
-                table.add_row(old, new)
-        else:
-            table.add_row(*(Group(*lines) for lines in sides))
-        return table
 
     def _links(self) -> Iterator[Text]:
         links = self.links()
@@ -211,25 +191,3 @@ class Detail:
         for place, (name, each) in enumerate((new or old)[:_MOST_WEIGHTS]):
             partner = old[place][1] if item and item.kind == "changed" and len(old) == len(new) else None
             yield f"Weight {name}", [*self._histograms([partner, each] if new else [each, None], width)]
-
-
-def _describe(rows: Sequence[Row]) -> list[Text]:
-    """One node in full, or several by their operators."""
-    if len(rows) != 1:
-        lines = [
-            plain(row.op, (f"  {first_output(row).rpartition('/')[2]}", look.FAINT))
-            for row in rows[:_MOST_LINES]
-        ]
-        return lines + [plain((f"and {len(rows) - _MOST_LINES:,} more", look.FAINT))] * (
-            len(rows) > _MOST_LINES
-        )
-    (row,) = rows
-    lines = [plain((row.op, "bold"))]
-    lines += [plain((f"{key} ", look.FAINT), str(value)[:_LONGEST]) for key, value in row.attributes.items()]
-    for name in filter(None, row.inputs[:_MOST_LINES]):
-        content = row.constants.get(name, "").partition(" weight ")[0][:_LONGEST]
-        lines.append(plain(("in  ", look.FAINT), name, (f" {content}".rstrip(), look.FAINT)))
-    types = dict(zip(row.outputs, row.types, strict=False))
-    for name in filter(None, row.outputs[:_MOST_LINES]):
-        lines.append(plain(("out ", look.FAINT), name, (f" {types.get(name, '')}".rstrip(), look.FAINT)))
-    return lines

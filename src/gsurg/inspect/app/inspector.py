@@ -184,7 +184,8 @@ class Inspector(App[None]):
     @on(NodeList.Selected)
     def _show_selected(self) -> None:
         detail, narrowed = self.detail, self.nodes.filter.describe()
-        self.nodes.border_title = Content(printable(f"Nodes: {narrowed}" if narrowed else "Nodes"))
+        stages = " → ".join(each.name for each in (self._findings.a, self._findings.b) if each)
+        self.nodes.border_title = Content(printable(f"{stages}, only {narrowed}" if narrowed else stages))
         self.nodes.border_subtitle = (
             f"{min(self.nodes.cursor + 1, len(self.nodes.lines)):,}/{len(self.nodes.lines):,}"
         )

@@ -231,7 +231,13 @@ def _label(entry: Entry, depth: int) -> Text:
     line += plain(
         (entry.label, look.MODULE), (f" x{len(entry.children)}" * (entry.role == "repeat"), look.ACCENT)
     )
-    line += plain((f"  ({entry.counts.total():,})" * bool(entry.counts), look.FAINT))
+    line += plain(
+        (
+            f"  ({entry.counts.total():,})"
+            * (entry.counts.total() > len(entry.children) * (entry.role == "repeat")),
+            look.FAINT,
+        )
+    )
     for kind in ("changed", "added", "removed"):
         if entry.counts[kind]:
             line += plain((f" {MARKS[kind]}{entry.counts[kind]:,}", look.KIND_STYLES[kind]))

@@ -63,8 +63,8 @@ def comparison(findings: Findings) -> list[Section]:
     counts = operators(findings.a.rows, findings.b.rows)
     sections = [
         verdict(findings),
-        _outputs(findings),
         _first_divergence(findings),
+        _outputs(findings),
         _introduced(findings),
         _changes(findings),
         Section(
@@ -192,8 +192,8 @@ def _introduced(findings: Findings) -> Section:
         for each, own in sorted(culprits, key=lambda pair: pair[1].snr)
     ]
     line = (
-        f"Of {text.counted(len(findings.drifts), 'paired value')}, {kinds['agrees']:,} agree, "
-        f"{kinds['introduces']:,} introduce error and {kinds['inherits']:,} inherit it."
+        f"Of {text.counted(len(findings.drifts), 'paired value')}, {kinds['agrees']:,} agree. "
+        f"Error is introduced at {kinds['introduces']:,} and inherited at {kinds['inherits']:,}."
     )
     return Section("Error by node", [line], ("introduced at", "operator", "own SNR", "total SNR"), rows)
 
