@@ -1,5 +1,12 @@
 """The declarations of gsurg's own passes, by family."""
 
-from gsurg.passes.builtin import encoders, general, levels, precision, spectral
+from gsurg.passes.builtin import encoders, fusion, general, levels, precision, spectral
 
-PASSES = (*spectral.PASSES, *encoders.PASSES, *general.PASSES, *precision.PASSES, *levels.PASSES)
+PASSES = (
+    *spectral.PASSES,
+    *encoders.PASSES,
+    *general.PASSES,
+    *fusion.PASSES,
+    *precision.PASSES,
+    *levels.PASSES,
+)

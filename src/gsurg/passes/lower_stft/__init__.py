@@ -3,7 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-ARCTANGENT = "an arctangent reads it, and rounding at DC and Nyquist would flip the phase by 2 pi; force=true overrides"
+_OVERRIDE = "lower-stft:force=true overrides"
+ARCTANGENT = (
+    f"an arctangent reads it, and rounding at DC and Nyquist would flip the phase by 2 pi; {_OVERRIDE}"
+)
 _LARGEST_FAST, _LARGEST_UNEVEN = 1024, 4096
 
 
@@ -11,7 +14,7 @@ def too_slow(n_fft: int) -> str | None:
     """A dense basis costs n_fft squared. It wins for longer where the FFT has no power of two to work with."""
     if n_fft <= (_LARGEST_UNEVEN if n_fft & (n_fft - 1) else _LARGEST_FAST):
         return None
-    return f"at n_fft {n_fft} a dense basis is slower than the FFT; force=true overrides"
+    return f"at n_fft {n_fft} a dense basis is slower than the FFT; {_OVERRIDE}"
 
 
 def basis(n_fft: int, bins: int) -> NDArray[np.complex128]:

@@ -13,6 +13,10 @@ _ENDS_THE_SPECTRUM = ("Conv", "ConvTranspose", "DFT", "Gemm", "Log", "MatMul", "
 
 
 def run(model: ir.Model, context: Context, *, force: bool) -> None:
+    rewrite(model, rules_for(force=force), context, max_growth_mb=0, merge=False)
+
+
+def rules_for(*, force: bool) -> RuleSet:
     rules = RuleSet()
 
     def check(node: ir.Node, n_fft: int) -> None:
@@ -60,7 +64,7 @@ def run(model: ir.Model, context: Context, *, force: bool) -> None:
         result = g.op("Reshape", product, g.integers([0] * (rank - 2) + list(matrix.shape[2:])))
         return result if axis == rank - 2 else g.op("Transpose", result, perm=np.argsort(order).tolist())
 
-    rewrite(model, rules, context, max_growth_mb=0, merge=False)
+    return rules
 
 
 def _dft_matrix(size: int, parts: int, n_fft: int, inverse: bool, one_sided: bool) -> Array:

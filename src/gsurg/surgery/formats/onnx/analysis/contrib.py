@@ -9,7 +9,6 @@ from gsurg.surgery.formats.onnx.analysis.shapes import Dims
 from gsurg.surgery.formats.onnx.graphs import attribute, operand
 
 DOMAIN = "com.microsoft"
-_KEY, _VALUE = 1, 2
 
 
 def infer(node: ir.Node, known: Knowledge) -> list[tuple[ir.DataType | None, Dims | None]]:
@@ -21,23 +20,14 @@ def infer(node: ir.Node, known: Knowledge) -> list[tuple[ir.DataType | None, Dim
 
 
 def _attention(node: ir.Node, known: Knowledge, query: Shape) -> Sequence[Dims | None]:
-    new = [known.shape(operand(node, index)) for index in (_KEY, _VALUE)]
-    if len(query) != 3 or new[0] is None or new[1] is None:
+    value = known.shape(operand(node, 2))
+    if len(query) != 3 or value is None or len(value) not in (3, 4):
         return []
-    first_past = 3 if node.op_type == "GroupQueryAttention" else 6
-    pasts = [known.shape(operand(node, first_past + index)) for index in (0, 1)]
-    if node.op_type == "GroupQueryAttention":  # its cache may be a buffer of fixed length
-        return [query, *(past and (*past[:2], None, past[3]) for past in pasts)]
-    length = new[0][1] if len(new[0]) == 3 else None
-    width = new[1][2] if len(new[1]) == 3 else new[1][1] * new[1][3]
-    is_appended = length is not None and operand(node, 8) is None
-    return [
-        (*query[:2], width),
-        *(
-            past and (*past[:2], past[2] + length if is_appended and length else None, past[3])
-            for past in pasts
-        ),
-    ]
+    # With a length as its ninth input, the cache is a buffer that does not grow.
+    grows = len(value) == 3 and operand(node, 8) is None
+    pasts = [known.shape(operand(node, index)) if grows else None for index in (6, 7)]
+    presents = [(*past[:2], past[2] + value[1], past[3]) if past else None for past in pasts]
+    return [(*query[:2], value[2] if len(value) == 3 else value[1] * value[3]), *presents]
 
 
 _SHAPES: dict[str, Callable[[ir.Node, Knowledge, Shape], Sequence[Dims | None]]] = {
@@ -48,6 +38,6 @@ _SHAPES: dict[str, Callable[[ir.Node, Knowledge, Shape], Sequence[Dims | None]]]
         ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
         lambda node, known, x: [x, None, None, x],
     ),
-    **dict.fromkeys(("GroupQueryAttention", "MultiHeadAttention"), _attention),
+    "MultiHeadAttention": _attention,
     "MatMulNBits": lambda node, known, x: [(*x[:-1], attribute(node, "N"))],
 }

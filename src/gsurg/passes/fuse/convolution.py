@@ -1,0 +1,38 @@
+"""A plain one-dimensional convolution, as the rules that respell one need to know it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import onnx_ir as ir
+
+from gsurg.passes.rewrite import Editor
+from gsurg.surgery.formats.onnx.graphs import attribute, operand
+
+
+@dataclass(frozen=True)
+class Convolution:
+    weight: ir.Value
+    bias: ir.Value | None
+    inputs: int
+    outputs: int
+    taps: int
+    stride: int
+    dilation: int
+    pads: tuple[int, int]
+
+    @classmethod
+    def of(cls, node: ir.Node, g: Editor) -> Self | None:
+        """None unless it is float32 and ungrouped, with a stored weight and explicit padding."""
+        weight, stored = node.inputs[1], g.stored(node.inputs[1])
+        if weight is None or stored is None or len(stored.shape) != 3 or stored.dtype != ir.DataType.FLOAT:
+            return None
+        is_explicit = attribute(node, "auto_pad", "NOTSET") == "NOTSET" and not attribute(
+            node, "output_shape"
+        )
+        if not is_explicit or attribute(node, "group", 1) != 1:
+            return None
+        first, second, taps = stored.shape.numpy()
+        inputs, outputs = (second, first) if node.op_type == "Conv" else (first, second)
+        [stride], [dilation] = (attribute(node, name) or [1] for name in ("strides", "dilations"))
+        left, right = attribute(node, "pads") or (0, 0)
+        return cls(weight, operand(node, 2), inputs, outputs, taps, stride, dilation, (left, right))

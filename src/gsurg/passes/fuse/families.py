@@ -1,0 +1,56 @@
+"""The rewrites by name, and the targets on which each is made. docs/fuse.md has the measurements."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.errors import InputError, suggest
+
+CPU = frozenset({"cpu", "web"})
+ONNXRUNTIME = CPU | {"webgpu"}
+_NATIVE, _GPU, _EDGE = frozenset({"cpu"}), frozenset({"webgpu"}), frozenset({"xnnpack"})
+
+
+@dataclass(frozen=True)
+class Family:
+    targets: frozenset[str]
+    """Where it is made by default."""
+    needs_onnxruntime: bool = False
+
+
+FAMILIES = {
+    "attention": Family(ONNXRUNTIME, needs_onnxruntime=True),
+    "rotary": Family(ONNXRUNTIME, needs_onnxruntime=True),
+    "rms-norm": Family(ONNXRUNTIME, needs_onnxruntime=True),
+    "layer-norm": Family(ONNXRUNTIME | {"tensorrt"}),
+    "skip-layer-norm": Family(_GPU, needs_onnxruntime=True),
+    "residual-sum": Family(_NATIVE),
+    "gelu": Family(ONNXRUNTIME, needs_onnxruntime=True),
+    "projections": Family(ONNXRUNTIME),
+    "adaptive-norm": Family(ONNXRUNTIME),
+    "snake": Family(ONNXRUNTIME | _EDGE),
+    "stft": Family(ONNXRUNTIME),
+    "polyphase": Family(_NATIVE | _EDGE),
+    "winograd": Family(_NATIVE),
+    "planar": Family(_NATIVE),
+}
+
+
+def choose(target: str, skip: Sequence[str] | None, force: Sequence[str] | None) -> set[str]:
+    for option, names in (("skip", skip), ("force", force)):
+        for name in names or ():
+            if name not in FAMILIES:
+                raise InputError(
+                    f"fuse, option {option}: there is no rewrite {name!r}. {suggest(name, FAMILIES)}"
+                )
+    for name in force or ():
+        if FAMILIES[name].needs_onnxruntime and target not in ONNXRUNTIME:
+            raise InputError(f"fuse, option force: {name} needs operators that {target} lacks. Leave it out.")
+    usual = {name for name, family in FAMILIES.items() if target in family.targets}
+    return (usual | {*(force or ())}) - {*(skip or ())}
+
+
+def report(counts: Mapping[str, int], target: str, context: PassContext) -> None:
+    context.figures["rewrites"] = dict(counts)
+    made = ", ".join(f"{count} {name}" for name, count in counts.items())
+    context.note(f"rewrote for {target}: {made}" if made else f"found nothing to rewrite for {target}")

@@ -1,0 +1,24 @@
+"""GELU, where `optimize` has no standard operator for it, or has moved its last factor into the next layer."""
+
+import onnx_ir as ir
+
+from gsurg.passes.fuse.editing import contrib, floats, only_reader
+from gsurg.passes.optimize.activations import find_gelu
+from gsurg.passes.rewrite import Editor, Replacement, RuleSet
+
+RULES = RuleSet()
+
+
+@RULES.at("Mul", "Div")
+def gelu(node: ir.Node, g: Editor) -> Replacement:
+    if found := find_gelu(node, g):
+        return _write(*found, g)
+    if only_reader(g, node.outputs[0], "Conv", "Gemm", "MatMul") and (found := find_gelu(node, g, gain=2)):
+        return g.op("Mul", _write(*found, g), floats(g, 2))
+    return None
+
+
+def _write(x: ir.Value, curve: str, g: Editor) -> ir.Value:
+    if g.opset >= 20:
+        return g.op("Gelu", x, approximate="tanh" if curve == "Tanh" else None)
+    return contrib(g, "FastGelu" if curve == "Tanh" else "Gelu", x)[0]

@@ -1,0 +1,155 @@
+"""`fuse` on ONNX: `optimize`'s clean-up first, so that the rules meet one spelling, then the rules in rounds."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import wraps
+
+import onnx_ir as ir
+
+from gsurg.passes import optimize
+from gsurg.passes.fuse import (
+    attention,
+    channels,
+    gelu,
+    heads,
+    norms,
+    planar,
+    projections,
+    rotary,
+    upsampling,
+    winograd,
+)
+from gsurg.passes.fuse.families import ONNXRUNTIME, choose, report
+from gsurg.passes.lower_stft.onnx import rules_for
+from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
+from gsurg.passes.rewrite.rules import Rule
+from gsurg.surgery.context import Context, PassContext
+from gsurg.surgery.errors import CheckError
+from gsurg.surgery.formats.onnx import opsets
+from gsurg.surgery.formats.onnx.analysis.contrib import DOMAIN
+from gsurg.surgery.formats.onnx.graphs import clone, op
+
+_ROUNDS = (
+    {
+        "attention": attention.RULES,
+        "rotary": rotary.RULES,
+        "rms-norm": norms.RMS,
+        "gelu": gelu.RULES,
+        "adaptive-norm": channels.ADAPTIVE_NORM,
+        "snake": channels.SNAKE,
+        "stft": rules_for(force=False),
+    },
+    # These hide a layer from the rules that fold scales into it, so they come last.
+    {
+        "skip-layer-norm": norms.SKIP,
+        "residual-sum": norms.NO_SKIP,
+        "projections": projections.RULES,
+        "polyphase": upsampling.RULES,
+        "winograd": winograd.RULES,
+        "planar": planar.RULES,
+    },
+)
+_HELPERS = ("keys_as_projected", "channel_scale_into_convolution", "stay_planar")
+"""Rules that complete another's rewrite, and so are not counted."""
+_OLDEST_OPSET, _LAYER_NORM_OPSET = 11, 17
+
+
+def run(
+    model: ir.Model, context: PassContext, *, skip: Sequence[str] | None, force: Sequence[str] | None
+) -> ir.Model:
+    target = context.target or "cpu"
+    chosen = choose(target, skip, force)
+    if model.opset_imports.get("", 0) < _OLDEST_OPSET:
+        context.decline("the model", f"fuse needs opset {_OLDEST_OPSET} or later; set-opset raises it")
+        return model
+    if model.functions:
+        from onnx_ir.passes.common import InlinePass
+
+        InlinePass()(model)
+    has_softmax = any(op(node) == "Softmax" for node in model.graph.all_nodes())
+    if has_softmax and target not in ONNXRUNTIME:
+        context.decline("attention", f"its fused operators are onnxruntime's own, and {target} lacks them")
+    if "projections" in chosen and not (
+        target == "webgpu" or "projections" in (force or ()) or _has_cache(model)
+    ):
+        chosen.remove("projections")
+        if has_softmax:
+            context.decline(
+                "projections", "on a CPU, merging pays only with a KV cache; force=projections overrides"
+            )
+
+    ledger = _Ledger(context)
+    clean_up = RuleSet(optimize.RULES, *[heads.RULES] * (has_softmax and "attention" in chosen))
+    rewrite(model, clean_up, ledger, max_growth_mb=0, merge=True)
+    if "layer-norm" in chosen:
+        model = _with_opset_for_layer_norm(model, context)
+    for families in _ROUNDS:
+        own = [ledger.watch(name, rules) for name, rules in families.items() if name in chosen]
+        rewrite(model, RuleSet(*own, clean_up), ledger, max_growth_mb=0, merge=True)
+    if any(node.domain == DOMAIN for node in model.graph.all_nodes()):
+        model.opset_imports.setdefault(DOMAIN, 1)
+    report(ledger.counts, target, context)
+    return model
+
+
+def _has_cache(model: ir.Model) -> bool:
+    """Whether keys or values come in and go out again: [batch, heads, tokens, width] each way."""
+    sides = model.graph.inputs, model.graph.outputs
+    return all(sum(len(value.shape or ()) >= 4 for value in side) >= 2 for side in sides)
+
+
+def _with_opset_for_layer_norm(model: ir.Model, context: Context) -> ir.Model:
+    """The clean-up writes LayerNormalization wherever the opset has it."""
+    was = model.opset_imports[""]
+    if was >= _LAYER_NORM_OPSET or not any(map(_is_centring_mean, model.graph.all_nodes())):
+        return model
+    try:
+        raised = opsets.convert(clone(model), _LAYER_NORM_OPSET)
+    except CheckError as error:
+        context.decline("layer-norm", str(error).rstrip("."))
+        return model
+    context.note(f"opset {was} is now {_LAYER_NORM_OPSET}, for LayerNormalization; skip=layer-norm keeps it")
+    return raised
+
+
+def _is_centring_mean(node: ir.Node) -> bool:
+    readers = node.successors() if op(node) == "ReduceMean" else ()
+    return any(op(reader) == "Sub" and reader.inputs[0] is node.inputs[0] for reader in readers)
+
+
+class _Ledger(Context):
+    """Counts what fuse's own rules did, and passes on their reasons but not those of the clean-up."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self._context = context
+        self._reasons: set[str] = set()
+        self.counts: Counter[str] = Counter()
+
+    def changed(self, rule: str, values: Iterable[str]) -> None:
+        self._context.changed(rule, values)
+
+    def decline(self, subject: str, reason: str) -> None:
+        if reason in self._reasons:
+            self._context.decline(subject, reason)
+
+    def watch(self, family: str, rules: RuleSet) -> RuleSet:
+        watched = RuleSet()
+        for root, listed in rules.by_root.items():
+            for rule in listed:
+                watched.at(root)(self._watched(family, rule))
+        return watched
+
+    def _watched(self, family: str, rule: Rule) -> Rule:
+        @wraps(rule)
+        def watched(node: ir.Node, g: Editor) -> Replacement:
+            try:
+                replacement = rule(node, g)
+            except Decline as reason:
+                self._reasons.add(message := f"{family}: {reason}")
+                raise Decline(message) from None
+            if replacement is not None and rule.__name__ not in _HELPERS:
+                self.counts[family] += 1
+            return replacement
+
+        return watched

@@ -1,0 +1,32 @@
+"""The polyphase form of ConvTranspose, on ONNX."""
+
+import onnx_ir as ir
+
+from gsurg.passes.fuse.convolution import Convolution
+from gsurg.passes.fuse.editing import cut, reshape
+from gsurg.passes.fuse.polyphase import Polyphase
+from gsurg.passes.rewrite import Editor, Replacement, RuleSet
+from gsurg.surgery.formats.onnx.analysis.slices import TO_THE_END
+from gsurg.surgery.formats.onnx.graphs import attribute
+
+RULES = RuleSet()
+
+
+@RULES.at("ConvTranspose")
+def polyphase(node: ir.Node, g: Editor) -> Replacement:
+    conv, weight = Convolution.of(node, g), g.stored(node.inputs[1])
+    if conv is None or weight is None or conv.dilation != 1 or len(conv.weight.uses()) > 1:
+        return None
+    [extra] = attribute(node, "output_padding") or [0]
+    form = Polyphase(conv.taps, conv.stride, (conv.pads[0], conv.pads[1] - extra))
+    if not form.applies:
+        return None
+    shape = ir.Shape([conv.outputs * conv.stride, conv.inputs, form.short_taps])
+    kernel = g.constant(ir.LazyTensor(lambda: ir.Tensor(form.kernel(weight.numpy())), weight.dtype, shape))
+    biases = []
+    if conv.bias is not None:
+        repeated = g.op("Expand", reshape(g, conv.bias, -1, 1), g.integers([1, conv.stride]))
+        biases.append(reshape(g, repeated, -1))
+    phases = g.op("Conv", node.inputs[0], kernel, *biases, pads=[form.padding] * 2)
+    phases = g.op("Transpose", reshape(g, phases, 0, conv.outputs, conv.stride, -1), perm=[0, 1, 3, 2])
+    return cut(g, reshape(g, phases, 0, 0, -1), 2, form.trim[0], -form.trim[1] or TO_THE_END)

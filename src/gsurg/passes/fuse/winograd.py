@@ -1,0 +1,81 @@
+"""Long convolutions over many channels, with half the multiplications.
+
+Winograd's F(4, 4) gives four outputs of a four-tap filter from seven products instead of sixteen. A longer
+kernel is a row of such filters, each a tile further on, so the products are again a convolution: one for each
+of seven groups. A dilated kernel works on each phase of the signal by itself, and the phases join the batch.
+"""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from gsurg.passes.fuse.convolution import Convolution
+from gsurg.passes.fuse.editing import floats, reshape, size_list, size_of
+from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
+from gsurg.surgery.formats.onnx.analysis.facts import Array
+
+RULES = RuleSet()
+_TILE = 4
+_POINTS = np.array([0, 1, -1, 2, -2, 0.5])
+"""With infinity, where polynomials are evaluated. Small ones keep the rounding error near that of a sum."""
+_PRODUCTS = 2 * _TILE - 1
+
+# Below these, moving the data costs what the products save. Above, reading the doubled weights does.
+_FEWEST_CHANNELS, _MOST_CHANNELS = 128, 512
+_FEWEST_TAPS, _MOST_DILATION, _FEWEST_TILES = 7, 5, 32
+
+
+def _evaluation(terms: int) -> Array:
+    """[points, terms]: takes a polynomial's coefficients to its values."""
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+
+@RULES.at("Conv")
+def winograd(node: ir.Node, g: Editor) -> Replacement:
+    conv = Convolution.of(node, g)
+    if conv is None or conv.stride != 1 or conv.taps < _FEWEST_TAPS or conv.dilation > _MOST_DILATION:
+        return None
+    if not all(_FEWEST_CHANNELS <= each <= _MOST_CHANNELS for each in (conv.inputs, conv.outputs)):
+        return None
+    phases, filters = conv.dilation, math.ceil(conv.taps / _TILE)
+    step, length = _TILE * phases, (g.shape(node.outputs[0]) or (0, 0, None))[2]
+    if isinstance(length, int) and length < _FEWEST_TILES * step:
+        raise Decline("its input is too short for Winograd's method to pay")
+
+    # Beyond the convolution's own padding, enough for the last tile and for the kernel's last filter.
+    right = conv.pads[1] + step - 1 + (filters * _TILE - conv.taps) * phases
+    spread = _by_phase(np.linalg.inv(_evaluation(_PRODUCTS)).T, phases)[:, None, None]
+    [rows] = g.with_lists("Unsqueeze", node.inputs[0], axes=[1])
+    tiles = g.op("Conv", rows, floats(g, spread), strides=[1, step], pads=[0, conv.pads[0], 0, right])
+    tiles = g.op("Reshape", tiles, size_list(g, -1, _PRODUCTS * conv.inputs, size_of(g, tiles, 3)))
+
+    products = g.op("Conv", tiles, _kernel(conv, filters, g), _bias(conv, g), group=_PRODUCTS)
+    batch = size_of(g, node.inputs[0], 0)
+    products = g.op("Reshape", products, size_list(g, batch, phases * _PRODUCTS, -1))
+    collect = floats(g, _by_phase(_evaluation(_TILE), phases))
+    result = g.op("MatMul", g.op("Transpose", products, perm=[0, 2, 1]), collect)
+
+    change = g.integers([sum(conv.pads) - (conv.taps - 1) * phases])
+    end = g.op("Add", size_of(g, node.inputs[0], 2), change)
+    return g.op("Slice", reshape(g, result, 0, conv.outputs, -1), g.integers([0]), end, g.integers([2]))
+
+
+def _by_phase(matrix: Array, phases: int) -> Array:
+    """From [products, samples] to [phases * products, samples * phases], for interleaved phases."""
+    return np.reshape(np.einsum("ps,de->dpse", matrix, np.eye(phases)), (phases * len(matrix), -1))
+
+
+def _kernel(conv: Convolution, filters: int, g: Editor) -> ir.Value:
+    """Left for the runtime to compute as it loads the model, since the result is twice the weight's size."""
+    taps = np.eye(filters * _TILE)[: conv.taps].reshape(conv.taps, filters, _TILE)
+    evaluate = floats(g, np.einsum("kft,pt->pkf", taps, _evaluation(_TILE)))
+    values = g.op("MatMul", reshape(g, conv.weight, -1, conv.taps), evaluate)
+    return reshape(g, values, _PRODUCTS * conv.outputs, conv.inputs, filters)
+
+
+def _bias(conv: Convolution, g: Editor) -> ir.Value | None:
+    """Every output takes the product at the point 1 as it is, so the bias goes there."""
+    if conv.bias is None:
+        return None
+    return reshape(g, g.op("Mul", floats(g, np.append(_POINTS == 1, 0)[:, None]), conv.bias), -1)
