@@ -143,6 +143,9 @@ async def test_the_mouse(run_folder):
         assert user.app.nodes.cursor == 1
         await user.pilot.click("DepthPlot", offset=(148, 3))
         assert user.value == "audio"
+        line = next(y for y, text in enumerate((await user.look()).splitlines()) if "1 ← " in text)
+        await user.pilot.click(offset=(96, line))
+        assert user.value != "audio"
 
 
 @synchronous

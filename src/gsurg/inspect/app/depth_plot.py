@@ -1,8 +1,12 @@
 """Error by depth, or for one stage the size of its values."""
 
-from rich.text import Text
+from itertools import groupby
+from operator import itemgetter
+
 from textual import events
+from textual.geometry import Region
 from textual.message import Message
+from textual.strip import Strip
 from textual.widget import Widget
 
 from gsurg.inspect import series
@@ -37,31 +41,30 @@ class DepthPlot(Widget):
 
     def mark(self, value: str | None) -> None:
         self._marked = value
-        self.refresh()
+        self.refresh(Region(0, self.size.height - 1, self.size.width, 1))
 
-    def render(self) -> Text:
-        count, height = max(self.size.width - _AXIS, 1), self.size.height
+    def render_line(self, y: int) -> Strip:
+        """Bars, and under them a line with the culprits and the selection."""
+        count, height = max(self.size.width - _AXIS, 1), self.size.height - 1
         if len(self._columns) != count:
             self._columns = series.columns(self._points, count)
-        place = self._places.get(self._marked or "")
-        marked = None if place is None else int((place + 0.5) * count / len(self._points))
-        lines = []
-        for row in range(height - 1):
-            label = self._labels[0] if row == 0 else self._labels[1] if row == height - 2 else ""
-            bars = (
-                (look.bar(max(p.height, 0.001), row, height - 1), look.DRIFT_STYLES[p.kind])
-                for p in self._columns
-            )
-            lines.append(plain((f"{label:>{_AXIS - 1}} ", look.FAINT), *bars))
-        signs = (
-            ("◆", f"bold {look.ACCENT}")
-            if column == marked
-            else ("▲", look.BAD)
-            if p.kind == "introduces"
-            else ("─", look.FAINT)
-            for column, p in enumerate(self._columns)
+        if y < height:
+            label = self._labels[0] if y == 0 else self._labels[1] if y == height - 1 else ""
+            cells = [
+                (look.bar(max(p.height, 1e-3), y, height), look.DRIFT_STYLES[p.kind]) for p in self._columns
+            ]
+        else:
+            label = ""
+            cells = [("▲", look.BAD) if p.kind == "introduces" else ("─", look.FAINT) for p in self._columns]
+            if (place := self._places.get(self._marked or "")) is not None:
+                cells[int((place + 0.5) * count / len(self._points))] = "◆", f"bold {look.ACCENT}"
+        runs = (("".join(sign for sign, _ in run), style) for style, run in groupby(cells, key=itemgetter(1)))
+        line = plain((f"{label:>{_AXIS - 1}} ", look.FAINT), *runs)
+        return (
+            Strip(line.render(self.app.console))
+            .adjust_cell_length(self.size.width)
+            .apply_style(self.rich_style)
         )
-        return Text("\n", no_wrap=True).join([*lines, plain(" " * _AXIS, *signs)])
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)

@@ -47,6 +47,10 @@ class Detail:
         name = first_output(entry.item.row) if entry.item else entry.label
         return (name, None) if entry.item and not entry.item.new else (matching.to_a.get(name), name)
 
+    def marked(self) -> str | None:
+        """The value that stands for the entry in the plot."""
+        return self.entry.drift.b if self.entry.drift else self.names()[1]
+
     def waves(self) -> list[tuple[str, Any]]:
         numerics = self.outline.findings.numerics
         if numerics is None:

@@ -8,14 +8,14 @@ from rich.text import Text
 from textual import on, work
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, VerticalScroll
-from textual.content import Content
+from textual.containers import Horizontal
 from textual.widgets import Footer, Input, Static
 from textual.worker import get_current_worker
 
-from gsurg.inspect.app import pages, status, takeaways
+from gsurg.inspect.app import jumps, pages, status, takeaways
 from gsurg.inspect.app.depth_plot import DepthPlot
 from gsurg.inspect.app.detail import LINK_KEYS, Detail
+from gsurg.inspect.app.detail_pane import DetailPane
 from gsurg.inspect.app.filters import Filter
 from gsurg.inspect.app.node_list import NodeList
 from gsurg.inspect.app.outline import Entry, Outline
@@ -72,31 +72,23 @@ class Inspector(App[None]):
         self.theme = "tokyo-night"
         self._session, self.view = session, View(*first_pair(session.stages))
         self._trail: list[Entry] = []
-        self.bar, self.nodes, self.plot = (
-            StageBar(session.stages),
-            NodeList(session.outline(self.view)),
-            DepthPlot(),
-        )
-        self._status, self._detail = Static(id="status"), Static(id="detail")
-        self._pane = VerticalScroll(self._detail, id="pane", can_focus=False)
+        self.nodes = NodeList(session.outline(self.view))
+        self._bar, self._plot, self._pane = StageBar(session.stages), DepthPlot(), DetailPane()
+        self._status = Static(id="status")
         self._search = Input(
             placeholder="a name, a module, a rule, or op:Conv", compact=True, select_on_focus=False
         )
 
     def compose(self) -> ComposeResult:
-        yield from (self.bar, self._status, Horizontal(self.nodes, self._pane, id="panes"), self.plot)
+        yield from (self._bar, self._status, Horizontal(self.nodes, self._pane, id="panes"), self._plot)
         yield from (self._search, Footer())
 
     def on_mount(self) -> None:
-        self._pane.border_title = "Detail"
         self._search.display = False
         self._look_at(self.view, self.nodes.outline)
 
     def on_unmount(self) -> None:
         self._session.remote.close()
-
-    def on_resize(self) -> None:
-        self.call_after_refresh(self._show_selected)
 
     # Stages
 
@@ -125,8 +117,8 @@ class Inspector(App[None]):
 
     def _look_at(self, view: View, outline: Outline | None = None) -> None:
         self.view = view
-        self.bar.a, self.bar.b = view.a, view.b
-        self.bar.refresh()
+        self._bar.a, self._bar.b = view.a, view.b
+        self._bar.refresh()
         if outline is not None:
             self._show(outline)
         self._work(view, is_shown=outline is not None)
@@ -141,7 +133,7 @@ class Inspector(App[None]):
             self.call_later(lambda: worker.is_cancelled or function(*arguments))
 
         def progress(what: str, share: float) -> None:
-            on_screen(self._status.update, status.working(what, share))
+            on_screen(self._tell, status.working(what, share))
 
         try:
             if not is_shown:
@@ -149,25 +141,28 @@ class Inspector(App[None]):
             try:
                 session.fill_in(view, partial(on_screen, self._show), progress)
             except Error as error:
-                on_screen(self._status.update, status.failed(str(error)))
+                on_screen(self._tell, status.failed(str(error)))
                 return
             on_screen(self._show_verdict)
             for b in range(1, len(session.stages) if session.stages[0].record is None else 0):
-                for a in {0, b - 1} - {a for a, known in self.bar.snrs if known == b}:
-                    self.bar.snrs[a, b] = session.output_snr(a, b, lambda *_: on_screen(self.bar.refresh))
-                    on_screen(self.bar.refresh)
+                for a in {0, b - 1} - {a for a, known in self._bar.snrs if known == b}:
+                    self._bar.snrs[a, b] = session.output_snr(a, b, lambda *_: on_screen(self._bar.refresh))
+                    on_screen(self._bar.refresh)
         except (Cancelled, Error):
             return
 
     def _show(self, outline: Outline) -> None:
         self._trail.clear()
         self.nodes.show(outline)
-        self.plot.show(outline.findings)
+        self._plot.show(outline.findings)
         self._show_verdict()
 
     def _show_verdict(self) -> None:
-        self._status.update(status.verdict(self._findings))
+        self._tell(status.verdict(self._findings))
         self._show_selected()
+
+    def _tell(self, line: Text) -> None:
+        self._status.update(line, layout=False)
 
     # The selection
 
@@ -183,18 +178,9 @@ class Inspector(App[None]):
 
     @on(NodeList.Selected)
     def _show_selected(self) -> None:
-        detail, narrowed = self.detail, self.nodes.filter.describe()
-        stages = " → ".join(each.name for each in (self._findings.a, self._findings.b) if each)
-        self.nodes.border_title = Content(printable(f"{stages}, only {narrowed}" if narrowed else stages))
-        self.nodes.border_subtitle = (
-            f"{min(self.nodes.cursor + 1, len(self.nodes.lines)):,}/{len(self.nodes.lines):,}"
-        )
-        drift = detail.entry.drift if detail else None
-        self.plot.mark(drift.b if drift else detail.names()[1] if detail else None)
-        if self._pane.display:
-            width = max(self._pane.content_size.width - 1, 20)
-            self._detail.update(detail.render(width, colour=not self.no_color) if detail else Text())
-            self._pane.scroll_home(animate=False, immediate=True)
+        detail = self.detail
+        self._plot.mark(detail.marked() if detail else None)
+        self._pane.show(detail)
 
     def _jump(self, entry: Entry | None, otherwise: str) -> None:
         if entry is None:
@@ -203,47 +189,22 @@ class Inspector(App[None]):
         self._trail += [self.nodes.selected] if self.nodes.selected else []
         self.nodes.go_to(entry)
 
-    def _entry_of(self, value: str | None) -> Entry | None:
-        """A change is shown as a whole."""
-        outline = self.nodes.outline
-        entry = outline.producers[1].get(value or "")
-        if entry is None:
-            return next(
-                (e for e in outline.entries if e.role == "output" and e.drift and e.drift.b == value), None
-            )
-        return entry.parent if entry.is_part else entry
-
     def _none(self, what: str) -> str:
         return f"No {what}." if self._findings.numerics else "The numerics are not there yet."
 
-    def action_divergence(self, by: int) -> None:
-        findings = self._findings
-        values = [each.b for each in findings.drifts.values() if each.kind == "introduces"]
-        values = values or [first.b for first in [findings.first_divergence] if first]
-        entries = list(dict.fromkeys(filter(None, map(self._entry_of, values))))
-        place = entries.index(self.nodes.selected) + by if self.nodes.selected in entries else 0
-        self._jump(entries[place % len(entries)] if entries else None, self._none("value diverges"))
+    def action_divergence(self, step: int) -> None:
+        self._jump(
+            jumps.to_divergence(self.nodes.outline, self.nodes.selected, step), self._none("value diverges")
+        )
 
     def action_worst(self) -> None:
-        own = [
-            (each.own.snr, each.b)
-            for each in self._findings.drifts.values()
-            if each.own and each.own.snr < 300
-        ]
-        lowest = min(own, key=lambda pair: pair[0])[1] if own else None
-        self._jump(self._entry_of(lowest) if lowest else None, self._none("node introduces any error"))
+        self._jump(jumps.to_worst(self.nodes.outline), self._none("node introduces any error"))
 
     def action_overflow(self) -> None:
-        tightest = self._findings.tightest()
-        self._jump(self._entry_of(tightest[0][0]) if tightest else None, self._none("value to judge"))
+        self._jump(jumps.to_overflow(self.nodes.outline), self._none("value to judge"))
 
-    def action_change(self, by: int) -> None:
-        entries = self.nodes.outline.entries[::by]
-        start = entries.index(self.nodes.selected) + 1 if self.nodes.selected else 0
-        changes = (
-            e for e in entries[start:] + entries[:start] if e.item and e.item.kind != "same" and not e.is_part
-        )
-        self._jump(next(changes, None), "Nothing changed.")
+    def action_change(self, step: int) -> None:
+        self._jump(jumps.to_change(self.nodes.outline, self.nodes.selected, step), "Nothing changed.")
 
     def action_walk(self, to_producer: bool) -> None:
         links = [
@@ -261,7 +222,7 @@ class Inspector(App[None]):
 
     @on(DepthPlot.Picked)
     def _jump_in_depth(self, event: DepthPlot.Picked) -> None:
-        self._jump(self._entry_of(event.value), "That value has no node.")
+        self._jump(jumps.to_value(self.nodes.outline, event.value), "That value has no node.")
 
     # Filters and panes
 
@@ -300,10 +261,9 @@ class Inspector(App[None]):
             self.nodes.action_toggle_fold()
         else:
             self.screen.toggle_class("-zoomed")
-            self.call_after_refresh(self._show_selected)
 
     def action_scroll_detail(self, lines: int) -> None:
-        self._pane.scroll_relative(y=lines, animate=False)
+        self._pane.scroll_lines(lines)
 
     def action_help(self) -> None:
         self.push_screen(pages.Page("Keys", pages.HELP))

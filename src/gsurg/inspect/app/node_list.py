@@ -7,6 +7,7 @@ from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.content import Content
 from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
@@ -89,6 +90,7 @@ class NodeList(ScrollView, can_focus=True):
         self.outline, self.filter = outline, Filter()
         self.lines = outline.lines(None)
         self.cursor = 0
+        self._drawn: dict[tuple[int, bool, int], Strip] = {}
 
     @property
     def selected(self) -> Entry | None:
@@ -163,10 +165,16 @@ class NodeList(ScrollView, can_focus=True):
 
     def render_line(self, y: int) -> Strip:
         """The first line is the header, and does not scroll."""
-        width, index = self.scrollable_content_region.width, self.scroll_offset.y + y - 1
+        index = self.scroll_offset.y + y - 1 if y else -1
+        key = index, index == self.cursor, self.scrollable_content_region.width
+        if key not in self._drawn:
+            self._drawn[key] = self._draw(*key)
+        return self._drawn[key]
+
+    def _draw(self, index: int, is_selected: bool, width: int) -> Strip:
         columns = self._columns(width)
         cells: list[Piece] = []
-        if y == 0:
+        if index < 0:
             line, cells = plain(("  node", look.FAINT)), [(column.title, look.FAINT) for column in columns]
         elif index < len(self.lines):
             entry, depth = self.lines[index]
@@ -174,13 +182,13 @@ class NodeList(ScrollView, can_focus=True):
             is_quiet = entry.is_open and entry.item is None
             cells = ["" if is_quiet else column.cell(entry) for column in columns]
         else:
-            line = plain(("  nothing matches; Esc clears the filter", look.FAINT) if y == 1 else "")
+            line = plain(("  nothing matches; Esc clears the filter", look.FAINT) if index == 0 else "")
         line.truncate(width - sum(column.width for column in columns), overflow="ellipsis", pad=True)
         for cell, column in zip(cells, columns, strict=False):
             shown = plain(cell)
             shown.align("right", column.width)
             line += shown
-        if y and index == self.cursor and self.lines:
+        if is_selected and self.lines:
             line.stylize(Style(reverse=True) if self.app.no_color else Style(bgcolor="#2f3b63", bold=True))
         return Strip(line.render(self.app.console)).adjust_cell_length(width).apply_style(self.rich_style)
 
@@ -204,6 +212,10 @@ class NodeList(ScrollView, can_focus=True):
     def _rebuild(self, around: Entry | None) -> None:
         self.lines = self.outline.lines(self.filter or None)
         self.virtual_size = Size(0, len(self.lines) + 1)
+        self._drawn.clear()
+        findings, narrowed = self.outline.findings, self.filter.describe()
+        stages = " → ".join(each.name for each in (findings.a, findings.b) if each)
+        self.border_title = Content(text.printable(f"{stages}, only {narrowed}" if narrowed else stages))
         places = {entry: index for index, (entry, _) in enumerate(self.lines)}
         self._select(
             next((places[e] for e in (around, *around.ancestors()) if e in places), 0) if around else 0
