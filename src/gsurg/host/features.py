@@ -9,13 +9,6 @@ from gsurg.host.formula import Array, evaluate
 Step = dict[str, Any]
 Arrays = dict[str, Any]
 
-FIT_FIELDS = frozenset({"input", "axis", "length"})
-NORMALIZE_FIELDS = frozenset({"input", "axes", "center", "ddof", "epsilon", "epsilon_under_root"})
-STFT_FIELDS = frozenset(
-    {"input", "output", "keep_input", "length", "pad", "pad_mode", "hop_length", "window", "bins", "power"}
-    | {"epsilon", "filters", "drop_frames", "then", "axes", "type"}
-)
-
 
 def fit(step: Step, arrays: Arrays) -> Arrays:
     return arrays | {

@@ -7,14 +7,10 @@ import numpy as np
 
 from gsurg.host.formula import Array, evaluate
 
-FIELDS = frozenset(
-    {"input", "output", "layout", "activations", "n_fft", "hop_length", "window", "gain", "bin_gains"}
-    | {"envelope", "trim", "length", "then", "result"}
-)
 WINDOW_POWERS = {"window_square": 2, "window": 1}
 
 
-def run(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+def istft(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
     for name in (step["input"], step["length"]):
         if name is not None and name not in arrays:
             raise KeyError(f"the istft step needs the graph's output {name!r}, but got {list(arrays)}")
@@ -25,7 +21,7 @@ def run(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
     wave = synthesize(step, spectrum(step, spec), length).astype(spec.dtype)
     if wave.size:
         wave = evaluate(step["then"], {"wave": wave})
-    result = _shaped(wave, step["result"])
+    result = shaped(wave, step["result"])
     return {
         step["output"] if name == step["input"] else name: result if name == step["input"] else array
         for name, array in arrays.items()
@@ -50,19 +46,8 @@ def spectrum(step: dict[str, Any], spec: Array) -> Array:
 
 def synthesize(step: dict[str, Any], spectrum: Array, length: int | None = None) -> Array:
     """The linear part: a complex [batch, frames, bins] spectrum to a [batch, samples] waveform."""
-    n_fft, hop, envelope = step["n_fft"], step["hop_length"], step["envelope"]
-    window = np.asarray(step["window"], np.float64)
-    if step["bin_gains"] is not None:
-        spectrum = spectrum * np.asarray(step["bin_gains"])
-    one_sided = spectrum.shape[-1] <= n_fft // 2 + 1
-    frames = np.fft.irfft(spectrum, n_fft) if one_sided else np.fft.ifft(spectrum, n_fft).real
-    wave = step["gain"] * overlap_add(frames * window, hop)
-
-    if envelope["kind"] != "none":
-        shape = window ** WINDOW_POWERS[envelope["kind"]]
-        total = overlap_add(np.broadcast_to(shape, (1, *frames.shape[1:])), hop)
-        with np.errstate(all="ignore"):
-            wave = wave / (np.where(total == 0, 1, total) if envelope["guarded"] else total)
+    wave, total = (overlap_add(each, step["hop_length"]) for each in time_frames(step, spectrum))
+    wave, envelope = divide_by_envelope(step, wave, total), step["envelope"]
 
     start, end = step["trim"]
     wave = np.pad(wave, ((0, 0), (max(-start, 0), max(-end, 0))))
@@ -74,6 +59,24 @@ def synthesize(step: dict[str, Any], spectrum: Array, length: int | None = None)
     if length is None:
         return wave
     return np.pad(wave[:, :length], ((0, 0), (0, max(length - samples, 0))))
+
+
+def time_frames(step: dict[str, Any], spectrum: Array) -> tuple[Array, Array]:
+    """The windowed [batch, frames, n_fft], and in a batch of one, what each frame adds to the envelope."""
+    n_fft, window = step["n_fft"], np.asarray(step["window"], np.float64)
+    if step["bin_gains"] is not None:
+        spectrum = spectrum * np.asarray(step["bin_gains"])
+    one_sided = spectrum.shape[-1] <= n_fft // 2 + 1
+    frames = np.fft.irfft(spectrum, n_fft) if one_sided else np.fft.ifft(spectrum, n_fft).real
+    share = window ** WINDOW_POWERS.get(step["envelope"]["kind"], 0)
+    return frames * (step["gain"] * window), np.broadcast_to(share, (1, *frames.shape[1:]))
+
+
+def divide_by_envelope(step: dict[str, Any], wave: Array, total: Array) -> Array:
+    if step["envelope"]["kind"] == "none":
+        return wave
+    with np.errstate(all="ignore"):
+        return np.asarray(wave / (np.where(total == 0, 1, total) if step["envelope"]["guarded"] else total))
 
 
 def overlap_add(frames: Array, hop: int) -> Array:
@@ -95,9 +98,9 @@ def by_role(spec: Array, roles: list[str]) -> Array:
     return spec.transpose([axis for group in groups for axis in group]).reshape(sizes)
 
 
-def _shaped(wave: Array, result: dict[str, Any]) -> Array:
+def shaped(wave: Array, result: dict[str, Any]) -> Array:
     others = [size for size in result["shape"] if size != "samples"]
     fixed = math.prod(size for size in others if size != "batch")
     sizes = [len(wave) // fixed if size == "batch" else size for size in others]
-    shaped = np.moveaxis(wave.reshape(*sizes, wave.shape[1]), -1, result["shape"].index("samples"))
-    return shaped.astype(result["type"])
+    moved = np.moveaxis(wave.reshape(*sizes, wave.shape[1]), -1, result["shape"].index("samples"))
+    return moved.astype(result["type"])

@@ -41,7 +41,7 @@ def _validate(document: dict[str, Any], path: Path) -> None:
     for step in [*document["host"]["before"], *document["host"]["after"]]:
         if step["step"] not in KINDS:
             raise newer
-        if missing := KINDS[step["step"]].fields - step.keys():
+        if missing := set(KINDS[step["step"]].fields.split()) - step.keys():
             raise KeyError(min(missing))
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from gsurg.host import features, istft
+from gsurg.host import features, istft, ports
+from gsurg.host.stream import IstftStream, open_stream
 
 Step = dict[str, Any]
 Arrays = dict[str, Any]
@@ -13,26 +12,23 @@ Arrays = dict[str, Any]
 
 class Kind(NamedTuple):
     run: Callable[[Step, Arrays], Arrays]
-    fields: frozenset[str]
-
-
-def _rename(step: Step, arrays: Arrays) -> Arrays:
-    return {step["names"].get(name, name): array for name, array in arrays.items()}
-
-
-def _cast(step: Step, arrays: Arrays) -> Arrays:
-    """NumPy knows bfloat16 only once ml_dtypes is imported. Without it, such an array stays float32."""
-    known = {name: kind for name, kind in step["types"].items() if kind in np.sctypeDict and name in arrays}
-    return arrays | {name: np.asarray(arrays[name]).astype(kind) for name, kind in known.items()}
+    fields: str
 
 
 KINDS = {
-    "cast": Kind(_cast, frozenset({"types"})),
-    "fit": Kind(features.fit, features.FIT_FIELDS),
-    "normalize": Kind(features.normalize, features.NORMALIZE_FIELDS),
-    "stft": Kind(features.stft, features.STFT_FIELDS),
-    "istft": Kind(istft.run, istft.FIELDS),
-    "rename": Kind(_rename, frozenset({"names"})),
+    "cast": Kind(ports.cast, "types"),
+    "fit": Kind(features.fit, "input axis length"),
+    "normalize": Kind(features.normalize, "input axes center ddof epsilon epsilon_under_root"),
+    "stft": Kind(
+        features.stft,
+        "input output keep_input length pad pad_mode hop_length window bins power epsilon filters drop_frames "
+        "then axes type",
+    ),
+    "istft": Kind(
+        istft.istft,
+        "input output layout activations n_fft hop_length window gain bin_gains envelope trim length then result",
+    ),
+    "rename": Kind(ports.rename, "names"),
 }
 
 
@@ -51,6 +47,13 @@ class Steps:
         """The graph's outputs, as the original model gave them."""
         return _run(self._after, outputs)
 
+    def stream(self, spec: str | None = None, *, length: int | None = None) -> IstftStream:
+        """An iSTFT that takes the graph's output in chunks of frames: `push` each, then `flush`.
+
+        `spec` picks among several stripped heads. `length` is for a head whose graph puts out `spec_length`.
+        """
+        return open_stream(self._after, spec, length)
+
 
 def describe(steps: Steps) -> dict[str, list[Step]]:
     return {"before": steps._before, "after": steps._after}
@@ -67,7 +70,7 @@ def restrict(steps: Steps, outputs: Iterable[str]) -> Steps:
     kept = []
     for step in steps._after:
         if step["step"] == "rename":
-            available = _rename(step, available)
+            available = ports.rename(step, available)
         elif step["step"] == "cast":
             if available.keys().isdisjoint(step["types"]):
                 continue

@@ -140,7 +140,7 @@ def _assemble(
     }
 
     results = [
-        istft.run(step, {"spec": example} | ({"length": length.of(each)} if length else {}))
+        istft.istft(step, {"spec": example} | ({"length": length.of(each)} if length else {}))
         for example, each in zip(examples, feeds, strict=True)
     ]
     comparisons = list(chain(*compare_runs([""] * len(waves), [{output: wave} for wave in waves], results)))
