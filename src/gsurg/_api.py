@@ -11,7 +11,8 @@ from gsurg.exporters.run import run as run_export
 from gsurg.host import Steps
 from gsurg.passes import catalog
 from gsurg.surgery import runner
-from gsurg.surgery.job import Job
+from gsurg.surgery.job import Job, Target
+from gsurg.surgery.protocol import Call
 from gsurg.surgery.report import Silent
 
 
@@ -28,7 +29,7 @@ class Result:
 
 def apply(
     model: Any,
-    passes: Any,
+    passes: Any = (),
     output: str | os.PathLike[str] | None = None,
     inputs: Any = None,
     verify: bool = True,
@@ -41,6 +42,8 @@ def apply(
     keep_stages: bool = False,
     save_inputs: str | os.PathLike[str] | None = None,
     trust_pt2: bool = False,
+    target: str | None = None,
+    provider: str | Sequence[str] = (),
 ) -> Result:
     """Run passes on a model, checking each.
 
@@ -58,27 +61,24 @@ def apply(
         keep_stages: Put each stage's model into the run folder.
         save_inputs: A folder for `inputs` as the final graph takes them, as `.npy` files.
         trust_pt2: Load a `.pt2` file even if that runs code from it.
+        target: `"cpu"`, `"web"`, `"webgpu"`, `"tensorrt"` or `"xnnpack"`. Adds the lossless passes that it needs.
+        provider: The onnxruntime provider to check the result on, or several in order of preference.
 
     Raises:
         InputError: for bad usage or bad input.
         CheckError: when a check fails, or a pass finds nothing to remove.
     """
     several = isinstance(passes, Iterable) and not isinstance(passes, str | Mapping)
-    job = Job(
+    calls = [catalog.resolve(each) for each in (passes if several else [passes])]
+    shared = output, inputs, verify, dims, sample_rate, channel, external_data, run_dir, provider
+    job = make_job(
         model,
-        [catalog.resolve(each) for each in (passes if several else [passes])],
-        output=None if output is None else Path(output),
-        inputs=inputs,
-        dims=dims or (),
-        sample_rate=sample_rate,
-        channel=channel,
-        verify=verify,
-        external_data=external_data,
-        run_dir=None if run_dir is None else Path(run_dir),
+        calls,
+        *shared,
+        target=target,
         keep_stages=keep_stages,
-        save_inputs=None if save_inputs is None else Path(save_inputs),
+        save_inputs=save_inputs,
         trust_pt2=trust_pt2,
-        find=catalog.resolve,
     )
     result, report, steps = runner.run(job, Silent())
     return Result(result, report.to_json(), steps)
@@ -104,6 +104,7 @@ def export(
     channel: int | None = None,
     external_data: bool = False,
     run_dir: str | os.PathLike[str] | None = None,
+    provider: str | Sequence[str] = (),
 ) -> Result:
     """Export a torch model to a raw graph, and check that against eager torch.
 
@@ -136,18 +137,57 @@ def export(
         exporter=exporter,
         trust_remote_code=trust_remote_code,
     )
-    job = Job(
-        model,
-        [],
-        output=None if output is None else Path(output),
-        inputs=inputs,
-        dims=dims or (),
-        sample_rate=sample_rate,
-        channel=channel,
-        verify=verify,
-        external_data=external_data,
-        run_dir=None if run_dir is None else Path(run_dir),
-        find=catalog.resolve,
+    job = make_job(
+        model, [], output, inputs, verify, dims, sample_rate, channel, external_data, run_dir, provider
     )
     result, report, steps = run_export(request, job, Silent())
     return Result(result, report.to_json(), steps)
+
+
+def make_job(
+    model: Any,
+    calls: Sequence[Call],
+    output: str | os.PathLike[str] | None,
+    inputs: Any,
+    verify: bool,
+    dims: Mapping[str, Any] | Iterable[str] | None = None,
+    sample_rate: int | None = None,
+    channel: int | None = None,
+    external_data: bool = False,
+    run_dir: str | os.PathLike[str] | None = None,
+    providers: str | Sequence[str] = (),
+    *,
+    target: str | None = None,
+    save_inputs: str | os.PathLike[str] | None = None,
+    find: Callable[[str], Call] = catalog.resolve,
+    **others: Any,
+) -> Job:
+    """The one way from a user's settings, given here, on the command line or in a recipe, to a job."""
+    return Job(
+        model,
+        calls,
+        _path(output),
+        inputs,
+        dims or (),
+        sample_rate,
+        channel,
+        verify,
+        external_data,
+        _path(run_dir),
+        save_inputs=_path(save_inputs),
+        target=None if target is None else _target(target, _path(output)),
+        providers=[providers] if isinstance(providers, str) else providers,
+        find=find,
+        **others,
+    )
+
+
+def _target(name: str, output: Path | None) -> Target:
+    from gsurg.inspect.targets import check_output, target
+
+    check_output(name, output)
+    return target.Target(name)
+
+
+def _path(given: str | os.PathLike[str] | None) -> Path | None:
+    return None if given is None else Path(given)

@@ -7,9 +7,12 @@ from typing import Any
 
 import click
 
+from gsurg.inspect.targets import SUFFIXES
+
 Decorator = Callable[[Any], Any]
 
 PATH = click.Path(path_type=Path, readable=False)
+TARGET = click.Choice(list(SUFFIXES))
 MODULE = click.option("--module", metavar="A.B", help="The module inside a torch model.")
 TRUST_PT2 = click.option("--trust-pt2", is_flag=True, help="Load a .pt2 file even if that runs code from it.")
 TRUST_REMOTE_CODE = click.option(
@@ -50,6 +53,13 @@ writing = _together(
         "--external-data",
         is_flag=True,
         help="Write the weights to a data file even if one file would hold them.",
+    ),
+    click.option(
+        "--provider",
+        "providers",
+        multiple=True,
+        metavar="NAME",
+        help="Check the result on this onnxruntime provider, such as cuda. Repeat it for a second choice.",
     ),
     click.option("--run-dir", type=PATH, help="Where the report goes.  [default: OUTPUT.run]"),
 )

@@ -16,11 +16,11 @@ _DECLINED_SHOWN = 5
 _WIDTHS = (7, 10, 11, 8)
 
 
-class StagePrinter:
-    def __init__(self, terminal: Terminal, names: Sequence[str]) -> None:
+class Spinner:
+    """Shows the work in hand, and nothing of what is finished."""
+
+    def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
-        self._width = max(len(name) for name in ("output", *names))
-        self._is_first = True
         spinner = "dots" if terminal.err.encoding.startswith("utf") else "line"
         self._status = (
             Status("starting", console=terminal.err, spinner=spinner) if terminal.err.is_terminal else None
@@ -40,6 +40,16 @@ class StagePrinter:
             self._status.start()
 
     def finished(self, stage: Stage) -> None:
+        pass
+
+
+class StagePrinter(Spinner):
+    def __init__(self, terminal: Terminal, names: Sequence[str]) -> None:
+        super().__init__(terminal)
+        self._width = max(len(name) for name in ("output", *names))
+        self._is_first = True
+
+    def finished(self, stage: Stage) -> None:
         if self._status is not None:
             self._status.stop()
         summary = stage.to_json()
@@ -51,7 +61,7 @@ class StagePrinter:
             (nodes, ""),
             ("" if stage.bytes is None else size(stage.bytes), ""),
             _snr(summary),
-            (f"{stage.seconds:.1f} s", "dim"),
+            ("cached" if stage.figures.get("cached") else f"{stage.seconds:.1f} s", "dim"),
         ]
         declined = [(f"  {len(stage.declined)} declined", "yellow")] if stage.declined else []
         self._row((stage.name, "bold"), cells, *declined)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from gsurg.exporters.specs import Inputs
 from gsurg.surgery import publish
 from gsurg.surgery.errors import InputError, suggest
 
 _EXPORTERS = ("dynamo", "legacy")
+_USUAL_OPSETS = range(7, 26)
+"""Every onnx that gsurg works with has these, which spares importing it."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,11 @@ class Request:
             raise InputError(f"there is no exporter {self.exporter!r}. {suggest(self.exporter, _EXPORTERS)}")
         if suffix == ".pt2" and (self.opset is not None or self.exporter == "legacy"):
             raise InputError("--opset and --exporter are for ONNX. Leave them out, or write to a .onnx file.")
-        if self.opset is not None and not 7 <= self.opset <= onnx.defs.onnx_opset_version():
-            raise InputError(f"--opset {self.opset}: choose from 7 to {onnx.defs.onnx_opset_version()}.")
+        if self.opset is not None and self.opset not in _USUAL_OPSETS:
+            from onnx.defs import onnx_opset_version
+
+            if not _USUAL_OPSETS.start <= self.opset <= onnx_opset_version():
+                raise InputError(f"--opset {self.opset}: choose from 7 to {onnx_opset_version()}.")
         if self.kv_cache and self.call is not None:
             raise InputError("--kv-cache and --call each say how to call the model. Keep one.")
         for spec in self.specs:

@@ -10,7 +10,7 @@ from gsurg.surgery.formats.program import Bounds, Port
 from gsurg.surgery.samples.dims import Dims, parse_ranges
 from gsurg.surgery.samples.sample import Sample
 
-_TYPES = {
+TYPES = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     "bf16": "bfloat16",
@@ -39,10 +39,10 @@ class Inputs:
         if match is None:
             raise InputError(f"--input {spec}: expected NAME=TYPE[SIZES], {_EXAMPLE}.")
         name, kind, sizes = match.groups()
-        if kind not in _TYPES and kind not in _TYPES.values():
-            raise InputError(f"--input {spec}: there is no type {kind!r}. {suggest(kind, _TYPES, limit=12)}")
+        if kind not in TYPES and kind not in TYPES.values():
+            raise InputError(f"--input {spec}: there is no type {kind!r}. {suggest(kind, TYPES, limit=12)}")
         dims = [text.strip() for text in sizes.split(",")] if sizes.strip() else []
-        self.ports[name] = Port(name, _TYPES.get(kind, kind), tuple(self._dim(text, spec) for text in dims))
+        self.ports[name] = Port(name, TYPES.get(kind, kind), tuple(self._dim(text, spec) for text in dims))
 
     def _dim(self, text: str, spec: str) -> int | str:
         if text.isdecimal():

@@ -6,6 +6,8 @@ from gsurg.surgery.context import Context
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.formats.onnx import opsets
 
+_FIRST_IR_WITH_4_BITS = 10
+
 
 def run(model: ir.Model, context: Context, *, version: int | None) -> ir.Model:
     if version is None:
@@ -17,4 +19,7 @@ def run(model: ir.Model, context: Context, *, version: int | None) -> ir.Model:
             f"opset {was} is now {version}"
             + ("; the model's functions were inlined" if had_functions else "")
         )
+    elif model.ir_version > (enough := max(opsets.ir_version_for(version), _FIRST_IR_WITH_4_BITS)):
+        context.note(f"IR version {model.ir_version} is now {enough}")
+        model.ir_version = enough
     return model

@@ -62,13 +62,17 @@ class Bridge:
 class PassContext(Context):
     """The whole context. Its further parts are private to gsurg's own passes."""
 
-    def __init__(self, program: Program, sampler: Sampler, target: str | None = None) -> None:
+    def __init__(
+        self, program: Program, sampler: Sampler, target: str | None = None, *, verify: bool = True
+    ) -> None:
         super().__init__()
         self.program = program
         """The pass's input. Run it before you change the model, which it may share."""
         self.sampler = sampler
         self.target = target
-        """The runtime that the output is for, if the job says."""
+        """The runtime that the output is for, if the job says: cpu, web, webgpu, tensorrt or xnnpack."""
+        self.verify = verify
+        """False under --no-verify: a pass then runs the model only to decide something."""
         self.bridge = Bridge()
         self.figures: dict[str, Any] = {}
         """Measurements of the pass's own, as plain JSON for the report."""

@@ -71,6 +71,8 @@ class Pass:
     levels: Mapping[Level, str | Callable[..., Any]]
     options: Sequence[Option] = ()
     promise: Promise = "same"
+    new_inputs: bool = False
+    """Whether the model then takes other inputs, for which the user's samples and sizes are meant."""
 
     def __post_init__(self) -> None:
         if self.promise not in PROMISES:

@@ -3,9 +3,11 @@
 import glob
 import os
 import shutil
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from gsurg.surgery import formats
 from gsurg.surgery.errors import InputError
@@ -24,6 +26,22 @@ def check_output(output: Path, inputs: Collection[Path]) -> None:
         raise InputError(f"-o {output} is a data file of the input. Choose another name.")
     if meta_path(output).is_dir() or is_foreign(meta_path(output)):
         raise InputError(f"{meta_path(output)} was not written by gsurg. Move it, or choose another -o.")
+
+
+@contextmanager
+def locked(output: Path) -> Iterator[None]:
+    """Keeps other runs from putting their model, meta file or report among this one's."""
+    path = output.with_name(f".{output.name}.lock")
+    while True:
+        # The holder deletes the file, so a lock counts only if its file stayed in place all through the wait.
+        with path.open("a") as first, FileLock(path):
+            if os.fstat(first.fileno()).st_nlink:
+                try:
+                    yield
+                finally:
+                    with suppress(OSError):
+                        path.unlink()
+                return
 
 
 def publish(model: Path, data: Sequence[Path], output: Path, keep: Collection[Path]) -> None:

@@ -1,6 +1,7 @@
 """Puts the conversions between levels into a chain of passes, where it needs them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from gsurg.surgery.errors import InputError
@@ -9,8 +10,6 @@ from gsurg.surgery.protocol import Call, Level
 
 CONVERSIONS: dict[str, Level] = {"to-onnx": "onnx", "to-edge": "edge", "to-pte": "pte"}
 """Each with the level that it leads to."""
-NEW_INPUTS = ("add-mel",)
-"""After these the model takes other inputs, and the user's are meant for those."""
 _WAYS: dict[tuple[Level, Level], tuple[str, ...]] = {
     ("aten", "onnx"): ("to-onnx",),
     ("aten", "edge"): ("to-edge",),
@@ -25,9 +24,26 @@ _NAMES: dict[Level, str] = {
 }
 
 
-def plan(calls: Sequence[Call], level: Level, output: Path | None, find: Callable[[str], Call]) -> list[Call]:
-    """Raises InputError if no way leads through the passes to the output."""
-    goal = OUTPUT_LEVELS[output.suffix.lower()] if output else None
+@dataclass(frozen=True)
+class Fit:
+    """The place in a plan at which a target picks the passes that it needs at one level."""
+
+    named: tuple[str, ...]
+    """The lossless passes that the plan already has, which it leaves to the user."""
+
+
+Leg = Call | Fit
+
+
+def plan(
+    calls: Sequence[Call],
+    level: Level,
+    output: Path | None,
+    find: Callable[[str], Call],
+    goal: Level | None = None,
+) -> list[Call]:
+    """Raises InputError if no way leads through the passes to the output, or with none, to `goal`."""
+    goal = OUTPUT_LEVELS[output.suffix.lower()] if output else goal
     planned: list[Call] = []
     for index, call in enumerate(calls):
         wanted = _level_for(call, calls[index + 1 :], level, goal)
@@ -37,10 +53,27 @@ def plan(calls: Sequence[Call], level: Level, output: Path | None, find: Callabl
         if (level, goal) not in _WAYS:
             suffixes = [suffix for suffix, each in OUTPUT_LEVELS.items() if _reaches(level, each)]
             raise InputError(
-                f"-o {output}: {_NAMES[level]} cannot be written in this format. Use {' or '.join(suffixes)}."
+                f"-o {output}: {_NAMES[level]} cannot be written in this format. Use {' or '.join(suffixes)}, "
+                "or start from the torch model."
+                if output
+                else f"{_NAMES[level]} cannot become {_NAMES[goal]}. Start from the torch model."
             )
         planned += map(find, _WAYS[level, goal])
     return planned
+
+
+def with_fits(calls: Sequence[Call]) -> list[Leg]:
+    """A Fit for each level of a plan: after what changes the structure, and before what loses precision."""
+    fit = Fit(tuple(call.name for call in calls if call.declaration.promise != "budget"))
+    legs: list[Leg] = []
+    is_fitted = False
+    for call in calls:
+        if not is_fitted and (call.name in CONVERSIONS or call.declaration.promise == "budget"):
+            legs.append(fit)
+            is_fitted = True
+        legs.append(call)
+        is_fitted &= call.name not in CONVERSIONS
+    return legs if is_fitted else [*legs, fit]
 
 
 def _level_for(call: Call, later: Sequence[Call], level: Level, goal: Level | None) -> Level:

@@ -10,6 +10,7 @@ import click
 
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
+from gsurg.inspect.targets import SUFFIXES
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
     type=options.PATH,
     help="The model to write: .onnx, .pt2 or .pte.  [default: MODEL.out.onnx or .pt2]",
 )
+@click.option(
+    "--target", type=options.TARGET, help="Add the lossless passes that this runtime needs, and check for it."
+)
 @options.samples
 @options.writing
 @click.option(
@@ -49,22 +53,23 @@ def apply(
     output: Path | None,
     inputs: tuple[Path, ...],
     no_verify: bool,
+    target: str | None,
     **settings: Any,
 ) -> Document:
     """Run passes on MODEL, check each by running it, and write the result with its .meta.json."""
     from gsurg.cli.stages import StagePrinter
     from gsurg.passes import catalog
-    from gsurg.surgery.job import Job
 
     calls = [catalog.resolve(text) for text in passes]
-    output = output or model.parent / f"{model.stem}.out{_suffix(model, calls)}"
-    job = Job(
-        model, calls, output, list(inputs) or None, verify=not no_verify, find=catalog.resolve, **settings
+    output = (
+        output or model.parent / f"{model.stem}.out{SUFFIXES[target] if target else _suffix(model, calls)}"
     )
-    names = [call.name for call in calls] + ["split-complex"] * (model.suffix == ".pt2")
+    names = [call.name for call in calls] + ["split-complex"] * (model.suffix == ".pt2" or bool(target))
     with StagePrinter(terminal, names) as printer:
+        from gsurg._api import make_job
         from gsurg.surgery import runner
 
+        job = make_job(model, calls, output, list(inputs) or None, not no_verify, target=target, **settings)
         _, report, _ = runner.run(job, printer)
     printer.summarize(report)
     return report.to_json()

@@ -61,15 +61,14 @@ def export(
 
     NAME is a torch module, or a function that returns one.
     """
+    from gsurg._api import make_job
     from gsurg.cli.stages import StagePrinter
     from gsurg.exporters.request import Request
     from gsurg.exporters.run import run
-    from gsurg.passes import catalog
-    from gsurg.surgery.job import Job
 
     settings["output_names"] = [name for names in settings["output_names"] for name in names.split(",")]
     request = Request(**{field.name: settings.pop(field.name) for field in fields(Request)})
-    job = Job(model, [], inputs=list(inputs) or None, verify=not no_verify, find=catalog.resolve, **settings)
+    job = make_job(model, [], inputs=list(inputs) or None, verify=not no_verify, **settings)
     with StagePrinter(terminal, ["set-opset"]) as printer:
         _, report, _ = run(request, job, printer)
     printer.summarize(report)

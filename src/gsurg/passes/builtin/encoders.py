@@ -98,5 +98,6 @@ PASSES = (
             ),
         ],
         promise="interface",
+        new_inputs=True,
     ),
 )

@@ -91,7 +91,7 @@ class PteProgram(Program):
     def session(self, probe: Probe | None = None) -> Session:
         if probe is not None and (probe.fetch is not None or probe.override or probe.nudge):
             raise RunError("ExecuTorch's runtime shows no inner values")
-        return PteSession(self.model, self.signature(), stateful=self._outline.stateful)
+        return PteSession(self.model, self.signature(), self.ranges(), stateful=self._outline.stateful)
 
     def save(self, path: Path, *, external_data: bool) -> list[Path]:
         path.write_bytes(self.model)

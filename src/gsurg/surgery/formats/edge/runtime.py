@@ -10,14 +10,16 @@ from typing import Any
 
 from gsurg.surgery.errors import RunError, brief
 from gsurg.surgery.formats.aten.arrays import to_array, to_tensor
-from gsurg.surgery.formats.program import Arrays, Signature
+from gsurg.surgery.formats.program import Arrays, Bounds, Signature
 
 _LOG_LINE = re.compile(r"^\[(?!program\.cpp|cpuinfo)[\w.]+:\d+\] (.+)$", re.MULTILINE)
 
 
 class PteSession:
-    def __init__(self, data: bytes, signature: Signature, *, stateful: bool) -> None:
-        self._data, self._signature, self._stateful = data, signature, stateful
+    def __init__(
+        self, data: bytes, signature: Signature, ranges: Mapping[str, Bounds], *, stateful: bool
+    ) -> None:
+        self._data, self._signature, self._ranges, self._stateful = data, signature, ranges, stateful
         self._load()
 
     def _load(self) -> None:
@@ -28,12 +30,21 @@ class PteSession:
             self._method = self._program.load_method("forward")
 
     def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
+        self._check_sizes(feeds)
         if self._stateful:
             self._load()
         with _explained():
             results = self._method.execute([to_tensor(feeds[port.name]) for port in self._signature.inputs])
         outputs = self._signature.outputs
         return {port.name: to_array(x) for port, x in zip(outputs, results[-len(outputs) :], strict=True)}
+
+    def _check_sizes(self, feeds: Mapping[str, Any]) -> None:
+        """Below its range, a program can take the whole process down."""
+        for port in self._signature.inputs:
+            for dim, size in zip(port.shape or (), feeds[port.name].shape, strict=False):
+                low, high = self._ranges.get(str(dim), (0, None))
+                if not low <= size <= (high or size):
+                    raise RunError(f"{dim}={size} lies outside {low}..{high or ''}, for which it was lowered")
 
 
 @contextmanager

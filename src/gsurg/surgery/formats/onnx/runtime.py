@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from gsurg.surgery.errors import InputError, RunError, brief
-from gsurg.surgery.formats.onnx import write
+from gsurg.surgery.formats.onnx import providers, write
 from gsurg.surgery.formats.onnx.skeleton import Skeleton, point_at, stand_ins
 from gsurg.surgery.formats.program import Arrays
 from gsurg.surgery.scratch import Scratch
@@ -70,7 +70,8 @@ class OnnxSession:
         prepack: bool = False,
     ) -> None:
         self._path, self._inputs, self._outputs = path, inputs, outputs
-        self._optimize, self._fallback, self._seeded = optimize, fallback, seeded
+        self._optimize, self._seeded = optimize, seeded
+        self._fallback = fallback and not (optimize and providers.CHOSEN.get())
         self._prepack = prepack
         self.runtime = ONNXRUNTIME
         try:
@@ -121,7 +122,9 @@ def load_in_onnxruntime(path: Path, *, optimize: bool, prepack: bool = False) ->
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if not (optimize or prepack):
         options.add_session_config_entry("session.disable_prepacking", "1")
-    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    if optimize and (provider := providers.CHOSEN.get()):
+        return provider.load(path, options)
+    return onnxruntime.InferenceSession(str(path), options, providers=[providers.CPU])
 
 
 def _reference(path: Path) -> _Run:

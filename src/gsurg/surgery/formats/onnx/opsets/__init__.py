@@ -55,10 +55,13 @@ def convert(model: ir.Model, version: int) -> ir.Model:
 
     prune(model.graph)
     model.opset_imports[""] = version
-    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)], ignore_unknown=True)
     pick = max if version > source else min  # a toolchain that wants an old opset wants its IR version too
-    model.ir_version = max(pick(model.ir_version, needed), _FIRST_IR_WITH_CONSTANT_WEIGHTS)
+    model.ir_version = max(pick(model.ir_version, ir_version_for(version)), _FIRST_IR_WITH_CONSTANT_WEIGHTS)
     return model
+
+
+def ir_version_for(opset: int) -> int:
+    return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
 
 
 def _convert_node(site: Site, source: int, target: int) -> list[ir.Node]:

@@ -1,0 +1,77 @@
+"""`gsurg check`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gsurg.cli import options
+from gsurg.cli.command import Document, reporting
+from gsurg.surgery.errors import CheckError
+
+if TYPE_CHECKING:
+    from gsurg.cli.terminal import Terminal
+
+_PLACES_SHOWN = 2
+_SEVERITIES = {"fail": ("fails     ", "bold red"), "fallback": ("falls back", "yellow")}
+
+
+@click.command(short_help="List what blocks a model on a target, and the pass that fixes each.")
+@click.argument("model", type=options.PATH)
+@click.option("--target", type=options.TARGET, required=True, help="The runtime that it is to run on.")
+@click.option("--strict", is_flag=True, help="Exit with 1 for what only falls back, too.")
+@options.samples
+@options.TRUST_PT2
+@reporting
+def check(
+    terminal: Terminal, model: Path, target: str, strict: bool, inputs: tuple[Path, ...], **settings: Any
+) -> Document:
+    """List what in MODEL would fail or fall back on a target, and print the command that fixes it.
+
+    Exits with 1 if something would fail. Nothing is written.
+    """
+    from gsurg.cli.stages import Spinner
+    from gsurg.passes import catalog
+    from gsurg.surgery.job import Job
+
+    job = Job(model, [], inputs=list(inputs) or None, find=catalog.resolve, **settings)
+    with Spinner(terminal) as spinner:
+        from gsurg.inspect.targets.check import check
+
+        result = check(job, target, spinner)
+    _show(terminal, result)
+    if not result["ok"] or (strict and result["findings"]):
+        error = CheckError(
+            f"{model} would {'fall back' if result['ok'] else 'not run as it is'} on {target}."
+        )
+        error.report = result | {"ok": False}
+        raise error
+    return result
+
+
+def _show(terminal: Terminal, result: Document) -> None:
+    from gsurg.inspect.targets.findings import Place
+
+    line = terminal.line
+    line((result["model"], "bold"), f" on {result['target']}: {result['basis']}.")
+    for finding in result["findings"]:
+        count = f" x{finding['count']:,}" if finding["count"] > 1 else ""
+        first, *rest = finding["reason"].split("\n")
+        line()
+        line(_SEVERITIES[finding["severity"]], "  ", (finding["subject"] + count, "bold"), f": {first}")
+        for text in (*rest, *(f"at {Place(**place)}" for place in finding["places"][:_PLACES_SHOWN])):
+            line((text, "dim"), indent=12)
+        if finding["fix"]:
+            lossy = ", which changes values" * (finding["fix"] in result["lossy"])
+            line("fix: ", (finding["fix"], "cyan"), lossy, indent=12)
+    line()
+    if not result["findings"]:
+        line(("Nothing fails or falls back.", "bold green"))
+    elif result["ok"]:
+        line(("Nothing fails.", "bold green"))
+    if result["unfixed"]:
+        line(f"No pass of gsurg's fixes {result['unfixed']} of the failures.")
+    if result["command"]:
+        line("Run: ", (result["command"], "bold"))

@@ -1,0 +1,117 @@
+"""What stands between a model and a target."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+Severity = Literal["fail", "fallback"]
+Kind = Literal["operator", "type", "attribute", "opset", "size", "format", "run"]
+
+LOSSY = ("fp32", "fp16", "int4")
+_ORDER = (
+    "lower-istft",
+    "split-complex",
+    "lower-stft",
+    "same-padding",
+    "optimize",
+    "fit-xnnpack",
+    "set-opset",
+    *LOSSY,
+)
+"""The order in which fixes work best."""
+_PLACES_KEPT = 20
+
+
+class Place(NamedTuple):
+    node: str
+    module: str
+    source: str
+
+    def __str__(self) -> str:
+        within = ", ".join(filter(None, (self.module and f"module {self.module}", self.source)))
+        return f"{self.node} ({within})" if within else self.node
+
+
+@dataclass(frozen=True)
+class Problem:
+    severity: Severity
+    kind: Kind
+    reason: str
+    fixes: tuple[str, ...] = ()
+    """Passes, of which each is for what the one before it leaves."""
+
+
+@dataclass
+class Finding:
+    subject: str
+    """An operator, or the model."""
+    problem: Problem
+    places: list[Place] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.problem.reason}"
+
+    def to_json(self) -> dict[str, Any]:
+        problem = self.problem
+        return {
+            "severity": problem.severity,
+            "kind": problem.kind,
+            "subject": self.subject,
+            "reason": problem.reason,
+            "count": len(self.places),
+            "places": [place._asdict() for place in self.places[:_PLACES_KEPT]],
+            "fix": next(iter(problem.fixes), None),
+        }
+
+
+def of_model(severity: Severity, kind: Kind, reason: str, *fixes: str) -> Finding:
+    return Finding("the model", Problem(severity, kind, reason, fixes))
+
+
+def grouped(found: Iterable[tuple[str, Problem, Place]]) -> list[Finding]:
+    """One finding for all the nodes that have the same operator and problem."""
+    findings: dict[tuple[str, Problem], Finding] = {}
+    for subject, problem, place in found:
+        findings.setdefault((subject, problem), Finding(subject, problem)).places.append(place)
+    return list(findings.values())
+
+
+def pass_name(fix: str) -> str:
+    return fix.partition(":")[0]
+
+
+def in_order(fixes: Iterable[str]) -> list[str]:
+    """Each pass once: the lowest of several opsets, and a forced pass before a plain one."""
+
+    def rank(fix: str) -> tuple[int, int]:
+        name, _, options = fix.partition(":")
+        return _ORDER.index(name), int(options) if options.isdecimal() else -len(options)
+
+    first: dict[str, str] = {}
+    for fix in sorted(fixes, key=rank):
+        first.setdefault(pass_name(fix), fix)
+    return list(first.values())
+
+
+@dataclass
+class Assessment:
+    target: str
+    findings: Sequence[Finding]
+    source: str
+    """What the findings were read from, with its version."""
+    ran: bool = False
+
+    def having(self, severity: Severity) -> list[Finding]:
+        return [finding for finding in self.findings if finding.problem.severity == severity]
+
+    def basis(self) -> str:
+        return f"run in {self.source}" if self.ran else f"not run, only looked up in {self.source}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "target": self.target,
+            "ok": not self.having("fail"),
+            "ran": self.ran,
+            "source": self.source,
+            "findings": [each.to_json() for each in (*self.having("fail"), *self.having("fallback"))],
+        }

@@ -1,0 +1,46 @@
+"""Reads what a runtime that is not installed supports from its file in `tables/`."""
+
+import tomllib
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import resources
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Limit:
+    """What a kernel asks of a node beyond its type."""
+
+    operators: list[str]
+    attribute: str | None = None
+    allowed: list[Any] = field(default_factory=list)
+    """The values that the attribute, or each of its items, may have."""
+    constant_inputs: list[int] = field(default_factory=list)
+    most_inputs: int | None = None
+    most_outputs: int | None = None
+    most_axes: int | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    version: str
+    source: str
+    opsets: list[int]
+    ir_version: int | None = None
+    most_bytes: int | None = None
+    types: dict[str, list[str]] = field(default_factory=dict)
+    """For each operator that it has, the types of its data. An empty list sets no limit."""
+    newest: dict[str, int] = field(default_factory=dict)
+    """For an operator, the last version that has a kernel."""
+    limits: list[Limit] = field(default_factory=list)
+
+
+@cache
+def read(target: str) -> Table:
+    file = resources.files(__package__) / "tables" / f"{target}.toml"
+    document = tomllib.loads(file.read_text(encoding="utf-8"))
+    groups, limits = document.pop("operators", []), document.pop("limits", [])
+    types = {name: group.get("types", []) for group in groups for name in group["names"].split()}
+    newest = {name: int(key) for key, names in document.pop("newest", {}).items() for name in names.split()}
+    return Table(**document, types=types, newest=newest, limits=[Limit(**limit) for limit in limits])

@@ -1,0 +1,84 @@
+"""The last stage of a run: writes the result aside, checks it as a user would load it, and puts it in place."""
+
+from contextlib import ExitStack, nullcontext
+from pathlib import Path
+
+from gsurg.surgery import formats, meta, publish
+from gsurg.surgery.errors import InputError
+from gsurg.surgery.formats.onnx import providers
+from gsurg.surgery.formats.program import Program
+from gsurg.surgery.job import Job
+from gsurg.surgery.progress import Progress
+from gsurg.surgery.report import Listener, Stage
+from gsurg.surgery.samples import saved
+from gsurg.surgery.scratch import Scratch
+
+
+class Delivery:
+    def __init__(self, job: Job, listener: Listener, scratch: Scratch, cleanup: ExitStack) -> None:
+        self._job, self._listener, self._scratch, self._cleanup = job, listener, scratch, cleanup
+        self.runtime: str | None = None
+        """What ran the result."""
+        if job.providers and not job.verify:
+            raise InputError("--provider says where to run the checks, and --no-verify skips them. Keep one.")
+        if job.providers and job.output is not None and job.output.suffix.lower() != ".onnx":
+            raise InputError(f"--provider is for onnxruntime, which cannot run {job.output}. Leave it out.")
+        self._provider = providers.choose(job.providers) if job.providers else None
+
+    def deliver(self, progress: Progress, stage: Stage) -> None:
+        if self._job.output is not None:
+            self._write(self._job.output, progress, stage)
+        else:  # the model in memory gets the checks that the file would
+            stage.bytes = progress.program.size()
+            self._check(progress.program, progress, stage)
+            stage.status = "unchanged"
+
+    def _write(self, output: Path, progress: Progress, stage: Stage) -> None:
+        job, last = self._job, progress.program
+        self._listener.working(f"writing {output}")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        staged = self._cleanup.enter_context(Scratch(output.parent)).path / output.name
+        data = last.save(staged, external_data=job.external_data)
+        stage.bytes = sum(file.stat().st_size for file in (staged, *data))
+        if job.verify or job.target or job.accept:
+            self._listener.working(f"checking {output}")
+            written = formats.load(staged, self._scratch, trust_pt2=job.trust_pt2 or bool(job.eager))
+            written.follow(last)
+            try:
+                self._check(written, progress, stage)
+            finally:
+                written.close()
+        meta.write(meta.meta_path(staged), staged, last, progress.steps)
+        if progress.saved and (job.eager or not progress.done):
+            saved.write(progress.saved, staged)
+            data.append(saved.path_for(staged))
+
+        # It is held until the run folder is in place too.
+        self._cleanup.enter_context(publish.locked(output))
+        replaces_input = job.path is not None and output.resolve() == job.path.resolve()
+        if replaces_input:
+            last.close()  # Windows renames nothing over an open file
+        publish.publish(staged, data, output, keep=[] if replaces_input else last.files)
+        if replaces_input:
+            progress.program = formats.load(output, self._scratch, trust_pt2=job.trust_pt2)
+        stage.status = "written"
+
+    def _check(self, result: Program, progress: Progress, stage: Stage) -> None:
+        provider = self._provider
+        if provider is not None and result.level != "onnx":
+            raise InputError("--provider is for onnxruntime, and the result is no ONNX model. Leave it out.")
+        if progress.verifier is not None:
+            with provider.in_use() if provider else nullcontext():
+                stage.verdict = progress.verifier.check_file(result)
+            self.runtime = result.runtime
+        if provider is not None:
+            self.runtime = f"{result.runtime} ({provider.name})"
+            stage.figures["provider"] = {
+                "name": provider.name,
+                "left_on_cpu": dict(provider.left_on_cpu or {}),
+            }
+            stage.notes += provider.notes()
+        if self._job.target is not None:
+            self._job.target.accept(progress, result, stage)
+        if self._job.accept is not None:
+            self._job.accept(progress, result, stage)
