@@ -1,0 +1,64 @@
+"""Shows a recipe's jobs as they run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from gsurg.cli.stages import StagePrinter
+from gsurg.cli.terminal import Terminal, size
+from gsurg.recipes.outcome import Outcome
+from gsurg.recipes.recipe import JobSpec, Recipe
+
+_STYLES = {"passed": "green", "warned": "yellow", "failed": "bold red", "skipped": "yellow"}
+
+
+class JobPrinter:
+    def __init__(self, terminal: Terminal, recipe: Recipe) -> None:
+        self._terminal, self._folder = terminal, recipe.path.parent
+
+    def begin(self, job: JobSpec) -> StagePrinter:
+        self._terminal.line((f"[{job.name}]", "bold cyan"))
+        names = [each["name"] if isinstance(each, dict) else each.partition(":")[0] for each in job.passes]
+        return StagePrinter(self._terminal, ["split-complex", *names])
+
+    def end(self, outcome: Outcome) -> None:
+        line, report = self._terminal.line, outcome.report or {}
+        if figures := outcome.numerics:
+            line(
+                f"SNR {figures['snr']:.1f} dB, cosine {figures['cosine']:.7f}; "
+                f"error {figures['max_error']:.2g} at most and {figures['mean_error']:.2g} on average, "
+                f"or {figures['max_relative']:.2g} and {figures['mean_relative']:.2g} of the peak"
+            )
+        for check in outcome.checks:
+            line((check.status, _STYLES[check.status]), f" {check.name}: {check.message}", indent=2)
+        for note in outcome.notes:
+            line((note, "yellow"))
+        if outcome.status == "passed":
+            count, kind = len(report["samples"]), "made-up" if report["made_up"] else "given"
+            against = ", against eager torch" * report["against_eager"]
+            checked = f"verified on {count} {kind} sample{'s' * (count != 1)} in {report['runtime']}{against}"
+            line(
+                ("Cached" if outcome.cached else "Wrote", "bold green"),
+                (f" {self._folder / outcome.output}", "bold"),
+                f", {size(outcome.bytes or 0)}; ",
+                checked + "." if report["verified"] else ("not verified.", "yellow"),
+            )
+        else:
+            first, *rest = (outcome.error or "").split("\n")
+            line((outcome.status.capitalize(), _STYLES[outcome.status]), f": {first}")
+            for text in [] if any(check.status == "failed" for check in outcome.checks) else rest:
+                line(text)
+        line()
+
+    def summarize(self, outcomes: Sequence[Outcome], reports: Sequence[Path]) -> None:
+        counts = Counter[str](outcome.status for outcome in outcomes)
+        warnings = sum(check.status == "warned" for outcome in outcomes for check in outcome.checks)
+        pieces = [
+            piece for status, n in counts.items() for piece in ((f"{n} {status}", _STYLES[status]), ", ")
+        ]
+        self._terminal.line(
+            *pieces[:-1],
+            (f", with {warnings} warning{'s' * (warnings != 1)}" * bool(warnings), "yellow"),
+            f" in {sum(outcome.seconds for outcome in outcomes):.1f} s.",
+            f" The report is in {' and '.join(map(str, reports))}." * bool(reports),
+        )

@@ -1,0 +1,162 @@
+"""Caches a run's progress after each leg of its plan.
+
+Each stage's model goes through a file whether or not there is a cache. A resumed run therefore goes on from the
+very same model as a fresh one, and ends in the same bytes.
+"""
+
+import io
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from gsurg.recipes.cache import Cache
+from gsurg.surgery.errors import Error
+from gsurg.surgery.formats.program import Program
+from gsurg.surgery.progress import Progress
+from gsurg.surgery.protocol import Call
+from gsurg.surgery.route import Leg
+from gsurg.surgery.scratch import Scratch
+
+_MODELS = {"onnx": "model.onnx", "aten": "model.pt2"}
+"""An edge program can be read back only by unpickling it, and a `.pte` is the job's own result."""
+_STATE = "progress.pickle"
+_CARRIED = ("_seeds", "_may_fall_back", "runtime")
+"""What a program has taken over from the stage before it."""
+_ARRAYS = {"_frombuffer", "_reconstruct", "scalar", "dtype", "ndarray"}
+
+
+class StageCache:
+    def __init__(
+        self,
+        cache: Cache,
+        scratch: Scratch,
+        basis: Any,
+        code: Mapping[int, Any],
+        reads: set[str],
+        *,
+        resumes: bool,
+    ) -> None:
+        """`basis` is all that the first stage depends on, and `code` what each call's own code is, by its id.
+
+        `reads` gains what the user's passes read as they run.
+        """
+        self._cache, self._scratch, self._basis, self._code = cache, scratch, basis, code
+        self._reads, self._resumes = reads, resumes
+        self._legs_of: WeakKeyDictionary[Program, int] = WeakKeyDictionary()
+        """For each program that can be had again, the entry that holds it. The input is 0."""
+
+    def resume(
+        self, start: Progress, plan: Sequence[Leg], load: Callable[[Path], Program]
+    ) -> tuple[int, Progress] | None:
+        self._load, self._input = load, start.program
+        self._program, self._stages = start.program, 1
+        self._legs_of[start.program] = 0
+        calls = [leg for leg in plan if isinstance(leg, Call)]
+        looks_ahead = [any(c.declaration.new_inputs for c in calls), any(c.name == "to-edge" for c in calls)]
+        self.data_files = start.program.files[1:]
+        data = [self._cache.digest(file) for file in self.data_files]
+        self._keys = [self._cache.key(self._basis, data, looks_ahead)]
+        for leg in plan:
+            step = [leg.name, leg.options, self._code.get(id(leg))] if isinstance(leg, Call) else leg.named
+            self._keys.append(self._cache.key(self._keys[-1], step))
+
+        for legs in reversed(range(len(self._keys)) if self._resumes else ()):
+            if progress := self._restore(legs):
+                for stage in progress.stages:
+                    stage.figures["cached"] = True
+                self._program, self._stages = progress.program, len(progress.stages)
+                return legs, progress
+        return None
+
+    def record(self, legs: int, progress: Progress) -> None:
+        program, new_stages = progress.program, progress.stages[self._stages :]
+        (folder := self._scratch.path / f"stage-{legs}").mkdir()
+        # Without checks, a pass works in place, and leaves no earlier program to go back to.
+        if all(stage.status == "unchanged" for stage in new_stages) and (progress.verifier or not new_stages):
+            progress.program = self._program
+        elif program.level in _MODELS:
+            try:
+                program.save(folder / _MODELS[program.level], external_data=False)
+                progress.program = self._load(folder / _MODELS[program.level])
+                progress.program.follow(program)
+                self._legs_of[program] = self._legs_of[progress.program] = legs
+            except Error:  # torch cannot store every program
+                progress.program = program
+        self._program, self._stages = progress.program, len(progress.stages)
+
+        try:
+            _Pickler(state := io.BytesIO(), self._legs_of).dump(progress)
+        except _NotStored:
+            return
+        (folder / _STATE).write_bytes(state.getbuffer())
+        reads = {name: self._cache.digest(name) for name in self._reads}
+        self._cache.store(self._keys[legs], {file.name: file for file in folder.iterdir()}, None, reads)
+        (folder / _STATE).unlink()
+
+    def _restore(self, legs: int) -> Progress | None:
+        entry, folder = self._cache.find(self._keys[legs]), self._scratch.path / f"resumed-{legs}"
+        if entry is None or not entry.copy_to(folder, [_STATE]):
+            return None
+        programs = {0: self._input}
+
+        def program(index: int) -> Program:
+            if index not in programs:
+                holder, place = self._cache.find(self._keys[index]), folder / str(index)
+                names = [name for name in holder.files if name != _STATE] if holder else []
+                if not (holder and names and holder.copy_to(place, names)):
+                    raise _NotStored
+                programs[index] = self._load(place / next(name for name in names if name in _MODELS.values()))
+                self._legs_of[programs[index]] = index
+            return programs[index]
+
+        try:
+            with (folder / _STATE).open("rb") as file:
+                progress: Progress = _Unpickler(file, program).load()
+        except _NotStored:
+            return None
+        self._reads.update(entry.reads)
+        return progress
+
+
+class _NotStored(Exception):
+    pass
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: Any, legs_of: Mapping[Program, int]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._legs_of = legs_of
+
+    def persistent_id(self, value: Any) -> Any:
+        if Program not in type(value).__mro__:  # isinstance is slow on an abstract class
+            return None
+        if value not in self._legs_of:
+            raise _NotStored
+        return self._legs_of[value], {key: held for key, held in vars(value).items() if key in _CARRIED}
+
+
+class _Unpickler(pickle.Unpickler):
+    """Builds arrays and gsurg's own records, and calls nothing else."""
+
+    def __init__(self, file: Any, program: Callable[[int], Program]) -> None:
+        super().__init__(file)
+        self._program = program
+
+    def persistent_load(self, reference: Any) -> Program:
+        program = self._program(reference[0])
+        vars(program).update(reference[1])
+        return program
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] == "numpy" and name in _ARRAYS:
+            return super().find_class(module, name)
+        if (
+            module.startswith(("gsurg.surgery.", "gsurg.host.", "ml_dtypes", "collections"))
+            and "." not in name
+        ):
+            found = super().find_class(module, name)
+            if isinstance(found, type) and found.__module__ == module:
+                return found
+        raise _NotStored

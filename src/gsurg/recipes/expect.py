@@ -1,0 +1,201 @@
+"""A job's `expect` table: what it may hold, and how the result is tested against it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from gsurg.exporters.specs import TYPES
+from gsurg.inspect import targets
+from gsurg.surgery.errors import suggest
+
+if TYPE_CHECKING:
+    from gsurg.recipes.fields import Table
+    from gsurg.surgery.formats.program import Port, Program
+    from gsurg.surgery.lineage import Row
+    from gsurg.surgery.report import Stage
+    from gsurg.surgery.verify.metrics import Comparison
+
+_NUMERIC = ("min_snr", "min_cosine", "max_error", "warn_error")
+_SCALARS = {"max_mb": float, "max_nodes": int, "opset": int, "target": str, **dict.fromkeys(_NUMERIC, float)}
+_LISTS = ("ops", "no_ops", "inputs", "outputs")
+_PORT = re.compile(r"\s*([^=]+?)\s*(?:=\s*(\w+)\s*\[(.*)\]\s*)?")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["passed", "warned", "failed"]
+    message: str
+
+
+def read(table: Table, output: Path, *, verify: bool) -> dict[str, Any]:
+    table.only([*_SCALARS, *_LISTS], "expect")
+    wanted: dict[str, Any] = {
+        key: table.texts(key) if key in _LISTS else table.get(key, _SCALARS[key]) for key in table.values
+    }
+    for key, value in wanted.items():
+        if key in _NUMERIC and not verify:
+            raise table.error(f"{key} needs the checks that verify = false skips. Keep one.", key)
+        if key.startswith(("max", "warn")) and value < 0:
+            raise table.error(f"{key} cannot be negative.", key)
+    if wanted.get("min_cosine", 0) > 1:
+        raise table.error("no cosine is above 1. Write a figure such as 0.999.", "min_cosine")
+    if wanted.get("warn_error", 0) > wanted.get("max_error", math.inf):
+        raise table.error("warn_error lies above max_error, so it would never warn. Swap them.", "warn_error")
+    if "opset" in wanted and output.suffix.lower() != ".onnx":
+        raise table.error(f"{output} has no opset. Leave it out.", "opset")
+    if "target" in wanted:
+        with table.blaming("target"):
+            targets.check_output(wanted["target"], output)
+    for key, index, text in (
+        (k, *each) for k in ("inputs", "outputs") for each in enumerate(wanted.get(k, ()))
+    ):
+        match = _PORT.fullmatch(text)
+        if match is None or (match[2] and TYPES.get(match[2], match[2]) not in TYPES.values()):
+            raise table.error(
+                f"{text!r} is neither NAME nor NAME=TYPE[SIZES], as in 'mel=f32[1,80,T]'.", key, index
+            )
+    return wanted
+
+
+def measure(stages: Sequence[Stage], lossy: Sequence[str]) -> dict[str, float] | None:
+    """The worst of each figure against the original, over all outputs and samples.
+
+    A CPU runs the written file's float16 in float32, and a cut starts the comparison afresh. So the stages from
+    the first lossy one on count as well as the file.
+    """
+    first = next((index for index, stage in enumerate(stages) if stage.name in lossy), -1)
+    found = [each for stage in stages[first:] if stage.verdict for each in stage.verdict.original]
+    if not found:
+        return None
+    return {
+        "snr": min(each.snr for each in found),
+        "cosine": min(map(_cosine, found)),
+        "max_error": max(_or_huge(each, each.max_error) for each in found),
+        "mean_error": max(_or_huge(each, each.mean_error) for each in found),
+        "max_relative": max(_relative(each, each.max_error) for each in found),
+        "mean_relative": max(_relative(each, each.mean_error) for each in found),
+    }
+
+
+def _cosine(found: Comparison) -> float:
+    """Silence has no direction. The SNR knows what silence is, and bounds the cosine of any other signal."""
+    return max(found.cosine, math.sqrt(1 - 10 ** (-found.snr / 10))) if found.snr > 0 else found.cosine
+
+
+def _or_huge(found: Comparison, error: float) -> float:
+    """A wrong shape or a NaN has no figure, and must pass no limit. JSON has no infinity."""
+    return 1e30 if found.problem else error
+
+
+def _relative(found: Comparison, error: float) -> float:
+    """To the largest magnitude of the output."""
+    return _or_huge(found, error and error / found.max_error * 10 ** (-found.peak_snr / 20))
+
+
+def test(wanted: dict[str, Any], model: Program, size: int, numerics: dict[str, float] | None) -> list[Check]:
+    """All but the target, which needs more than the model."""
+    figures = {
+        "max_mb": (size / 1e6, "{:.4g} MB"),
+        "max_nodes": (model.node_count(), "{:,} nodes"),
+        "min_snr": (numerics and numerics["snr"], "SNR {:.1f} dB"),
+        "min_cosine": (numerics and numerics["cosine"], "cosine {:.7f}"),
+        "max_error": (numerics and numerics["max_error"], "largest error {:.2g}"),
+        "warn_error": (numerics and numerics["max_error"], "largest error {:.2g}"),
+    }
+    checks = []
+    for key, limit in wanted.items():
+        if key in figures:
+            value, form = figures[key]
+            is_floor = key.startswith("min")
+            holds = value >= limit if is_floor else value <= limit
+            message = f"{form.format(value)}; wanted at {'least' if is_floor else 'most'} {limit:g}"
+            checks.append(_check(key, holds, message, "warned" if key == "warn_error" else "failed"))
+        elif key in ("ops", "no_ops"):
+            checks.append(_operators(key, limit, model))
+        elif key in ("inputs", "outputs"):
+            checks.append(_signature(key, limit, getattr(model.signature(), key)))
+        elif key == "opset":
+            opset = model.header()["opsets"].get("ai.onnx")
+            checks.append(_check(key, opset == limit, f"opset {opset}; wanted {limit}"))
+    return checks
+
+
+def test_target(name: str, model: Program, *, verified: bool) -> Check:
+    from gsurg.inspect.targets.target import Target, summary
+
+    assessment = Target(name).assess(model, verified=verified)
+    if failing := assessment.having("fail"):
+        return Check("target", "failed", f"it would not run on {name}: {'; '.join(map(str, failing[:5]))}")
+    slow = assessment.having("fallback")
+    message = f"{name}: {assessment.basis()}" + (f"; falls back: {summary(slow)}" if slow else "")
+    return Check("target", "warned" if slow else "passed", message)
+
+
+def _check(name: str, holds: bool, message: str, otherwise: Literal["warned", "failed"] = "failed") -> Check:
+    return Check(name, "passed" if holds else otherwise, message)
+
+
+def _operators(key: str, patterns: Sequence[str], model: Program) -> Check:
+    present = Counter(row.op for row in _all_rows(model.rows()))
+    counts = {
+        pattern: sum(
+            n for op, n in present.items() if _matches(op, pattern) or _matches(op.split("::")[-1], pattern)
+        )
+        for pattern in patterns
+    }
+    if model.level == "onnx":  # a misspelt name would always be absent
+        from gsurg.surgery.formats.onnx.providers import operator_names
+
+        for name in (each for each in patterns if each.isidentifier() and not counts[each]):
+            if name not in operator_names():
+                return Check(
+                    key, "failed", f"there is no operator {name!r}. {suggest(name, operator_names())}"
+                )
+    holds = all(bool(count) == (key == "ops") for count in counts.values())
+    return _check(key, holds, ", ".join(f"{count or 'no'} {pattern}" for pattern, count in counts.items()))
+
+
+def _all_rows(rows: Sequence[Row]) -> Iterator[Row]:
+    for row in rows:
+        yield row
+        yield from _all_rows(row.body)
+
+
+def _signature(key: str, texts: Sequence[str], ports: Sequence[Port]) -> Check:
+    """Each text must fit a port, and each port a text."""
+    unmatched = [text for text in texts if not any(_fits(port, text) for port in ports)]
+    extra = [port for port in ports if not any(_fits(port, text) for text in texts)]
+    shown = [f"{port.name}={port}" for port in extra or ports]
+    message = ", ".join(shown[:4]) + (f" and {len(shown) - 4} more" if len(shown) > 4 else "")
+    if unmatched or extra:
+        return Check(
+            key, "failed", f"it has {message}; wanted {', '.join(unmatched) or 'only ' + ', '.join(texts)}"
+        )
+    return Check(key, "passed", message)
+
+
+def _fits(port: Port, text: str) -> bool:
+    match = _PORT.fullmatch(text)
+    assert match is not None
+    name, kind, sizes = match.groups()
+    if kind is None or not _matches(port.name, name):
+        return _matches(port.name, name)
+    dims = [each.strip() for each in sizes.split(",") if each.strip()]
+    if port.type != TYPES.get(kind, kind) or port.shape is None or len(port.shape) != len(dims):
+        return False
+    return all(
+        wanted == "*" or (int(wanted) == size if wanted.isdecimal() else not isinstance(size, int))
+        for wanted, size in zip(dims, port.shape, strict=True)
+    )
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)

@@ -1,0 +1,31 @@
+"""How one job ended."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from gsurg.recipes.expect import Check
+
+
+@dataclass
+class Outcome:
+    name: str
+    output: str
+    status: Literal["passed", "failed", "skipped"] = "failed"
+    cached: bool = False
+    """Whether all of it came from the cache."""
+    seconds: float = 0.0
+    bytes: int | None = None
+    nodes: int | None = None
+    numerics: dict[str, float] | None = None
+    checks: list[Check] = field(default_factory=list)
+    error: str | None = None
+    notes: list[str] = field(default_factory=list)
+    report: dict[str, Any] | None = None
+    """What `gsurg apply --json` would print."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> "Outcome":
+        return replace(cls(**document), checks=[Check(**check) for check in document["checks"]])

@@ -1,0 +1,111 @@
+"""Caches all that a job wrote, so that an unchanged job needs no process and no graph library."""
+
+import glob
+import json
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from gsurg.recipes.cache import Cache, Entry
+from gsurg.recipes.outcome import Outcome
+from gsurg.recipes.reader import python_file
+from gsurg.recipes.recipe import Export, JobSpec
+from gsurg.surgery import meta, publish
+from gsurg.surgery.run_folder import RunFolder
+from gsurg.surgery.samples import saved
+from gsurg.surgery.scratch import Scratch
+
+_RUN_FILES = ("report.json", "stages")
+
+
+def source_digests(source: Path | Export, cache: Cache) -> list[Any]:
+    if isinstance(source, Export):
+        files = [python_file(source.model), python_file(source.request.call), *source.inputs]
+    else:
+        files = [source, meta.meta_path(source), saved.path_for(source)]
+    return [cache.digest(file) for file in files if file]
+
+
+class Products:
+    def __init__(self, job: JobSpec, cache: Cache) -> None:
+        self._job, self._cache = job, cache
+        self._homes = {"model": job.output.parent, "run": job.run_dir, "inputs": job.saved_inputs or Path()}
+        self._key = cache.key(
+            asdict(job), source_digests(job.source, cache), [*map(cache.digest, job.inputs)]
+        )
+
+    def restore(self) -> Outcome | None:
+        """Puts back whatever is missing or has changed. None if the job has to run."""
+        entry = self._cache.find(self._key)
+        if entry is None:
+            return None
+        stale = {
+            name.partition("/")[0]
+            for name, was in entry.files.items()
+            if self._cache.digest(self._at(name)) != was
+        }
+        if stale and not self._put_back(entry, stale):
+            return None
+        return replace(Outcome.from_json(entry.facts), cached=True)
+
+    def store(self, outcome: Outcome, reads: dict[str, str]) -> None:
+        with publish.locked(self._job.output):
+            # Another run may have replaced this one's files since. No two reports have the same times.
+            found = json.loads((self._job.run_dir / _RUN_FILES[0]).read_bytes())
+            assert outcome.report is not None
+            if _times(found) == _times(outcome.report):
+                self._cache.store(self._key, self._files(), outcome.to_json(), reads)
+
+    def _files(self) -> dict[str, Path]:
+        job = self._job
+        data = job.output.parent.glob(f"{glob.escape(job.output.name)}.{'[0-9a-f]' * 12}.data")
+        model = [
+            job.output,
+            meta.meta_path(job.output),
+            *data,
+            *[saved.path_for(job.output)] * (not job.passes),
+        ]
+        run = [job.run_dir / _RUN_FILES[0], *(job.run_dir / _RUN_FILES[1]).glob("*")]
+        groups = {
+            "model": model,
+            "run": run,
+            "inputs": job.saved_inputs.rglob("*.npy") if job.saved_inputs else [],
+        }
+        return {
+            f"{group}/{path.relative_to(self._homes[group]).as_posix()}": path
+            for group, paths in groups.items()
+            for path in paths
+            if path.is_file()
+        }
+
+    def _at(self, name: str) -> Path:
+        group, _, rest = name.partition("/")
+        return self._homes[group] / rest
+
+    def _put_back(self, entry: Entry, groups: set[str]) -> bool:
+        job = self._job
+        names = [name for name in entry.files if name.partition("/")[0] in groups]
+        RunFolder(job.run_dir, [])  # refuses a folder of someone else's
+        job.output.parent.mkdir(parents=True, exist_ok=True)
+        with Scratch(job.output.parent) as scratch:
+            if not entry.copy_to(scratch.path, names):
+                return False
+            with publish.locked(job.output):
+                if "model" in groups:
+                    model = scratch.path / "model" / job.output.name
+                    data = [
+                        file for file in model.parent.iterdir() if file not in (model, meta.meta_path(model))
+                    ]
+                    publish.publish(model, data, job.output, keep=[])
+                if "run" in groups:
+                    shutil.rmtree(job.run_dir / _RUN_FILES[1], ignore_errors=True)
+                    (job.run_dir / "failure.npz").unlink(missing_ok=True)
+                for name in (name for name in names if not name.startswith("model/")):
+                    self._at(name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.move(scratch.path / name, self._at(name))
+        return True
+
+
+def _times(report: dict[str, Any]) -> list[float]:
+    return [stage["seconds"] for stage in report["stages"]]

@@ -1,0 +1,147 @@
+"""The outcome of a recipe as JSON, as JUnit XML and as Markdown."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import gsurg
+from gsurg.recipes.outcome import Outcome
+from gsurg.surgery.errors import InputError
+from gsurg.surgery.scratch import Scratch
+
+FORMAT = "gsurg.recipe-report"
+VERSION = 1
+Document = dict[str, Any]
+
+_NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_MARKS = {"passed": "\u2705", "warned": "\u26a0\ufe0f", "failed": "\u274c", "skipped": "\u23ed\ufe0f"}
+
+
+def document(recipe: Path, outcomes: Sequence[Outcome]) -> Document:
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "gsurg": gsurg.__version__,
+        "ok": all(outcome.status == "passed" for outcome in outcomes),
+        "recipe": str(recipe),
+        "jobs": [outcome.to_json() for outcome in outcomes],
+    }
+
+
+def check_places(paths: Mapping[str, Path], precious: Sequence[Path]) -> None:
+    """Before any work: a report must be writable, and must not replace a recipe, a model or another report."""
+    taken = [os.path.realpath(path) for path in precious]
+    for kind, path in paths.items():
+        blocked = path.is_dir() or any(parent.is_file() for parent in path.parents)
+        if blocked or os.path.realpath(path) in taken:
+            cause = "it is a folder, or lies in a file" if blocked else "the recipe needs that file"
+            raise InputError(f"the {kind} file cannot be {path}: {cause}. Choose another.")
+        taken.append(os.path.realpath(path))
+
+
+def write(report: Document, paths: Mapping[str, Path]) -> None:
+    for kind, path in paths.items():
+        data = _FORMS[kind](report).encode()
+        try:
+            # A step summary may hold what earlier commands wrote, and a pipe cannot be replaced.
+            if str(path) == os.environ.get("GITHUB_STEP_SUMMARY") or (path.exists() and not path.is_file()):
+                with path.open("ab") as file:
+                    file.write(data)
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with Scratch(path.parent) as scratch:
+                (scratch.path / "report").write_bytes(data)
+                (scratch.path / "report").replace(path.resolve())
+        except OSError as error:
+            raise InputError(
+                f"cannot write {path}: {error.strerror}. Check the folder and its free space."
+            ) from error
+
+
+def junit(report: Document) -> str:
+    """A suite for each job, with a case for its run and one for each expectation."""
+    root = ElementTree.Element("testsuites", name=_text(report["recipe"]))
+    for job in report["jobs"]:
+        name, seconds = _text(job["name"]), str(job["seconds"])
+        suite = ElementTree.SubElement(root, "testsuite", name=name, time=seconds)
+        is_blameless = job["status"] == "failed" and any(each["status"] == "failed" for each in job["checks"])
+        run = {
+            "name": "run",
+            "status": "passed" if is_blameless else job["status"],
+            "message": job["error"] or "",
+        }
+        for each in (run, *job["checks"]):
+            title, message = each["name"] if each is run else f"expect.{each['name']}", _text(each["message"])
+            time = seconds if each is run else "0"
+            case = ElementTree.SubElement(suite, "testcase", classname=name, name=title, time=time)
+            if tag := {"failed": "failure", "skipped": "skipped"}.get(each["status"]):
+                ElementTree.SubElement(case, tag, message=message.partition("\n")[0]).text = message
+            elif each is not run:
+                ElementTree.SubElement(case, "system-out").text = (
+                    "WARNING: " * (each["status"] == "warned") + message
+                )
+    for element in (root, *root):
+        for key, tag in (
+            ("tests", "testcase"),
+            ("failures", "failure"),
+            ("errors", "error"),
+            ("skipped", "skipped"),
+        ):
+            element.set(key, str(len(list(element.iter(tag)))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def markdown(report: Document) -> str:
+    lines = [f"### gsurg: {_inline(report['recipe'])}", ""]
+    lines += [
+        "| Job | Result | Output | MB | Nodes | SNR | Cosine | Largest error | Time |",
+        "|---|---|---|" + "--:|" * 6,
+    ]
+    for job in report["jobs"]:
+        numerics = job["numerics"] or {}
+        is_warned = job["status"] == "passed" and any(each["status"] == "warned" for each in job["checks"])
+        status = "warned" if is_warned else job["status"]
+        figures = [
+            ("{:,.2f}", job["bytes"] and job["bytes"] / 1e6),
+            ("{:,}", job["nodes"]),
+            ("{:.1f} dB", numerics.get("snr")),
+            ("{:.6f}", numerics.get("cosine")),
+            ("{:.2g}", numerics.get("max_error")),
+            ("cached" if job["cached"] else "{:.1f} s", job["seconds"]),
+        ]
+        cells = [_inline(job["name"]), f"{_MARKS[status]} {status}", _inline(job["output"])]
+        lines.append(
+            f"| {' | '.join(cells + ['' if x is None else form.format(x) for form, x in figures])} |"
+        )
+    for job in (job for job in report["jobs"] if job["checks"] or job["error"]):
+        lines += ["", f"#### {_inline(job['name'])}", ""]
+        lines += [
+            f"- {_MARKS[each['status']]} `{each['name']}`: {_inline(each['message'])}"
+            for each in job["checks"]
+        ]
+        if job["error"]:
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", job["error"]))])
+            lines += [""] * bool(job["checks"]) + [f"{fence}text", _text(job["error"]), fence]
+    return "\n".join(lines) + "\n\n"
+
+
+def _text(text: str) -> str:
+    return _NOT_TEXT.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _inline(text: str) -> str:
+    """As plain text in GitHub's Markdown, even inside a table."""
+    marks = re.compile(r"[\\`*_\[\]<>|&~$#!@]|:(?=[/\w])|(?<=www)\.")
+    return marks.sub(lambda mark: f"\\{mark[0]}", " ".join(_text(text).split()))
+
+
+_FORMS: dict[str, Callable[[Document], str]] = {
+    "report": lambda report: json.dumps(report, indent=2) + "\n",
+    "junit": junit,
+    "markdown": markdown,
+}

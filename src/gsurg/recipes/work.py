@@ -1,0 +1,163 @@
+"""Does one job, in a process of its own."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from gsurg._api import make_job
+from gsurg.exporters.run import run as run_export
+from gsurg.passes import catalog
+from gsurg.recipes import expect
+from gsurg.recipes.cache import Cache
+from gsurg.recipes.checkpoints import StageCache
+from gsurg.recipes.outcome import Outcome
+from gsurg.recipes.products import source_digests
+from gsurg.recipes.reader import is_builtin
+from gsurg.recipes.recipe import Export, JobSpec
+from gsurg.recipes.watch import Watch
+from gsurg.surgery import runner
+from gsurg.surgery.errors import CheckError
+from gsurg.surgery.formats.program import Program
+from gsurg.surgery.progress import Progress
+from gsurg.surgery.protocol import Call
+from gsurg.surgery.report import Listener, Stage
+from gsurg.surgery.scratch import Scratch
+
+_READING = ("sample_rate", "channel", "verify")
+"""The settings that an export shares with the passes after it."""
+_AFTER_THE_PASSES = ("external_data", "keep_stages", "providers", "run_dir", "save_inputs")
+
+
+class Work:
+    def __init__(self, spec: JobSpec, cache: Cache, listener: Listener, outcome: Outcome) -> None:
+        self._spec, self._cache, self._listener, self._outcome = spec, cache, listener, outcome
+        self._watch = Watch([spec.run_dir])
+        self._code: dict[int, Any] = {}
+        self._read_by_passes: set[str] = set()
+        self._reads: dict[str, str] = {}
+        self._calls = [self._call(wanted) for wanted in spec.passes]
+
+    def run(self) -> dict[str, str]:
+        """Fills in the outcome, and returns what the job read beyond what its recipe names. Raises Error."""
+        spec, cache = self._spec, self._cache
+        inputs, model, settings = list(spec.inputs), spec.source, dict(spec.settings)
+        with Scratch() as scratch:
+            if isinstance(model, Export):
+                export = model
+                if not (export.inputs or any(call.declaration.new_inputs for call in self._calls)):
+                    export, inputs = replace(export, inputs=inputs), []  # they come back with torch's outputs
+                model, notes = self._export(export, scratch.path / "export")
+                settings |= {"label": export.model, "notes": notes, "find": _finder(export.request.opset)}
+            basis = [
+                settings.get("label", model),
+                source_digests(model, cache),
+                [(path, cache.digest(path)) for path in inputs],
+                {key: value for key, value in settings.items() if key not in (*_AFTER_THE_PASSES, "find")},
+            ]
+            resumes = not settings.get("keep_stages")
+            stages = StageCache(cache, scratch, basis, self._code, self._read_by_passes, resumes=resumes)
+            job = make_job(
+                model,
+                self._calls,
+                spec.output,
+                inputs or None,
+                checkpoints=stages,
+                accept=self._accept,
+                **settings,
+            )
+            self._outcome.report = runner.run(job, self._listener)[1].to_json()
+            data = [*map(str, stages.data_files)] if isinstance(spec.source, Path) else []
+        return self._reads | {name: cache.digest(name) for name in (*self._read_by_passes, *data)}
+
+    def _call(self, wanted: Any) -> Call:
+        """What a pass of the user's reads is watched, when it is loaded and when it runs."""
+        if is_builtin(wanted):
+            return catalog.resolve(wanted)
+        with self._watch.reading(files := set[str]()):
+            call = catalog.resolve(wanted)
+
+        def watched(function: Callable[..., Any]) -> Callable[..., Any]:
+            def run(*arguments: Any, **options: Any) -> Any:
+                with self._watch.reading(self._read_by_passes):
+                    return function(*arguments, **options)
+
+            return run
+
+        levels = {level: watched(call.implementation(level)) for level in call.declaration.levels}
+        call = replace(call, declaration=replace(call.declaration, levels=levels))
+        self._code[id(call)] = digests = {file: self._cache.digest(file) for file in sorted(files)}
+        self._reads |= digests
+        return call
+
+    def _export(self, export: Export, folder: Path) -> tuple[Path, list[str]]:
+        """The raw graph, beside its samples, and what the export had to say."""
+        started, cache, request = time.perf_counter(), self._cache, export.request
+        is_legacy = request.exporter == "legacy"
+        # A torch program leaves every pass open. The opset matters only when it is converted.
+        export = export if is_legacy else replace(export, request=replace(request, opset=None))
+        raw = folder / ("raw.onnx" if is_legacy else "raw.pt2")
+        settings = {key: value for key, value in self._spec.settings.items() if key in _READING}
+        key = cache.key(asdict(export), source_digests(export, cache), settings)
+        entry = cache.find(key)
+        if is_cached := bool(entry and entry.copy_to(folder)):
+            assert entry is not None
+            facts, reads = entry.facts, entry.reads
+        else:
+            inputs = list(export.inputs) or None
+            job = make_job(
+                export.model, [], raw, inputs, dims=export.dims, run_dir=self._spec.run_dir, **settings
+            )
+            with self._watch.reading(files := set[str]()):
+                stages = run_export(export.request, job, _Quiet(self._listener))[1].stages
+            facts = {"notes": stages[0].notes, "nodes": stages[-1].nodes, "bytes": stages[-1].bytes}
+            reads = {file: cache.digest(file) for file in files}
+            cache.store(key, {file.name: file for file in folder.iterdir() if file.is_file()}, facts, reads)
+        self._reads |= reads
+        row = Stage(
+            "export",
+            "loaded",
+            "aten",
+            nodes=facts["nodes"],
+            bytes=facts["bytes"],
+            figures={"cached": is_cached},
+        )
+        self._listener.finished(replace(row, seconds=time.perf_counter() - started))
+        return raw, facts["notes"]
+
+    def _accept(self, progress: Progress, written: Program, stage: Stage) -> None:
+        outcome, wanted = self._outcome, self._spec.expect
+        lossy = [
+            call.name
+            for call in self._calls
+            if call.declaration.promise == "budget" or "min_snr" in call.given
+        ]
+        outcome.bytes, outcome.nodes = stage.bytes, stage.nodes
+        outcome.numerics = expect.measure(progress.stages, lossy)
+        outcome.checks = expect.test(wanted, written, stage.bytes or 0, outcome.numerics)
+        if "target" in wanted:
+            outcome.checks.append(
+                expect.test_target(wanted["target"], written, verified=bool(progress.verifier))
+            )
+        stage.figures["expect"] = [asdict(check) for check in outcome.checks]
+        if failed := [check for check in outcome.checks if check.status == "failed"]:
+            lines = "".join(f"\n  {check.name}: {check.message}" for check in failed)
+            raise CheckError(f"the result is not as expected, and was not written.{lines}")
+
+
+def _finder(opset: int | None) -> Callable[[str], Call]:
+    return lambda name: catalog.resolve(f"{name}:opset={opset}" if name == "to-onnx" and opset else name)
+
+
+class _Quiet:
+    """An export shows as one row, once it is done."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def working(self, text: str) -> None:
+        self._listener.working(text)
+
+    def finished(self, stage: Stage) -> None:
+        pass
