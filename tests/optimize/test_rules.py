@@ -240,3 +240,10 @@ def test_a_loop_body_is_optimized_without_assuming_its_shapes():
 def test_the_report_names_the_rules(tmp_path):
     gsurg.apply(graph(REWRITES["gelu"][0]), ["optimize"], run_dir=tmp_path)
     assert '"rules":["gelu"]' in (tmp_path / "stages" / "01-optimize.json").read_text()
+
+
+def test_the_last_factor_of_a_gelu_stays_out_of_the_next_layer():
+    body = "a = Div(x, root2)  e = Erf(a)  p = Add(e, one)  h = Mul(x, p)  s = Mul(h, half)  y = MatMul(s, w)"
+    numbers = {"root2": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    source = model(f"g (float[B,8] x) => (float[B,8] y) {{ {body} }}", w=noise(8, 8), **numbers)
+    check_pass("optimize", source, changes=False)

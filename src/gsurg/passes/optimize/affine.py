@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from gsurg.passes.optimize.activations import find_gelu
 from gsurg.passes.optimize.layers import Layer, rescaled
 from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
 from gsurg.surgery.formats.onnx.analysis.facts import Array
@@ -59,6 +60,8 @@ def input_scale_into_layer(node: ir.Node, g: Editor) -> Replacement:
     scaling = g.private_producer(node.inputs[0], "Div", "Mul")
     if scaling is None or g.stored(node.inputs[1]) is None or g.dtype(node.inputs[1]) != ir.DataType.FLOAT:
         return None
+    if find_gelu(scaling, g):
+        return None  # runtimes fuse a GELU only when it is whole
     for x, other in g.either_order(scaling):
         factor = g.scalar(other)
         if factor and _MILD_FACTORS[0] <= abs(factor) <= _MILD_FACTORS[1] and g.keeps_shape(scaling, x):
