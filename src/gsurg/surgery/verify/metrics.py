@@ -1,7 +1,7 @@
 """Measures how far one set of values is from another."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ _PEAK_ALLOWANCE = 20.0
 _QUIET = 1e-4
 """An output with less than this share of its usual power counts as silence."""
 _MASKED = 1e30
+_PIECE = 1 << 15
 _FRAME, _HOP = 512, 128
 
 
@@ -83,38 +84,73 @@ def compare(name: str, sample: str, reference: Any, result: Any, usual_power: fl
         return same
     if reference.dtype == np.int16 and np.abs(reference.astype(int) - result).max() == 1:
         # PCM: rounding may tip a sample into the next step.
-        return replace(_measure(same, reference, result, usual_power), rounding=-EXACT_SNR)
+        return replace(_Sums(reference, result).comparison(same, usual_power), rounding=-EXACT_SNR)
     if reference.dtype.kind in "biuOU":
         return differs(f"{np.count_nonzero(reference != result)} of its {reference.size} elements differ")
 
-    with np.errstate(all="ignore"):
-        expected, got = reference.astype(np.float64), result.astype(np.float64)
-        # Masks of -1e38 would drown every real error, so they are matched like infinities.
-        ordinary = np.abs(expected) < _MASKED
-        extreme_agree = np.isclose(got[~ordinary], expected[~ordinary], rtol=1e-3, equal_nan=True)
-        wrong = np.count_nonzero(~extreme_agree) + np.count_nonzero(~(np.abs(got[ordinary]) < 10 * _MASKED))
-    same = replace(same, non_finite=int(np.count_nonzero(~np.isfinite(got))))
-    if wrong:
-        return differs(f"{wrong} of its {reference.size} elements are infinite, NaN or huge on one side only")
-    measured = _measure(same, expected[ordinary], got[ordinary], usual_power)
+    sums = _Sums(reference, result)
+    same = replace(same, non_finite=sums.non_finite)
+    if sums.wrong:
+        return differs(
+            f"{sums.wrong} of its {reference.size} elements are infinite, NaN or huge on one side only"
+        )
+    measured = sums.comparison(same, usual_power)
     return replace(measured, rounding=HALF_ROUNDING_SNR) if reference.dtype.itemsize <= 2 else measured
 
 
-def _measure(base: Comparison, expected: Any, got: Any, usual_power: float) -> Comparison:
-    expected, got = (np.asarray(array, np.float64).ravel() for array in (expected, got))
-    error = np.abs(expected - got)
-    if not error.any():
-        return base
-    quiet = _QUIET * usual_power
-    norms = math.sqrt(expected @ expected) * math.sqrt(got @ got)
-    return replace(
-        base,
-        snr=decibels(max(expected @ expected / expected.size, quiet), error @ error / error.size),
-        peak_snr=decibels(max(np.abs(expected).max() ** 2, quiet), error.max() ** 2),
-        max_error=float(error.max()),
-        mean_error=float(error.mean()),
-        cosine=float(expected @ got / norms) if norms else 0.0,
-    )
+class _Sums:
+    """All that the figures need from two arrays, gathered in one sweep."""
+
+    def __init__(self, reference: Any, result: Any) -> None:
+        self.wrong = self.non_finite = self._count = 0
+        self._peak = self._max_error = self._total_error = 0.0
+        self._products = np.zeros(4)
+        with np.errstate(all="ignore"):
+            for expected, got in zip(_pieces(reference), _pieces(result), strict=True):
+                self._add(expected, got)
+
+    def _add(self, expected: Any, got: Any) -> None:
+        peak = np.abs(expected).max()
+        if not (peak < _MASKED and np.abs(got).max() < _MASKED):
+            # Masks of -1e38 would drown every real error, so they are matched like infinities.
+            ordinary = np.abs(expected) < _MASKED
+            extremes_agree = np.isclose(got[~ordinary], expected[~ordinary], rtol=1e-3, equal_nan=True)
+            self.non_finite += int(np.count_nonzero(~np.isfinite(got)))
+            expected, got = expected[ordinary], got[ordinary]
+            self.wrong += int(
+                np.count_nonzero(~extremes_agree) + np.count_nonzero(~(np.abs(got) < 10 * _MASKED))
+            )
+            peak = np.abs(expected).max(initial=0)
+        error = np.abs(expected - got)
+        self._count += len(error)
+        self._peak, self._max_error = max(self._peak, peak), max(self._max_error, error.max(initial=0))
+        self._total_error += error.sum()
+        self._products += [_dot(expected, expected), _dot(got, got), _dot(expected, got), _dot(error, error)]
+
+    def comparison(self, base: Comparison, usual_power: float) -> Comparison:
+        if not self._max_error:
+            return base
+        expected, got, both, error = self._products.tolist()
+        quiet, norms = _QUIET * usual_power, math.sqrt(expected) * math.sqrt(got)
+        return replace(
+            base,
+            snr=decibels(max(expected / self._count, quiet), error / self._count),
+            peak_snr=decibels(max(self._peak**2, quiet), self._max_error**2),
+            max_error=float(self._max_error),
+            mean_error=float(self._total_error / self._count),
+            cosine=both / norms if norms else 0.0,
+        )
+
+
+def _pieces(array: Any) -> Iterator[Any]:
+    """In float64, and small enough to stay in the processor's cache."""
+    flat = array.reshape(-1)
+    return (flat[start : start + _PIECE].astype(np.float64) for start in range(0, len(flat), _PIECE))
+
+
+def _dot(first: Any, second: Any) -> float:
+    """Not by BLAS, whose threads would spin beside the runtime's."""
+    return float(np.einsum("i,i", first, second))
 
 
 def decibels(signal_power: float, error_power: float) -> float:
@@ -125,14 +161,16 @@ def decibels(signal_power: float, error_power: float) -> float:
 
 def _usual_power(values: Sequence[Any]) -> float:
     """The lower median over samples, so that one loud sample does not excuse the errors of the others."""
-    powers = []
-    for value in values:
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-            ordinary = value[np.abs(value) < min(_MASKED, float(np.finfo(value.dtype).max))].astype(
-                np.float64
-            )
-            powers.append(float(ordinary @ ordinary) / max(ordinary.size, 1))
+    powers = [_power(value) for value in values if isinstance(value, np.ndarray) and value.dtype.kind == "f"]
     return sorted(powers)[(len(powers) - 1) // 2] if powers else 0.0
+
+
+def _power(array: Any) -> float:
+    limit, energy, count = min(_MASKED, float(np.finfo(array.dtype).max)), 0.0, 0
+    for piece in _pieces(array):
+        ordinary = piece if np.abs(piece).max() < limit else piece[np.abs(piece) < limit]
+        energy, count = energy + _dot(ordinary, ordinary), count + len(ordinary)
+    return energy / max(count, 1)
 
 
 def spectrogram_snr(reference: Any, result: Any) -> float | None:
