@@ -345,3 +345,12 @@ def test_any_graph_loads_and_keeps_its_values(steps):
     text = f"g (float[8,8] x) => (float[8,8] {values[-1]}, float[8,8] {values[-2]}) {{ {'  '.join(lines)} }}"
     source, x = model(text, m=noise(8, 8) / 3, low=-0.5, ones=np.ones(8)), noise(8, 8, seed=1)
     assert loss(source, convert(source, inputs={"x": x})[0], x=x) > 42
+
+
+def test_the_scales_of_a_packed_matrix_get_no_cast():
+    """onnxruntime takes them in as it loads, and behind a Cast would multiply by zero."""
+    source = model("g (float[B,256] x) => (float[B,256] y) { y = MatMul(x, w) }", w=noise(256, 256))
+    packed = gsurg.apply(source, "int4").model
+    figures = gsurg.apply(packed, "fp16").report["stages"][1]["figures"]
+    assert figures["budget_snr"] == 45
+    assert figures["snr"] >= 45

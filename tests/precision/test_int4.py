@@ -73,7 +73,7 @@ def test_case(name, with_inputs):
 def test_onnxruntime_unpacks_what_was_packed(k, n, block, bits, symmetric, find_grid):
     matrix = noise(n, k, seed=k) + np.float32(0.3)
     packed = round_to(matrix, find_grid(matrix, Scheme(bits, block, symmetric)))
-    stored = {"b": packed.data, "s": packed.scales} | ({} if symmetric else {"z": packed.zeros})
+    stored = {"b": packed.data(), "s": packed.scales()} | ({} if symmetric else {"z": packed.zeros})
     node = f"com.microsoft.MatMulNBits<K={k}, N={n}, bits={bits}, block_size={block}>(x, {', '.join(stored)})"
     graph = model(f"g (float[{k},{k}] x) => (float[{k},{n}] y) {{ y = {node} }}", **stored)
     graph.opset_import.add(domain="com.microsoft", version=1)

@@ -13,7 +13,6 @@ from gsurg.passes.fp16.flow import Op
 from gsurg.passes.fp16.plan import Plan
 from gsurg.passes.lossy.aten import (
     add_cast,
-    add_weight,
     decisions,
     drop_type_assertions,
     dtype_of,
@@ -82,7 +81,7 @@ class _Level:
                     node.name, wide.name = wide.name, node.name  # the name stays with the float32 value
                     _redirect(in_float, node, wide)
             elif value.load is not None and (in_half or value in plan.halved_weights):
-                stored = add_weight(editor, editor.weights[node].half(), f"{node.name}_fp16")
+                stored = editor.parameter(editor.weights[node].half(), f"{node.name}_fp16")
                 _redirect(in_half, node, stored)
                 if in_float and value in plan.halved_weights:
                     _redirect(in_float, node, add_cast(editor.program, stored, torch.float32))

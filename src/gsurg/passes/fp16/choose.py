@@ -22,6 +22,12 @@ WEIGHT_MARGIN = 3.0
 """How far below the SNR of rounded weights alone the default budget lies, in dB."""
 DELICATE_PORT = "this input or output would suffer in half precision"
 _KEPT, _BUDGET = "keep= names it", "the budget needs it"
+_MOST_BYTES_RUN_UNASKED = 1e9
+"""Running a model takes more memory than its size, and --no-verify is how a large one fits a small machine."""
+_BY_RULE_ALONE = (
+    "WARNING: under --no-verify a model over 1 GB is converted by rule alone, so its values may overflow. "
+    "To measure them, verify it or set min_snr"
+)
 _CASTS_AND_SOURCES = ("Whole", "Count")
 _PLAIN_COST = 0.05
 """What widening any other operator costs, where a product costs 1."""
@@ -44,7 +50,11 @@ def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequ
     ops = level.ops
     named = select(keep, [op.label for op in ops])
     wide = {op: _KEPT for op in ops if op.label in named}
-    gauge = open_gauge(context, level.decisions(), min_snr)
+    gauge = None
+    if context.verify or min_snr is not None or context.program.size() <= _MOST_BYTES_RUN_UNASKED:
+        gauge = open_gauge(context, level.decisions(), min_snr)
+    else:
+        context.note(_BY_RULE_ALONE)
     peaks = level.peaks(gauge.feeds) if gauge else {}
     unsupported = {op: "the operator has no half-precision form" for op in ops if not op.has_half}
     wide = unsupported | ranges.reasons(ops, peaks) | structure.reasons(ops) | wide
@@ -52,6 +62,7 @@ def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequ
         # Measured against this model's own loss, they would seem to fit a second budget.
         wide = {op: _BUDGET for op in ops if op.was_spared} | wide
     exact = [op for op, reason in wide.items() if reason in (_KEPT, structure.FRONT_END, structure.ANGLE)]
+    exact += [op for op in ops if op.packs_constants]
     weights = large_weights(ops, [*exact, *filter(ranges.constant_problem, ops)])
 
     if gauge is None:

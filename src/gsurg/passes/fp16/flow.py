@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gsurg.passes.lossy.keep import Label
+from gsurg.surgery.bands import by_band
 
 PRODUCTS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Attention", "LSTM", "GRU", "RNN"})
 MOVERS = frozenset(
@@ -42,6 +43,14 @@ class Magnitudes:
     infinite: bool
 
 
+def _extremes(array: Any) -> tuple[float, float, bool]:
+    sizes = np.abs(array).ravel()
+    if infinite := not np.isfinite(sizes.max(initial=0)):
+        sizes = sizes[np.isfinite(sizes)]
+    smallest = sizes.min(initial=np.inf) or sizes[sizes > 0].min(initial=np.inf)
+    return float(sizes.max(initial=0)), float(smallest), infinite
+
+
 @dataclass(eq=False)
 class Value:
     """A float32 tensor."""
@@ -54,7 +63,7 @@ class Value:
     shape: tuple[int, ...] = ()
     """Known for constants only."""
     load: Callable[[], Any] | None = None
-    """Reads a constant."""
+    """Gives a constant as an array, or a large one as something Sliceable."""
 
     @property
     def size(self) -> int:
@@ -72,13 +81,8 @@ class Value:
     def magnitudes(self) -> Magnitudes | None:
         if self.load is None:
             return None
-        sizes = np.abs(self.load())
-        finite = np.isfinite(sizes)
-        return Magnitudes(
-            float(np.max(sizes, where=finite, initial=0)),
-            float(np.min(sizes, where=finite & (sizes > 0), initial=np.inf)),
-            not finite.all(),
-        )
+        largest, smallest, infinite = zip(*by_band(_extremes, self.load()), strict=True)
+        return Magnitudes(max(largest), min(smallest), any(infinite))
 
     def source(self) -> Value:
         """Where its numbers come from, past operators that only move them."""
@@ -102,6 +106,8 @@ class Op:
     """Whether the operator takes half precision at all."""
     looks_up: bool = False
     """Whether it picks from a table by indices that are computed."""
+    packs_constants: bool = False
+    """Whether its kernel takes in its constants as it is loaded, and goes wrong if a cast stands before one."""
     was_spared: bool = False
     """Whether an earlier run of the pass kept it in float32 for the budget."""
     is_static: bool = field(init=False)

@@ -11,12 +11,13 @@ from gsurg.passes.fp16.flow import Op
 from gsurg.passes.fp16.onnx_flow import FLOAT, OnnxFlow
 from gsurg.passes.fp16.onnx_rewrite import HALF, rewrite
 from gsurg.passes.fp16.plan import Plan
-from gsurg.passes.lossy.onnx import cast_input, cast_output, converted, decisions, inline_products
+from gsurg.passes.lossy.onnx import cast_input, cast_output, decisions, inline_products
 from gsurg.passes.lossy.ports import bridge_types
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.formats.onnx import graphs
 from gsurg.surgery.formats.onnx.graphs import name_of
+from gsurg.surgery.formats.onnx.tensors import ConvertedTensor
 from gsurg.surgery.formats.program import Arrays, Probe, Program
 from gsurg.surgery.verify.gauge import Decisions
 
@@ -89,7 +90,7 @@ class _Level:
 def _halve(value: ir.Value) -> ir.TensorProtocol:
     tensor = graphs.constant(value)
     assert tensor is not None
-    return converted(tensor, HALF)
+    return ConvertedTensor(tensor, HALF)
 
 
 def _parts(graph: ir.Graph) -> Iterator[object]:

@@ -1,6 +1,7 @@
 """Describes an ONNX graph, with its subgraphs, as a flow."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from gsurg.surgery.formats.onnx import graphs
 from gsurg.surgery.formats.onnx.dtypes import CONTRIB_TYPE_SOURCES, element_types
 from gsurg.surgery.formats.onnx.graphs import name_of, op
 from gsurg.surgery.formats.onnx.schemas import schema
+from gsurg.surgery.formats.onnx.tensors import opened
 
 FLOAT = ir.DataType.FLOAT
 SHAPE_READERS = frozenset({"Shape", "Size"})
@@ -62,6 +64,7 @@ class OnnxFlow:
             inputs,
             [self._value(value) for value in results],
             has_half=self._has_half(node, kind, operands),
+            packs_constants=node.op_type == "MatMulNBits",
             was_spared=SPARED in node.metadata_props,
             looks_up=kind.startswith("Gather") and graphs.constant(node.inputs[1]) is None,
         )
@@ -74,7 +77,7 @@ class OnnxFlow:
         if value not in self.values:
             found = Value(name_of(value), is_input=value.is_graph_input(), is_output=value.is_graph_output())
             if (tensor := graphs.constant(value)) is not None:
-                found.shape, found.load = tuple(tensor.shape.numpy()), tensor.numpy
+                found.shape, found.load = tuple(tensor.shape.numpy()), partial(opened, tensor)
             self.values[value] = found
         return self.values[value]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gsurg.passes.fp16.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value, flood, values_of
-from gsurg.passes.lossy.filters import is_filter_bank, is_fourier_basis
+from gsurg.passes.lossy.filters import is_fixed_transform
 
 FRONT_END = "it is part of a spectral front end, whose quiet bins half precision loses"
 ANGLE = "it computes a phase, a position or a rotary angle"
@@ -155,18 +155,9 @@ def _front_ends(ops: Sequence[Op]) -> set[Op]:
     """From the waveform, through a Fourier transform and any filter bank, to the logarithm or the phase."""
 
     def is_fixed(op: Op) -> bool:
-        return _plain(op) or _multiplies_by(op, is_fourier_basis) or _multiplies_by(op, is_filter_bank)
+        return _plain(op) or any(is_fixed_transform(value.load()) for value in op.constants() if value.load)
 
     before = _feeding(_of(ops, {"Log", "Atan"}), is_fixed)
     transforms = [op for op in before if op.kind in ("STFT", "DFT") or op.is_product]
     found = flood(transforms, Op.after, before.__contains__) | _feeding(transforms)
     return flood(found, Op.before, lambda op: op in found or op.is_static)
-
-
-def _multiplies_by(op: Op, is_kind: Callable[[object], bool]) -> bool:
-    for value in op.constants():
-        if value.load is not None and len(value.shape) > 1:
-            rows = value.load().squeeze()
-            if rows.ndim == 2 and (is_kind(rows) or is_kind(rows.T)):
-                return True
-    return False

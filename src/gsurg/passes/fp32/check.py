@@ -12,7 +12,7 @@ LEAST_SNR = 10.0
 
 
 def check(widened: Program, context: PassContext, decisions: Decisions) -> None:
-    if (gauge := open_gauge(context, decisions, None)) is None:
+    if not context.verify or (gauge := open_gauge(context, decisions, None)) is None:
         return
     runs = gauge.excuse_decisions(widened)
     reading = gauge.read(runs)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from gsurg.passes.fp32.check import check
-from gsurg.passes.lossy.onnx import SPARED, cast_input, cast_output, converted, decisions, nodes_of
+from gsurg.passes.lossy.onnx import SPARED, cast_input, cast_output, decisions, nodes_of
 from gsurg.passes.lossy.ports import bridge_types
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.onnx import graphs, tensors
@@ -46,7 +46,7 @@ def _widen(model: ir.Model) -> bool:
     found = False
     for tensor, replace in tensors.slots(model):
         if tensor.dtype in NARROW:
-            replace(converted(tensor, FLOAT))
+            replace(tensors.ConvertedTensor(tensor, FLOAT))
             found = True
     for graph in graphs.all_graphs(model):
         for value in graphs.values_of(graph):

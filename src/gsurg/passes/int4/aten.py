@@ -15,7 +15,7 @@ from gsurg.passes.int4.choose import Request, quantize
 from gsurg.passes.int4.gptq import Moments
 from gsurg.passes.int4.grid import Quantized, Scheme
 from gsurg.passes.int4.matrix import Matrix, Results
-from gsurg.passes.lossy.aten import add_weight, decisions
+from gsurg.passes.lossy.aten import decisions
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.extras import require
@@ -63,7 +63,7 @@ class _Level:
         twins = dict(zip(self._model.graph.nodes, editor.graph.nodes, strict=True))
         for matrix, uses in self._uses.items():
             stored = [
-                add_weight(editor, tensor, f"{matrix.name}_{kind}")
+                editor.parameter(tensor, f"{matrix.name}_{kind}")
                 for kind, tensor in _tensors(results[matrix])
             ]
             for use in (Use(twins[each.node]) for each in uses):
@@ -92,8 +92,8 @@ def _tensors(quantized: Quantized) -> list[tuple[str, torch.Tensor]]:
     steps = quantized.codes().astype(np.int16) - quantized.scheme.middle
     return [
         (f"q{quantized.scheme.bits}", torch.from_numpy(steps.astype(np.int8)).flatten(1)),
-        ("scales", torch.from_numpy(quantized.scales)),
-        ("zeros", torch.zeros(quantized.scales.shape, dtype=torch.int8)),
+        ("scales", torch.tensor(quantized.scales())),
+        ("zeros", torch.zeros(quantized.grid_shape, dtype=torch.int8)),
     ]
 
 

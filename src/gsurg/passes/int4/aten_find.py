@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch.fx import Node
 
@@ -64,7 +63,7 @@ def find(
             tensor = editor.weights[key[0]]
             rows, columns = tensor.shape[:: -1 if key[1] else 1]
             matrices[key] = Matrix(
-                key[0].name, (rows, columns), partial(_load, tensor, key[1]), tensor.itemsize
+                key[0].name, (rows, columns), partial(_load, tensor), key[1], tensor.itemsize
             )
         uses.setdefault(matrices[key], []).append(Use(node))
 
@@ -129,6 +128,6 @@ def _is_fixed(node: Node, editor: Editor, depth: int = 12) -> bool:
     return bool(depth and sources) and all(_is_fixed(each, editor, depth - 1) for each in sources)
 
 
-def _load(tensor: torch.Tensor, transpose: bool) -> Floats:
-    array = tensor.detach().float().numpy()
-    return np.ascontiguousarray(array.T if transpose else array)
+def _load(tensor: torch.Tensor) -> Floats:
+    array: Floats = tensor.detach().float().numpy()
+    return array

@@ -1,12 +1,15 @@
 """Quantizes a model's matrices, measures the loss, and spends 8 bits where a budget asks for them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 
-from gsurg.passes.int4.grid import Quantized, Scheme, plain_grid, round_to, searched_grid
+from gsurg.passes.int4.grid import Quantized, Scheme, plain_grid, searched_grid
 from gsurg.passes.int4.logits import report_logits
 from gsurg.passes.int4.matrix import Level, Matrix
+from gsurg.passes.int4.shelf import Shelf
+from gsurg.passes.int4.without_data import quantize_all
 from gsurg.passes.lossy.budget import Budget, audible, open_gauge, report_loss, worst_point
 from gsurg.passes.lossy.search import Search
 from gsurg.surgery.context import PassContext
@@ -49,19 +52,17 @@ def quantize(level: Level, context: PassContext, request: Request) -> Program | 
     calibration, held_out = _split(context, request.method)
     if not level.matrices:
         context.note("found no matrix to quantize")
-        _check_size(context.program.size(), request, "with no matrix to quantize")
+        _check_size(context.program.size, request, "with no matrix to quantize")
         return None
-    decisions = level.decisions()
-    # A budget must hold on every sample, and any sample may tip a decision. Otherwise the held-out ones do.
-    measured = [*held_out, *calibration] if request.min_snr or decisions.results or not held_out else held_out
-    gauge = open_gauge(context, decisions, request.min_snr, measured)
+    needs_runs = context.verify or request.min_snr is not None or request.max_mb is not None
+    gauge = _gauge(level, context, request.min_snr, calibration, held_out) if needs_runs else None
     versions = _Versions(level, request, calibration, context)
-    _check_size(versions.size(()), request, f"with every matrix at {request.bits} bits")
+    _check_size(partial(versions.size, ()), request, f"with every matrix at {request.bits} bits")
 
     wide: Collection[Matrix] = ()
     if gauge is not None and request.min_snr is not None:
         wide = _widen_until(request.min_snr, versions, gauge)
-        _check_size(versions.size(wide), request, f"once it reaches min_snr={request.min_snr:g}")
+        _check_size(partial(versions.size, wide), request, f"once it reaches min_snr={request.min_snr:g}")
     elif gauge is not None and request.max_mb is not None and request.bits < 8:
         wide = _widen_within(request.max_mb * _MB, versions, gauge)
 
@@ -90,6 +91,19 @@ def _split(context: PassContext, method: str) -> tuple[list[Arrays], list[Arrays
     return [f for i, f in enumerate(given) if i not in held], [given[i] for i in sorted(held)]
 
 
+def _gauge(
+    level: Level,
+    context: PassContext,
+    min_snr: float | None,
+    calibration: list[Arrays],
+    held_out: list[Arrays],
+) -> Gauge | None:
+    decisions = level.decisions()
+    # A budget must hold on every sample, and any sample may tip a decision. Otherwise the held-out ones do.
+    measured = [*held_out, *calibration] if min_snr or decisions.results or not held_out else held_out
+    return open_gauge(context, decisions, min_snr, measured)
+
+
 class _Versions:
     """The model with any choice of matrices at 8 bits."""
 
@@ -100,6 +114,7 @@ class _Versions:
         self._wide_scheme = replace(request.scheme, bits=8)
         self._narrow: dict[Matrix, Quantized] = {}
         self._wide: dict[Matrix, Quantized] = {}
+        self._shelf = Shelf()
         self._original_size = context.program.size()
         may_widen = request.bits < 8 and (request.min_snr or request.max_mb)
         for matrix, moments in level.moments(calibration, self._narrow) if calibration else ():
@@ -115,16 +130,12 @@ class _Versions:
             if rest := len(level.matrices) - calibrated:
                 self.method += f", and scale search for the {rest:,} whose activations cannot be recorded"
         context.figures.update(calibrated_matrices=calibrated, calibration_samples=len(calibration))
-        for matrix in level.matrices:
-            if matrix not in self._narrow:
-                self._narrow[matrix] = self._without_data(matrix, request.scheme)
+        self._complete(self._narrow, level.matrices, request.scheme)
 
     def with_wide(self, wide: Collection[Matrix]) -> Program:
         if self._request.bits == 8:
             wide = ()
-        for matrix in wide:
-            if matrix not in self._wide:
-                self._wide[matrix] = self._without_data(matrix, self._wide_scheme)
+        self._complete(self._wide, wide, self._wide_scheme)
         return self.level.version(self._narrow | {matrix: self._wide[matrix] for matrix in wide})
 
     def size(self, wide: Collection[Matrix]) -> int:
@@ -148,10 +159,11 @@ class _Versions:
             self._original_size,
         )
 
-    def _without_data(self, matrix: Matrix, scheme: Scheme) -> Quantized:
-        weights = matrix.load()
+    def _complete(self, results: dict[Matrix, Quantized], wanted: Collection[Matrix], scheme: Scheme) -> None:
+        """Without data, for those that have no result yet."""
+        missing = [matrix for matrix in wanted if matrix not in results]
         find_grid = plain_grid if self._request.method == "rtn" else searched_grid
-        return round_to(weights, find_grid(weights, scheme))
+        results.update(quantize_all(missing, scheme, find_grid, self._shelf))
 
 
 def _budget(gauge: Gauge, min_snr: float) -> Budget:
@@ -188,8 +200,8 @@ def _widen_within(limit: float, versions: _Versions, gauge: Gauge) -> set[Matrix
     return set(wide)
 
 
-def _check_size(size: int, request: Request, when: str) -> None:
-    if request.max_mb is not None and size > request.max_mb * _MB:
+def _check_size(measure: Callable[[], int], request: Request, when: str) -> None:
+    if request.max_mb is not None and (size := measure()) > request.max_mb * _MB:
         raise CheckError(
             f"max_mb={request.max_mb:g} is out of reach: {when}, the model has {size / _MB:.4g} MB. "
             "Raise max_mb, or try embeddings=true, a larger block_size or fp16 first."

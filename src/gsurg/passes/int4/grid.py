@@ -3,6 +3,7 @@
 Matrices are `[N, K]` here: one row for each output, cut into blocks along the inputs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +11,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from gsurg.surgery.bands import bands
+
 Floats = NDArray[np.float32]
-_CHUNK_ELEMENTS = 1 << 16  # small enough for the search to stay in the processor's cache
 _LEAST_XNNPACK_SCALE = 1e-30  # it refuses zero
 _STEPS_OF_SLACK = (-0.6, -0.3, 0.3, 0.6, 1.0, 1.4, 1.9, 2.5)
 """How far beyond the last level a block's extreme is tried."""
@@ -54,32 +56,37 @@ class Quantized:
     """Packed as MatMulNBits reads it."""
 
     scheme: Scheme
-    columns: int
-    data: NDArray[np.uint8]
-    """`[N, blocks, bytes of a block]`."""
-    scales: Floats
+    shape: tuple[int, int]
+    data: Callable[[], NDArray[np.uint8]]
+    """`[N, blocks, bytes of a block]`. Like the scales, it may be on disk."""
+    scales: Callable[[], Floats]
     zeros: NDArray[np.uint8] | None
 
     @classmethod
     def of(cls, codes: NDArray[Any], grid: Grid) -> "Quantized":
         scheme = grid.scheme
-        data = pack(_in_blocks(codes.astype(np.uint8), scheme), scheme.bits)
+        data = pack(in_blocks(codes.astype(np.uint8), scheme), scheme.bits)
         zeros = None if scheme.symmetric else pack(grid.zeros.astype(np.uint8), scheme.bits)
-        return cls(scheme, codes.shape[1], data, np.ascontiguousarray(grid.scales), zeros)
+        scales = np.ascontiguousarray(grid.scales)
+        return cls(scheme, (len(codes), codes.shape[1]), lambda: data, lambda: scales, zeros)
+
+    @property
+    def grid_shape(self) -> tuple[int, int]:
+        return self.shape[0], self.scheme.blocks(self.shape[1])
 
     def codes(self) -> NDArray[np.uint8]:
         """`[N, blocks, block_size]`."""
-        return unpack(self.data, self.scheme.bits)
+        return unpack(self.data(), self.scheme.bits)
 
     def zero_codes(self) -> NDArray[np.uint8]:
         if self.zeros is None:
-            return np.full(self.scales.shape, self.scheme.middle, np.uint8)
-        return unpack(self.zeros, self.scheme.bits)[:, : self.scales.shape[1]]
+            return np.full(self.grid_shape, self.scheme.middle, np.uint8)
+        return unpack(self.zeros, self.scheme.bits)[:, : self.grid_shape[1]]
 
     def restore(self) -> Floats:
         steps = self.codes().astype(np.float32) - self.zero_codes()[..., None]
-        restored: Floats = (steps * self.scales[..., None]).reshape(len(steps), -1)
-        return restored[:, : self.columns]
+        restored: Floats = (steps * self.scales()[..., None]).reshape(len(steps), -1)
+        return restored[:, : self.shape[1]]
 
 
 def pack(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
@@ -88,7 +95,7 @@ def pack(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
         return np.ascontiguousarray(codes)
     if codes.shape[-1] % 2:
         codes = np.concatenate([codes, np.zeros_like(codes[..., :1])], axis=-1)
-    return np.ascontiguousarray(codes[..., ::2] | codes[..., 1::2] << 4, np.uint8)
+    return np.ascontiguousarray(codes[..., ::2] | codes[..., 1::2] * np.uint8(16), np.uint8)
 
 
 def unpack(data: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
@@ -98,27 +105,25 @@ def unpack(data: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
 
 
 def round_to(weights: Floats, grid: Grid) -> Quantized:
-    steps = _in_blocks(weights, grid.scheme) * inverse(grid.scales)[..., None]
-    codes = np.clip(np.rint(steps, out=steps) + grid.zeros[..., None], 0, grid.scheme.top, out=steps)
+    steps = in_blocks(weights, grid.scheme) * inverse(grid.scales)[..., None]
+    np.add(np.rint(steps, out=steps), grid.zeros[..., None], out=steps)
+    codes = np.clip(steps, 0, grid.scheme.top, out=steps)
     return Quantized.of(codes.reshape(len(weights), -1)[:, : weights.shape[1]], grid)
 
 
 def plain_grid(weights: Floats, scheme: Scheme) -> Grid:
     """Spans each block from end to end."""
     scheme = scheme.for_rows_of(weights.shape[1])
-    return _storable(scheme, *_span(_in_blocks(weights, scheme), scheme, axis=-1))
+    return _storable(scheme, *_span(in_blocks(weights, scheme), scheme, axis=-1))
 
 
 def searched_grid(weights: Floats, scheme: Scheme, importance: Floats | None = None) -> Grid:
     """The grid with the least squared error, where each column counts by its importance."""
     scheme = scheme.for_rows_of(weights.shape[1])
-    counts = np.ones(weights.shape[1], np.float32) if importance is None else importance
-    counts = _in_blocks((counts / counts.max()).astype(np.float32)[None], scheme)
-    rows = max(_CHUNK_ELEMENTS // weights.shape[1], 1)
-    found = [
-        _search(_in_blocks(weights[start : start + rows], scheme), counts, scheme)
-        for start in range(0, len(weights), rows)
-    ]
+    counts = None
+    if importance is not None:
+        counts = in_blocks((importance / importance.max()).astype(np.float32)[None], scheme)
+    found = [_search(in_blocks(weights[rows], scheme), counts, scheme) for rows in bands(weights.shape)]
     scales, zeros = (np.concatenate(arrays).reshape(len(weights), -1) for arrays in zip(*found, strict=True))
     return _storable(scheme, scales, zeros)
 
@@ -135,7 +140,7 @@ def inverse(scales: Floats) -> Floats:
     return result
 
 
-def _in_blocks(matrix: NDArray[Any], scheme: Scheme) -> NDArray[Any]:
+def in_blocks(matrix: NDArray[Any], scheme: Scheme) -> NDArray[Any]:
     if ragged := -matrix.shape[1] % scheme.block_size:
         matrix = np.pad(matrix, ((0, 0), (0, ragged)))
     return matrix.reshape(len(matrix), -1, scheme.block_size)
@@ -154,15 +159,16 @@ def _span(blocks: Floats, scheme: Scheme, axis: int) -> tuple[Floats, Floats]:
     return scales, np.full_like(scales, scheme.middle)
 
 
-def _search(blocks: Floats, counts: Floats, scheme: Scheme) -> tuple[Floats, Floats]:
+def _search(blocks: Floats, counts: Floats | None, scheme: Scheme) -> tuple[Floats, Floats]:
     """Rounds on several grids, refits each one's scale to the codes that it gave, and keeps the best."""
     # With each block down a column, every step below runs along long rows.
     values = np.ascontiguousarray(blocks.reshape(-1, scheme.block_size).T)
-    counts = np.ascontiguousarray(np.broadcast_to(counts, blocks.shape).reshape(-1, scheme.block_size).T)
+    if counts is not None:
+        counts = np.ascontiguousarray(np.broadcast_to(counts, blocks.shape).reshape(-1, scheme.block_size).T)
     plain, centre = _span(values, scheme, axis=0)
     # In units of the plain scale nothing can underflow, however small the weights are.
     values = values * inverse(plain)
-    weighted, steps = values * counts, np.empty_like(values)
+    weighted, steps = values if counts is None else values * counts, np.empty_like(values)
 
     tries = [(1 + slack / scheme.middle, centre) for slack in (0, *_STEPS_OF_SLACK)]
     if not scheme.symmetric:
@@ -177,7 +183,7 @@ def _search(blocks: Floats, counts: Floats, scheme: Scheme) -> tuple[Floats, Flo
         low = -scheme.middle if scheme.symmetric else -zeros
         np.clip(steps, low, low + scheme.top, out=steps)
         match = np.einsum("kb,kb->b", weighted, steps)
-        scales = match * inverse(np.einsum("kb,kb->b", counts, np.square(steps, out=steps)))
+        scales = match * inverse(np.einsum("kb,kb->b", steps if counts is None else steps * counts, steps))
         explained = match * scales
         better = explained > best
         for kept, found in ((best, explained), (best_scales, scales), (best_zeros, zeros)):

@@ -8,7 +8,8 @@ import numpy as np
 
 from gsurg.passes.int4.gptq import Moments
 from gsurg.passes.int4.grid import Floats, Quantized, Scheme
-from gsurg.passes.lossy.filters import is_filter_bank, is_fourier_basis
+from gsurg.passes.lossy.filters import survey
+from gsurg.surgery.bands import Sliceable
 from gsurg.surgery.formats.program import Arrays, Program
 from gsurg.surgery.verify.gauge import Decisions
 
@@ -22,8 +23,15 @@ class Matrix:
     name: str
     shape: tuple[int, int]
     """Outputs, then inputs."""
-    load: Callable[[], Floats]
+    open: Callable[[], Sliceable]
+    """Gives it as it is stored."""
+    transposed: bool
+    """Whether it is stored with the inputs first."""
     item_bytes: int
+
+    def load(self) -> Floats:
+        stored = self.open()[:]
+        return np.ascontiguousarray(stored.T if self.transposed else stored, np.float32)
 
     def packed_bytes(self, scheme: Scheme) -> int:
         scheme = scheme.for_rows_of(self.shape[1])
@@ -35,10 +43,10 @@ class Matrix:
         """Why it should stay as it is, whatever the level."""
         if self.packed_bytes(scheme) >= self.shape[0] * self.shape[1] * self.item_bytes:
             return "packing would not make it smaller"
-        weights = self.load()
-        if not np.isfinite(weights).all():
+        found = survey(self.open())
+        if not found.is_finite:
             return "it holds infinite or NaN values"
-        if any(test(rows) for test in (is_fourier_basis, is_filter_bank) for rows in (weights, weights.T)):
+        if found.is_fixed:
             return "it is a Fourier basis or a filter bank, not a learned weight"
         return None
 

@@ -21,7 +21,7 @@ from gsurg.surgery.verify.gauge import Decisions
 
 def run(model: ir.Model, context: PassContext, **options: Any) -> ir.Model | None:
     request = Request(**options)
-    model = graphs.clone(model)
+    model = graphs.clone(model) if model.functions else model  # nothing but inlining changes it
     inlined = inline_products(model)
     uses = find(model.graph, context, request.scheme, embeddings=request.embeddings, keep=request.keep)
     level = _Level(context.program.succeeded_by(model), uses, request.accuracy_level)

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.int4.grid import Floats, Scheme
+from gsurg.passes.int4.grid import Scheme
 from gsurg.passes.int4.matrix import Left, Matrix
 from gsurg.passes.lossy.keep import select
 from gsurg.passes.lossy.onnx import is_float, label, nodes_of
+from gsurg.surgery.bands import in_order
 from gsurg.surgery.context import Context
 from gsurg.surgery.formats.onnx import graphs
 from gsurg.surgery.formats.onnx.dtypes import Types, element_types
 from gsurg.surgery.formats.onnx.graphs import attribute, name_of, op
+from gsurg.surgery.formats.onnx.tensors import TransposedTensor, opened
 
 _KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 _OTHER_WEIGHT_USERS = frozenset({"Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Einsum"})
@@ -65,14 +66,17 @@ def find(
         key = stored.value, stored.flipped != use.transposed
         if key not in matrices:
             rows, columns = stored.tensor.shape.numpy()[:: -1 if key[1] else 1]
-            load = partial(_load, stored.tensor, key[1])
+            size = stored.tensor.dtype.bitwidth // 8
             matrices[key] = Matrix(
-                name_of(stored.value), (rows, columns), load, stored.tensor.dtype.bitwidth // 8
+                name_of(stored.value), (rows, columns), partial(opened, stored.tensor), key[1], size
             )
         uses.setdefault(matrices[key], []).append(use)
 
-    for matrix in list(uses):
-        if objection := matrix.objection(scheme):
+    found_matrices = list(uses)
+    for matrix, objection in zip(
+        found_matrices, in_order(lambda m: m.objection(scheme), found_matrices), strict=True
+    ):
+        if objection:
             for use in uses.pop(matrix):
                 context.decline(labels[use.node].name, objection)
     return uses
@@ -135,6 +139,8 @@ def _stored(value: ir.Value | None, types: Types) -> _Stored | None:
     flipped = False
     while value is not None and is_float(types.get(value)):
         if (tensor := graphs.constant(value)) is not None:
+            while isinstance(tensor, TransposedTensor):  # folded by an earlier pass, and not yet written
+                tensor, flipped = tensor.source, not flipped
             return _Stored(value, tensor, flipped)
         node = value.producer()
         if node is None or op(node) not in ("Transpose", "Cast", "CastLike", "Identity"):
@@ -142,8 +148,3 @@ def _stored(value: ir.Value | None, types: Types) -> _Stored | None:
         flipped ^= op(node) == "Transpose" and list(attribute(node, "perm", [1, 0])) == [1, 0]
         value = node.inputs[0]
     return None
-
-
-def _load(tensor: ir.TensorProtocol, transpose: bool) -> Floats:
-    array = tensor.numpy()
-    return np.ascontiguousarray(array.T if transpose else array, np.float32)

@@ -8,9 +8,10 @@ import onnx_ir as ir
 
 from gsurg.passes.int4.grid import Quantized
 from gsurg.passes.int4.onnx_find import Use
-from gsurg.passes.lossy.onnx import drop_unused
+from gsurg.passes.lossy.onnx import drop_unused, lazily
 from gsurg.surgery.formats.onnx import graphs
 from gsurg.surgery.formats.onnx.graphs import attribute, name_of, operand
+from gsurg.surgery.formats.onnx.tensors import ConvertedTensor
 
 DOMAIN = "com.microsoft"
 _FIRST_SLICE_WITH_INPUTS = 10
@@ -22,9 +23,11 @@ class Packed:
     def __init__(self, name: str, quantized: Quantized, dtypes: Sequence[ir.DataType]) -> None:
         self.quantized = quantized
         self.name = f"{name}_q{quantized.scheme.bits}"
-        self.data = ir.tensor(quantized.data)
+        scheme, shape = quantized.scheme, quantized.grid_shape
+        self.data = lazily(quantized.data, ir.DataType.UINT8, (*shape, scheme.block_size * scheme.bits // 8))
         self.zeros = None if quantized.zeros is None else ir.tensor(quantized.zeros)
-        self.scales = {dtype: ir.tensor(quantized.scales.astype(dtype.numpy())) for dtype in set(dtypes)}
+        scales = lazily(quantized.scales, ir.DataType.FLOAT, shape)
+        self.scales = {dtype: ConvertedTensor(scales, dtype) for dtype in set(dtypes)}
 
 
 class Rewriter:
@@ -61,8 +64,8 @@ class Rewriter:
             signal,
             self._store(packed.data, packed.name),
             *self._grid(packed, use.dtype),
-            K=quantized.columns,
-            N=len(quantized.data),
+            K=quantized.shape[1],
+            N=quantized.shape[0],
             bits=quantized.scheme.bits,
             block_size=quantized.scheme.block_size,
             accuracy_level=self._accuracy_level,
@@ -90,9 +93,9 @@ class Rewriter:
             gather_axis=0,
             quantize_axis=1,
         )
-        if not quantized.columns % scheme.block_size:
+        if not quantized.shape[1] % scheme.block_size:
             return result
-        bounds = {"starts": [0], "ends": [quantized.columns], "axes": [-1]}
+        bounds = {"starts": [0], "ends": [quantized.shape[1]], "axes": [-1]}
         if self._opset < _FIRST_SLICE_WITH_INPUTS:
             return self._add("Slice", result, **bounds)
         return self._add(

@@ -5,13 +5,11 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from gsurg.passes.lossy.keep import Label
 from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
 from gsurg.surgery.formats.aten.interface import Interface
 from gsurg.surgery.formats.aten.rebuild import clone, drop_unused, fake_mode
 from gsurg.surgery.verify.gauge import Decisions
@@ -119,16 +117,6 @@ def match_examples(program: ExportedProgram) -> None:
         program._example_inputs = pytree.tree_map_only(
             torch.Tensor, lambda each: each.to(next(dtypes)), program.example_inputs
         )
-
-
-def add_weight(editor: Editor, tensor: Any, name: str) -> Node:
-    """As a parameter, since ExecuTorch fails to lower a plain constant that several operators share."""
-    node, program = editor.constant(tensor, name), editor.program
-    spec = next(spec for each, spec in nodes.placeholders(program) if each is node)
-    if spec.kind == InputKind.CONSTANT_TENSOR:
-        spec.kind = InputKind.PARAMETER
-        program.state_dict[spec.target] = torch.nn.Parameter(program.constants.pop(spec.target), False)
-    return node
 
 
 def drop_type_assertions(program: ExportedProgram) -> None:

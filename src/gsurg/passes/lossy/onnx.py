@@ -11,6 +11,7 @@ from gsurg.surgery.formats.onnx import graphs
 from gsurg.surgery.formats.onnx.dtypes import Types, element_types
 from gsurg.surgery.formats.onnx.graphs import name_of, op
 from gsurg.surgery.formats.onnx.rows import scope_of
+from gsurg.surgery.formats.onnx.tensors import ConvertedTensor
 from gsurg.surgery.verify.gauge import Decisions
 
 SPARED = "gsurg.float32"
@@ -80,10 +81,6 @@ def lazily(compute: Callable[[], Any], dtype: ir.DataType, shape: Iterable[int])
     return ir.LazyTensor(lambda: ir.Tensor(compute(), dtype), dtype, ir.Shape(list(shape)))
 
 
-def converted(tensor: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtocol:
-    return lazily(lambda: tensor.numpy().astype(dtype.numpy()), dtype, tensor.shape.numpy())
-
-
 def drop_unused(values: Iterable[ir.Value | None]) -> None:
     """Removes these values and what only they needed. Other dead code is not ours to remove."""
     pending = list(values)
@@ -123,7 +120,7 @@ def cast_input(value: ir.Value, dtype: ir.DataType, names: graphs.Names) -> None
     assert inner is not None
     value.dtype = dtype
     if value.const_value is not None:
-        value.const_value = converted(value.const_value, dtype)
+        value.const_value = ConvertedTensor(value.const_value, dtype)
     idle = [
         node for node in value.consumers() if op(node) == "Cast" and graphs.attribute(node, "to") == dtype
     ]

@@ -4,9 +4,7 @@ Rounding errors are close to independent, so their powers add up. A region is me
 alone, and only the regions that would be spared are split further.
 """
 
-import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
@@ -89,20 +87,7 @@ class Search(Generic[Part]):
 
     def _measure(self, parts: Sequence[Part]) -> _Region[Part]:
         self._runs_left -= 1
-        with _collector_paused():
-            return _Region(parts, sum(map(self._cost, parts)), self._harm(parts))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Copying a graph makes so many objects that Python would search them for cycles again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+        return _Region(parts, sum(map(self._cost, parts)), self._harm(parts))
 
 
 def _parts(regions: Iterable[_Region[Part]]) -> list[Part]:

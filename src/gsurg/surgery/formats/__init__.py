@@ -43,6 +43,11 @@ def _load_file(path: Path, scratch: Scratch, trust_pt2: bool) -> Program:
         from gsurg.surgery.formats.aten.program import AtenProgram
 
         return AtenProgram.from_file(path, scratch, trusted=trust_pt2)
+    if suffix == ".edge":
+        require("executorch", f"reading {path}")
+        from gsurg.surgery.formats.aten.program import EdgeProgram
+
+        return EdgeProgram.from_file(path, scratch, trusted=trust_pt2)
     if suffix == ".pte":
         require("executorch", f"reading {path}")
         from gsurg.surgery.formats.edge.pte import PteProgram

@@ -57,6 +57,15 @@ class Editor:
         self._by_content[content] = node
         return node
 
+    def parameter(self, tensor: torch.Tensor, name: str) -> Node:
+        """Like `constant`, for a weight that several operators may share, which ExecuTorch fails to lower as one."""
+        node, program = self.constant(tensor, name), self.program
+        spec = next(spec for each, spec in nodes.placeholders(program) if each is node)
+        if spec.kind == InputKind.CONSTANT_TENSOR:
+            spec.kind = InputKind.PARAMETER
+            program.state_dict[spec.target] = torch.nn.Parameter(program.constants.pop(spec.target), False)
+        return node
+
     def value(self, node: Node) -> Any:
         """What the node computes, if that follows from the weights alone. Otherwise None."""
         needed = nodes.ancestors([node])

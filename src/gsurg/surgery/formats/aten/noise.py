@@ -1,28 +1,21 @@
 """Gives torch's random operators the fixed noise that ONNX models get, so that levels can be compared."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gsurg.surgery.formats.onnx.noise import uniform_pool
+from gsurg.surgery.formats.seeds import normal_pool, uniform_pool
 
 _NORMAL = frozenset({"randn", "randn_like", "normal", "normal_", "normal_functional"})
 _UNIFORM = frozenset({"rand", "rand_like", "uniform", "uniform_"})
 
 
-def assign_seeds(names: Sequence[str], earlier: Mapping[str, int]) -> dict[str, int]:
-    """A seed for each random value: the earlier stage's by name, or by order if it was renamed."""
-    spare = [seed for name, seed in earlier.items() if name not in names]
-    first_new = max(earlier.values(), default=0) + 1
-    spare += range(first_new, first_new + len(names))
-    return {name: earlier[name] if name in earlier else spare.pop(0) for name in names}
-
-
 class FixedNoise(TorchDispatchMode):
     """The first random operator under this mode draws from `seed`, the next from `seed + 1`, and so on."""
+
+    supports_higher_order_operators = True
 
     def __init__(self, seed: int = 1) -> None:
         super().__init__()
@@ -30,6 +23,10 @@ class FixedNoise(TorchDispatchMode):
 
     def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if isinstance(function, torch._ops.HigherOrderOperator):
+            with torch.random.fork_rng(devices=[]):  # this mode does not reach into a branch or a loop
+                torch.manual_seed(self._seed)
+                return function(*args, **kwargs)
         name = function._schema.name.removeprefix("aten::")
         if torch.Tag.nondeterministic_seeded not in function.tags or "attention" in name:
             return function(*args, **kwargs)
@@ -41,9 +38,8 @@ class FixedNoise(TorchDispatchMode):
             return result
 
         given = dict(zip((each.name for each in function._schema.arguments), args, strict=False)) | kwargs
-        pool = uniform_pool(seed)
+        pool = (normal_pool if name in _NORMAL else uniform_pool)(seed)
         if name in _NORMAL:
-            pool = np.random.default_rng(seed).normal(size=len(pool))
             offset, scale = given.get("mean", 0), given.get("std", 1)
         else:
             offset, scale = given.get("from", 0), given.get("to", 1) - given.get("from", 0)

@@ -8,13 +8,14 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
-from gsurg.surgery.errors import CheckError, brief
-from gsurg.surgery.formats.aten import nodes, noise, read, rebuild, rows
+from gsurg.surgery.errors import CheckError, InputError, brief
+from gsurg.surgery.formats.aten import nodes, read, rebuild, rows
 from gsurg.surgery.formats.aten.interface import Interface
 from gsurg.surgery.formats.aten.runtime import AtenSession
 from gsurg.surgery.formats.aten.uses import input_use
 from gsurg.surgery.formats.onnx.program import OnnxProgram
 from gsurg.surgery.formats.program import Bounds, InputUse, Probe, Program, Session, Signature
+from gsurg.surgery.formats.seeds import assign_seeds
 from gsurg.surgery.lineage import Row
 from gsurg.surgery.protocol import Level
 from gsurg.surgery.scratch import Scratch
@@ -31,7 +32,7 @@ class AtenProgram(Program):
         self.interface.attach(model)
         self.repairs, self.files = [], []
         self._scratch = scratch
-        self._seeds = noise.assign_seeds(self._random_names(), {})
+        self._seeds = assign_seeds(self._random_names(), {})
 
     @classmethod
     def from_file(cls, path: Path, scratch: Scratch, *, trusted: bool) -> Self:
@@ -112,7 +113,7 @@ class AtenProgram(Program):
         return successor
 
     def follow(self, earlier: Self) -> None:
-        self._seeds = noise.assign_seeds(self._random_names(), earlier._seeds)
+        self._seeds = assign_seeds(self._random_names(), earlier._seeds)
 
     def session(self, probe: Probe | None = None) -> Session:
         return AtenSession(self.model, self.interface, probe or Probe(), self._seeds)
@@ -134,7 +135,7 @@ class AtenProgram(Program):
         return self.model
 
     def _write(self, file: Any) -> None:
-        torch.export.save(self.model, file)
+        torch.export.save(_with_short_traces(self.model), file)
 
     def _random_names(self) -> list[str]:
         """A block counts as one, since it runs as a whole."""
@@ -163,13 +164,44 @@ class EdgeProgram(AtenProgram):
 
     level = "edge"
 
+    @classmethod
+    def from_file(cls, path: Path, scratch: Scratch, *, trusted: bool) -> Self:
+        """A stage that --keep-stages wrote."""
+        from executorch import exir
+
+        if not path.is_file():
+            raise InputError(f"{path} does not exist. Check the path.")
+        if not trusted:
+            raise InputError(f"loading {path} may run code from it. If you trust it, pass --trust-pt2.")
+        try:
+            model = exir.load(path)
+        except Exception as error:
+            raise InputError(
+                f"{path} is not an edge program that loads here: {brief(error)}. Write it again."
+            ) from error
+        program = cls(model, scratch)
+        program.files = [path]
+        return program
+
     def header(self) -> dict[str, Any]:
         return {"format": "edge", "level": self.level}
 
     def _write(self, file: Any) -> None:
         from executorch import exir
 
-        exir.save(self.model, file)
+        exir.save(_with_short_traces(self.model), file)
+
+
+def _with_short_traces(model: ExportedProgram) -> ExportedProgram:
+    """A copy with only the line that reports show. Whole traces give away a machine's folders."""
+    model = rebuild.clone(model)
+    modules = (each for each in model.graph_module.modules() if isinstance(each, torch.fx.GraphModule))
+    for node in (node for module in modules for node in module.graph.nodes):
+        place, code = nodes.source_line(node.meta.pop("stack_trace", None) or "")
+        if place:
+            file, _, line = place.rpartition(":")
+            node.meta["stack_trace"] = f'File "{file}", line {line}\n    {code}'
+    return model
 
 
 def _class_for(model: ExportedProgram) -> type[AtenProgram]:

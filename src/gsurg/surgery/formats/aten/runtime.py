@@ -70,7 +70,8 @@ class AtenSession:
                     if self._names[node] in self._probe.nudge:
                         value = _nudged(value, float(feeds[NUDGE]), index)
                 if node in fetched:
-                    results[node] = value
+                    # A later operator may change it in place: an output is meant as it ends up, a probed value not.
+                    results[node] = value if self._probe.fetch is None else to_array(value)
                 if node in self._given:
                     value = to_value(feeds[self._given[node]], nodes.example(node))
             except (RunError, MemoryError):
@@ -81,7 +82,9 @@ class AtenSession:
             for each in node.all_input_nodes:
                 if self._last_reader[each] is node:
                     values.pop(each, None)
-        return {name: to_array(results[node]) for name, node in self._wanted.items()}
+        if self._probe.fetch is None:
+            results = {node: to_array(value) for node, value in results.items()}
+        return {name: results[node] for name, node in self._wanted.items()}
 
     def _value(self, node: Node, values: Mapping[Node, Any], feeds: Mapping[str, Any]) -> Any:
         if node in self._inputs:

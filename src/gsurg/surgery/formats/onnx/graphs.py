@@ -16,7 +16,7 @@ _LITERAL_TYPES = {
     "value_float": np.float32,
     "value_floats": np.float32,
 }
-_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+_GRAPH, _GRAPHS, _TENSOR = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS, ir.AttributeType.TENSOR
 
 
 def op(node: ir.Node | None) -> str:
@@ -53,7 +53,8 @@ def constant(value: ir.Value | None) -> ir.TensorProtocol | None:
         if literal.is_ref():
             return None
         if name == "value":
-            return literal.as_tensor()
+            tensor: ir.TensorProtocol = literal.value  # as_tensor() would check its type, at 30 µs
+            return tensor if literal.type is _TENSOR else None
         if name in _LITERAL_TYPES:
             return ir.Tensor(np.array(literal.value, _LITERAL_TYPES[name]))
     return None

@@ -9,10 +9,11 @@ from onnx import helper, numpy_helper
 
 from gsurg.surgery.formats.onnx.graphs import RANDOM_OPS
 from gsurg.surgery.formats.onnx.skeleton import proto_subgraphs
+from gsurg.surgery.formats.seeds import POOL_SIZE, normal_pool, uniform_pool
 
-_POOL_SIZE = 4099  # a prime, so that the noise does not repeat along any axis of a usual size
 _POOLED_OPS = RANDOM_OPS - {"Bernoulli", "Multinomial"}
 _FIRST_POOLED_OPSET = 9  # the first with ConstantOfShape and NonZero
+_FIRST_SLICING_OPSET = 10  # the first whose Slice takes computed bounds
 
 
 class Writer:
@@ -30,17 +31,18 @@ class Writer:
     def constant(self, array: Any) -> str:
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(array)))
 
-    def tile(self, pool: Any, shape: str) -> str:
-        """A tensor of the given shape, filled by repeating `pool`."""
+    def tile(self, pool: str, shape: str, opset: int) -> str:
+        """A tensor of the given shape, filled by repeating a pool of noise."""
+        size = self.constant(np.array([POOL_SIZE], np.int64))
+        if opset >= _FIRST_SLICING_OPSET:
+            one, zero = (self.constant(np.array([n], np.int64)) for n in (1, 0))
+            count = self.add("ReduceProd", self.add("Concat", shape, one, axis=0))
+            repeated = self.add("Tile", pool, self.add("Add", self.add("Div", count, size), one))
+            return self.add("Reshape", self.add("Slice", repeated, zero, count), shape)
         ones = self.add("ConstantOfShape", shape, value=numpy_helper.from_array(np.ones(1, np.float32)))
         index = self.add("NonZero", self.add("Reshape", ones, self.constant(np.array([-1], np.int64))))
-        size = self.constant(np.int64(len(pool)))
         index = self.add("Sub", index, self.add("Mul", self.add("Div", index, size), size))
-        return self.add("Reshape", self.add("Gather", self.constant(pool), index), shape)
-
-
-def uniform_pool(seed: int) -> Any:
-    return np.random.default_rng(seed).random(_POOL_SIZE)
+        return self.add("Reshape", self.add("Gather", pool, index), shape)
 
 
 def random_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -50,15 +52,6 @@ def random_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield node
         for graph in proto_subgraphs(node):
             yield from random_nodes(graph.node)
-
-
-def assign_seeds(graph: onnx.GraphProto, earlier: Mapping[str, int]) -> dict[str, int]:
-    """A seed for each random value: the earlier stage's by name, or by order if it was renamed."""
-    names = [node.output[0] for node in random_nodes(graph.node)]
-    spare = [seed for name, seed in earlier.items() if name not in names]
-    first_new = max(earlier.values(), default=0) + 1
-    spare += range(first_new, first_new + len(names))
-    return {name: earlier[name] if name in earlier else spare.pop(0) for name in names}
 
 
 def pin(graph: onnx.GraphProto, seeds: Mapping[str, int], opset: int) -> bool:
@@ -90,7 +83,7 @@ def pin(graph: onnx.GraphProto, seeds: Mapping[str, int], opset: int) -> bool:
 def _fixed_noise(node: onnx.NodeProto, seed: int, opset: int) -> list[onnx.NodeProto]:
     given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     if "Normal" in node.op_type:
-        pool = np.random.default_rng(seed).normal(given.get("mean", 0), given.get("scale", 1), _POOL_SIZE)
+        pool = given.get("mean", 0) + given.get("scale", 1) * normal_pool(seed)
     else:
         pool = given.get("low", 0) + (given.get("high", 1) - given.get("low", 0)) * uniform_pool(seed)
     write = Writer(f"noise::{node.output[0]}")
@@ -99,7 +92,7 @@ def _fixed_noise(node: onnx.NodeProto, seed: int, opset: int) -> list[onnx.NodeP
         if node.input
         else write.constant(np.array(given["shape"], np.int64))
     )
-    noise = write.tile(pool.astype(np.float32), shape)
+    noise = write.tile(write.constant(pool.astype(np.float32)), shape, opset)
     if node.input and "dtype" not in given and opset >= 15:
         write.add("CastLike", noise, node.input[0], output=node.output[0])
     else:

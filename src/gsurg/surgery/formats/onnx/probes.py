@@ -7,18 +7,19 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from gsurg.surgery.formats.onnx.noise import Writer, uniform_pool
+from gsurg.surgery.formats.onnx.noise import Writer
 from gsurg.surgery.formats.onnx.skeleton import proto_subgraphs
 from gsurg.surgery.formats.program import NUDGE, Probe
+from gsurg.surgery.formats.seeds import uniform_pool
 
 
-def vary(graph: onnx.GraphProto, probe: Probe) -> dict[str, str]:
+def vary(graph: onnx.GraphProto, probe: Probe, opset: int) -> dict[str, str]:
     """Returns the name of the output that holds each wanted value."""
     wanted = [output.name for output in graph.output] if probe.fetch is None else probe.fetch
     computed = _override(graph, probe.override)
     outputs = {name: computed.get(name, name) for name in wanted}
     if probe.nudge:
-        _nudge(graph, probe.nudge)
+        _nudge(graph, probe.nudge, opset)
     if probe.fetch is not None:
         del graph.output[:]
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(outputs.values()))
@@ -73,7 +74,7 @@ def _input_like(name: str, example: Any) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(example.dtype), None)
 
 
-def _nudge(graph: onnx.GraphProto, examples: Mapping[str, Any]) -> None:
+def _nudge(graph: onnx.GraphProto, examples: Mapping[str, Any], opset: int) -> None:
     """Shrinks each element by a random part of NUDGE ulps. Zeros stay zero, and nothing overflows."""
     graph.input.append(helper.make_tensor_value_info(NUDGE, onnx.TensorProto.FLOAT, []))
     nodes: list[onnx.NodeProto] = []
@@ -86,9 +87,10 @@ def _nudge(graph: onnx.GraphProto, examples: Mapping[str, Any]) -> None:
             node.output[index] = exact = f"gsurg::exact::{name}"
             write = Writer(f"nudge::{name}")
             pool = (2 * np.finfo(dtype).eps * uniform_pool(len(nodes))).astype(np.float32)
-            part = write.add("Mul", write.tile(pool, write.add("Shape", exact)), NUDGE)
+            part = write.add("Mul", write.constant(pool), NUDGE)
             part = write.add("Cast", part, to=helper.np_dtype_to_tensor_dtype(dtype))
-            write.add("Mul", exact, write.add("Sub", write.constant(np.ones((), dtype)), part), output=name)
+            factors = write.add("Sub", write.constant(np.ones((), dtype)), part)
+            write.add("Mul", exact, write.tile(factors, write.add("Shape", exact), opset), output=name)
             nodes += write.nodes
     _replace(graph.node, nodes)
 

@@ -14,8 +14,10 @@ from gsurg.surgery.formats.onnx.repair import repair
 from gsurg.surgery.formats.onnx.runtime import ONNXRUNTIME, OnnxSession, WeightStore
 from gsurg.surgery.formats.onnx.schemas import element_type
 from gsurg.surgery.formats.onnx.skeleton import Skeleton
+from gsurg.surgery.formats.onnx.traces import shorten_traces
 from gsurg.surgery.formats.onnx.uses import input_uses
 from gsurg.surgery.formats.program import Arrays, InputUse, Probe, Program, Session, Signature
+from gsurg.surgery.formats.seeds import assign_seeds
 from gsurg.surgery.lineage import Row
 from gsurg.surgery.scratch import Scratch
 
@@ -39,6 +41,7 @@ class OnnxProgram(Program):
         model, sources = read.read(path)
         program = cls(model, WeightStore(scratch), sources)
         program.repairs = repair(model, str(path))
+        shorten_traces(model)
         program._stored_size = sum(source.size for source in sources)
         return program
 
@@ -59,6 +62,7 @@ class OnnxProgram(Program):
             replace(tensors.borrowed(tensor))
         program = cls(model, WeightStore(scratch), [])
         program.repairs = repair(model, "the model")
+        shorten_traces(model)
         return program
 
     def signature(self) -> Signature:
@@ -117,7 +121,9 @@ class OnnxProgram(Program):
     def session(self, probe: Probe | None = None) -> Session:
         probe = probe or Probe()
         proto = self._runnable()
-        self._seeds = noise.assign_seeds(proto.graph, self._seeds)
+        self._seeds = assign_seeds(
+            [node.output[0] for node in noise.random_nodes(proto.graph.node)], self._seeds
+        )
         opset = self.model.opset_imports.get("", 0)
         seeded = bool(self._seeds) and noise.pin(proto.graph, self._seeds, opset)
         if not probe.as_shipped and (fourier := self._float32_fourier_values()):
@@ -125,7 +131,7 @@ class OnnxProgram(Program):
         if not probe.as_shipped and self._half_values:
             for body in (proto.graph, *proto.functions):
                 half.force_rounding(body, self._half_values)
-        outputs = probes.vary(proto.graph, probe)
+        outputs = probes.vary(proto.graph, probe, opset)
         inputs = {value.name for value in proto.graph.input}
 
         if probe == Probe(as_shipped=True) and not self._seeds and self._is_its_file():

@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from gsurg.surgery.bands import BAND_ELEMENTS, Sliceable, Transposed, by_band
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.formats.onnx.graphs import all_graphs
 
-_CHUNK_BYTES = 16 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 class WeightFile:
@@ -57,6 +59,53 @@ class FileTensor(ir.LazyTensor):
         self.file = file
         self.offset = offset
 
+    def read_rows(self, rows: slice) -> NDArray[Any]:
+        count, *rest = self.shape.numpy()
+        (start, stop, _), row_bytes = rows.indices(count), self.nbytes // count
+        data = self.file.read(self.offset + start * row_bytes, (stop - start) * row_bytes)
+        return data.view(self.dtype.numpy()).reshape(-1, *rest)
+
+
+class ConvertedTensor(ir.LazyTensor):
+    """A tensor in another type. Each use converts it anew, and nothing is kept."""
+
+    def __init__(self, source: ir.TensorProtocol, dtype: ir.DataType) -> None:
+        shape = ir.Shape(source.shape.numpy())
+        super().__init__(lambda: ir.Tensor(source.numpy().astype(dtype.numpy()), dtype), dtype, shape)
+        self.source = source
+
+
+class TransposedTensor(ir.LazyTensor):
+    """A matrix with its axes swapped."""
+
+    def __init__(self, source: ir.TensorProtocol) -> None:
+        shape = ir.Shape(source.shape.numpy()[::-1])
+        super().__init__(lambda: ir.Tensor(source.numpy().T, source.dtype), source.dtype, shape)
+        self.source = source
+
+
+@dataclass(frozen=True)
+class _Unread:
+    shape: tuple[int, ...]
+    read: Callable[[slice], NDArray[Any]]
+
+    def __getitem__(self, rows: slice) -> NDArray[Any]:
+        return self.read(rows)
+
+
+def opened(tensor: ir.TensorProtocol) -> Sliceable:
+    """Its array, or for a large one something that reads and computes only the rows that are asked for."""
+    shape, dtype = tuple(tensor.shape.numpy()), tensor.dtype
+    if tensor.size > BAND_ELEMENTS and dtype.bitwidth >= 8:
+        if isinstance(tensor, FileTensor):
+            return _Unread(shape, tensor.read_rows)
+        if isinstance(tensor, TransposedTensor):
+            return Transposed(opened(tensor.source))
+        if isinstance(tensor, ConvertedTensor):
+            source = opened(tensor.source)
+            return _Unread(shape, lambda rows: source[rows].astype(dtype.numpy()))
+    return tensor.numpy()
+
 
 def borrowed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     """A tensor with the same content and a name of its own, since onnx-ir renames tensors in place."""
@@ -71,14 +120,20 @@ def _annotations(tensor: ir.TensorProtocol) -> dict[str, Any]:
 
 
 def chunks(tensor: ir.TensorProtocol) -> Iterator[memoryview]:
-    """The tensor's bytes as ONNX stores them, without holding more of a file than one chunk."""
+    """The tensor's bytes as ONNX stores them, without holding more of a file than a few chunks."""
     if isinstance(tensor, FileTensor):
         for start in range(0, tensor.nbytes, _CHUNK_BYTES):
             yield tensor.file.read(tensor.offset + start, min(_CHUNK_BYTES, tensor.nbytes - start)).data
     elif tensor.dtype.bitwidth < 8:
         yield memoryview(tensor.tobytes())
-    else:
-        yield np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data
+    elif isinstance(array := opened(tensor), np.ndarray) and array.flags.c_contiguous:
+        yield _bytes(array)
+    else:  # converting and transposing are worth several cores
+        yield from by_band(_bytes, array)
+
+
+def _bytes(array: NDArray[Any]) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def slots(model: ir.Model) -> Iterator[tuple[ir.TensorProtocol, Callable[[ir.TensorProtocol], None]]]:

@@ -11,6 +11,7 @@ from gsurg.surgery.formats.onnx.analysis import kernels
 from gsurg.surgery.formats.onnx.analysis.facts import SMALL_ELEMENTS, Array, Facts, Knowledge, static
 from gsurg.surgery.formats.onnx.evaluate import EvaluationError, evaluate, evaluate_in_onnxruntime
 from gsurg.surgery.formats.onnx.graphs import RANDOM_OPS, attribute, operand, subgraphs
+from gsurg.surgery.formats.onnx.tensors import TransposedTensor
 
 MOST_ELEMENTS = 1 << 26
 """No result is computed that is larger than both this and its inputs."""
@@ -90,6 +91,9 @@ def _with_kernel(
     can_fail = node.op_type in _MAY_REFUSE and (node.op_type == "Gather" or not dtype.is_floating_point())
     if math.prod(shape) > SMALL_ELEMENTS and cost <= _LONGEST_PROMISE and not can_fail:
         promise = ir.LazyTensor(compute, dtype, ir.Shape(shape))
+        if node.op_type == "Transpose" and len(shape) == 2 and list(attribute(node, "perm", [])) != [0, 1]:
+            assert inputs[0].tensor is not None
+            promise = TransposedTensor(inputs[0].tensor)
         promise.meta["cost"] = cost
         return promise
     try:

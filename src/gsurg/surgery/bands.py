@@ -1,0 +1,96 @@
+"""Works through a large array a band of rows at a time, on several cores, so that it is never whole in memory."""
+
+import itertools
+import math
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+BAND_ELEMENTS = 1 << 18
+"""Few enough for the processor's cache, and enough for threads to spend their time outside the interpreter's lock."""
+_SLAB_ELEMENTS = 1 << 25
+_STRIP = 16
+"""Rows that are transposed at once. More of them evict each other from the cache, which takes four times as long."""
+_THREADS = min(os.cpu_count() or 1, 4)
+
+
+class Sliceable(Protocol):
+    """An array, or something that reads a range of its rows when asked."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> NDArray[Any]: ...
+
+
+class Transposed:
+    """A Sliceable matrix with its axes swapped. Read in order, it goes over its source once for each slab."""
+
+    def __init__(self, source: Sliceable) -> None:
+        self.shape = source.shape[::-1]
+        self._source = source
+        self._slab_rows = max(_SLAB_ELEMENTS // self.shape[1], 1)
+        self._slabs: dict[int, NDArray[Any]] = {}
+        self._lock = threading.Lock()
+
+    def __getitem__(self, rows: slice) -> NDArray[Any]:
+        start, stop, _ = rows.indices(self.shape[0])
+        firsts = range(start - start % self._slab_rows, stop, self._slab_rows)
+        parts = [self._slab(first)[max(start - first, 0) : stop - first] for first in firsts]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _slab(self, first: int) -> NDArray[Any]:
+        with self._lock:
+            if first not in self._slabs:
+                # A slower thread may still want the slab before.
+                self._slabs = {
+                    key: slab for key, slab in self._slabs.items() if key == first - self._slab_rows
+                }
+                self._slabs[first] = self._gather(slice(first, min(first + self._slab_rows, self.shape[0])))
+            return self._slabs[first]
+
+    def _gather(self, wanted: slice) -> NDArray[Any]:
+        slab = np.empty((wanted.stop - wanted.start, self.shape[1]), self._source[:1].dtype)
+
+        def fill(rows: slice) -> None:
+            band, place = self._source[rows][:, wanted], slab[:, rows]
+            for start in range(0, len(band), _STRIP):
+                place[:, start : start + _STRIP] = band[start : start + _STRIP].T
+
+        deque(in_order(fill, bands(self._source.shape, _STRIP)), maxlen=0)
+        return slab
+
+
+def bands(shape: tuple[int, ...], multiple: int = 1) -> list[slice]:
+    """Ranges along the first axis, each but the last a multiple long."""
+    step = max(BAND_ELEMENTS // max(math.prod(shape[1:]), 1) // multiple, 1) * multiple
+    return [slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step)]
+
+
+def by_band(function: Callable[[NDArray[Any]], Result], array: Any) -> Iterator[Result]:
+    """`array` is Sliceable. There is at least one result."""
+    if not array.shape or not array.shape[0]:
+        return iter([function(array)])
+    return in_order(lambda rows: function(array[rows]), bands(array.shape))
+
+
+def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, in threads that run only a few items ahead of the reader."""
+    items = iter(items)
+    first = list(itertools.islice(items, 2 * _THREADS))
+    if len(first) == 1:
+        yield function(first.pop())
+        return
+    with ThreadPoolExecutor(_THREADS) as pool:
+        pending = deque(pool.submit(function, first.pop(0)) for _ in range(len(first)))
+        while pending:
+            pending.extend(pool.submit(function, item) for item in itertools.islice(items, 1))
+            yield pending.popleft().result()
