@@ -17,7 +17,7 @@ from measure import gsurg, measure
 
 HERE = Path(__file__).parent
 TITLES = {"minilm": "MiniLM", "piper": "Piper", "kokoro": "Kokoro", "smollm2": "SmolLM2"}
-REPEAT_SECONDS, MOST_REPEATS = 10, 3
+REPEAT_SECONDS, MOST_REPEATS = 5, 3
 
 
 @dataclass(frozen=True)
