@@ -22,7 +22,7 @@ import gsurg
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from fuse_subjects import SUBJECTS
 
-SECONDS = 30
+SECONDS = 45
 
 
 def build(subject, folder, each):
@@ -33,7 +33,8 @@ def build(subject, folder, each):
         path = folder / f"{name}{subject.suffix}"
         return gsurg.apply(source, list(passes), path, verify=False).report["stages"]
 
-    subject.baseline(source, folder / f"0-baseline{subject.suffix}")
+    if not (baseline := folder / f"0-baseline{subject.suffix}").exists():
+        subject.baseline(source, baseline)
     stages = write("1-fused", *subject.before, "fuse", *subject.after)
     made = next(stage["figures"]["rewrites"] for stage in stages if stage["name"] == "fuse")
     print(made)

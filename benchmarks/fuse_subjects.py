@@ -1,5 +1,6 @@
 """The models of fuse_models.py: where each comes from, what it competes with, and its inputs."""
 
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -72,9 +73,10 @@ def sentences():
 
 
 def kokoro_phrase():
+    """KOKORO_INPUTS may name an `.npz` with a phrase and a real voice. A made-up voice takes as long per sample."""
     import real_models
 
-    return {"one phrase": real_models.kokoro()[1][0]}
+    return {"one phrase": real_models.kokoro(os.environ.get("KOKORO_INPUTS"))[1][0]}
 
 
 def piper_phrase():
@@ -126,14 +128,14 @@ def one_second(part):
 SUBJECTS = {
     "smollm2-int4": Subject(smollm2, decoding, onnxsim_and_quantizer, ("optimize",), ("int4",)),
     "smollm2": Subject(smollm2, decoding, through("optimize")),
-    "minilm": Subject(lambda _: hub.fetch("minilm"), sentences, also_try=("skip-layer-norm",)),
+    "minilm": Subject(lambda _: hub.fetch("minilm"), sentences, also_try=("skip-layer-norm", "projections")),
     "whisper": Subject(whisper, lambda: {"30 seconds": {"x": noise(1, 80, 3000)}}),
     "kokoro": Subject(lambda _: hub.fetch("kokoro"), kokoro_phrase),
     "piper": Subject(lambda _: hub.fetch("piper"), piper_phrase),
 }
 for part in ("encoder", "decoder"):
-    cases = partial(one_second, part)
-    SUBJECTS[f"oobleck-{part}"] = Subject(partial(oobleck, part), cases)
-    SUBJECTS[f"oobleck-{part}-pte"] = Subject(
-        partial(oobleck, part, suffix=".pt2"), cases, through("fold"), ("fold",), suffix=".pte"
-    )
+    SUBJECTS[f"oobleck-{part}"] = Subject(partial(oobleck, part), partial(one_second, part))
+# The encoder has no ConvTranspose, and so nothing to rewrite for ExecuTorch.
+SUBJECTS["oobleck-decoder-pte"] = Subject(
+    partial(oobleck, "decoder", suffix=".pt2"), partial(one_second, "decoder"), through("fold"), ("fold",), suffix=".pte"
+)

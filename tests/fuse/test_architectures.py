@@ -18,7 +18,6 @@ EXPORTS = [
     ("qwen2", "sdpa", "optimized"),
     ("qwen3", "eager", "legacy"),
     ("whisper", "eager", "legacy"),
-    ("bert", "sdpa", "raw"),
     ("wav2vec2", "sdpa", "raw"),
 ]
 

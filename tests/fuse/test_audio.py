@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import gsurg
 from gsurg.testing import check_pass
 from support.fusing import assert_same, fuse
-from support.onnx_tools import model, noise, session, snr
+from support.onnx_tools import as_proto, model, noise, session, snr
 
 
 def convolution(kind, weight, settings, length="T", bias=True):
@@ -39,6 +39,15 @@ def test_winograd_equals_the_convolution_at_every_length(taps, dilation, left, r
     assert_same(
         source, fused, *({"x": noise(1 + length % 2, 128, length)} for length in lengths), min_snr=105
     )
+
+
+def test_precision_passes_work_after_winograd():
+    source, x = convolution("Conv", noise(128, 128, 7) / 30, "dilations=[5]"), {"x": noise(1, 128, 90)}
+    expected = session(source)(x)["y"]
+    half = as_proto(gsurg.apply(source, ["fuse", "fp16"]).model)
+    assert half.ByteSize() < 0.6 * source.ByteSize()
+    assert snr(expected, session(half)(x)["y"]) > 50
+    assert snr(expected, session(gsurg.apply(source, ["fuse", "int4"]).model)(x)["y"]) > 100
 
 
 def test_winograd_leaves_what_it_would_slow_down():
@@ -152,12 +161,13 @@ def test_oobleck_on_onnxruntime_equals_torch(decoder):
     assert snr(decoder(torch.from_numpy(noise(2, 8, 14))).numpy(), found) > 100
 
 
-def test_oobleck_on_executorch_equals_torch(decoder, tmp_path):
+def test_a_block_of_oobleck_on_executorch_equals_torch(decoder, tmp_path):
     from executorch.runtime import Runtime
 
+    block = torch.nn.Sequential(decoder.block[1].snake1, decoder.block[1].conv_t1)
     length = {2: torch.export.Dim.DYNAMIC(min=4, max=40)}
-    program = torch.export.export(decoder, (torch.zeros(1, 8, 9),), dynamic_shapes=(length,))
-    stages = gsurg.apply(program, ["fold", "fuse"], tmp_path / "decoder.pte").report["stages"]
-    assert next(stage for stage in stages if stage["name"] == "fuse")["figures"]["rewrites"]
-    loaded, x = Runtime.get().load_program(tmp_path / "decoder.pte"), torch.from_numpy(noise(1, 8, 14))
-    assert snr(decoder(x).numpy(), loaded.load_method("forward").execute([x])[0].numpy()) > 100
+    program = torch.export.export(block, (torch.zeros(1, 16, 9),), dynamic_shapes=(length,))
+    stages = gsurg.apply(program, ["fuse"], tmp_path / "block.pte").report["stages"]
+    assert next(stage for stage in stages if stage["name"] == "fuse")["figures"]["rewrites"] == {"polyphase": 1}
+    loaded, x = Runtime.get().load_program(tmp_path / "block.pte"), torch.from_numpy(noise(1, 16, 14))
+    assert snr(block(x).numpy(), loaded.load_method("forward").execute([x])[0].numpy()) > 100

@@ -1,6 +1,5 @@
-"""`fuse` on an exported program, for XNNPACK."""
+"""`fuse` on an exported program, for XNNPACK, whose ConvTranspose is slow."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import torch
@@ -18,23 +17,14 @@ from gsurg.surgery.formats.aten.editor import Editor
 def run(
     program: ExportedProgram, context: PassContext, *, skip: Sequence[str] | None, force: Sequence[str] | None
 ) -> ExportedProgram:
-    chosen, editor, counts = choose("xnnpack", skip, force), Editor(program), Counter[str]()
-    for node in list(editor.graph.nodes):
-        family, rule = _RULES.get(nodes.op(node), ("", None))
-        if rule and family in chosen and node.users and (new := rule(node, editor, context)):
-            context.changed(family, [node.name])
+    is_chosen, editor, count = "polyphase" in choose("xnnpack", skip, force), Editor(program), 0
+    for node in list(editor.graph.nodes) if is_chosen else ():
+        if nodes.op(node) == "conv_transpose1d" and node.users and (new := _polyphase(node, editor, context)):
+            context.changed("polyphase", [node.name])
             editor.replace(node, new)
-            counts[family] += 1
-    report(counts, "xnnpack", context)
+            count += 1
+    report({"polyphase": count} if count else {}, "xnnpack", context)
     return editor.finish()
-
-
-def _square_as_product(node: Node, editor: Editor, context: PassContext) -> Node | None:
-    sine, exponent = node.args
-    if not isinstance(sine, Node) or nodes.op(sine) != "sin" or exponent != 2:
-        return None
-    result: Node = editor.trace(lambda x: x * x, sine, at=node)
-    return result
 
 
 def _polyphase(node: Node, editor: Editor, context: PassContext) -> Node | None:
@@ -57,6 +47,3 @@ def _polyphase(node: Node, editor: Editor, context: PassContext) -> Node | None:
 
     result: Node = editor.trace(upsample, given["input"], kernel, shift, at=node)
     return result
-
-
-_RULES = {"pow": ("snake", _square_as_product), "conv_transpose1d": ("polyphase", _polyphase)}

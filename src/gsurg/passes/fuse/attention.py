@@ -38,9 +38,10 @@ def attention(node: ir.Node, g: Editor) -> Replacement:
     weights, is_guarded = _without_nan_guard(node.inputs[0], g)
     softmax = g.producer(weights, "Softmax")
     if softmax is None:
-        cast = g.producer(weights, "Cast")
-        if cast and g.producer(cast.inputs[0], "Softmax"):
+        between = g.producer(weights, "Cast", "Reshape")
+        if between and g.producer(between.inputs[0], "Softmax"):
             need_float32(g, weights)
+            raise Decline(f"a {between.op_type} lies between its softmax and its values")
         return None
     need_float32(g, weights)
     rank = len(g.shape(weights) or ())

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError, suggest
 
-CPU = frozenset({"cpu", "web"})
-ONNXRUNTIME = CPU | {"webgpu"}
+ONNXRUNTIME = frozenset({"cpu", "web", "webgpu"})
 _NATIVE, _GPU, _EDGE = frozenset({"cpu"}), frozenset({"webgpu"}), frozenset({"xnnpack"})
 
 
@@ -28,7 +27,7 @@ FAMILIES = {
     "gelu": Family(ONNXRUNTIME, needs_onnxruntime=True),
     "projections": Family(ONNXRUNTIME),
     "adaptive-norm": Family(ONNXRUNTIME),
-    "snake": Family(ONNXRUNTIME | _EDGE),
+    "snake": Family(ONNXRUNTIME),
     "stft": Family(ONNXRUNTIME),
     "polyphase": Family(_NATIVE | _EDGE),
     "winograd": Family(_NATIVE),

@@ -12,7 +12,7 @@ from gsurg.passes.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _BLOCK = 16
-_MOST_CHANNELS = 128
+_MOST_CHANNELS, _CHANNELS_PER_TAP = 128, 32
 
 
 @RULES.at("Conv")
@@ -20,7 +20,8 @@ def planar_convolution(node: ir.Node, g: Editor) -> Replacement:
     conv = Convolution.of(node, g)
     if conv is None or conv.taps == 1 or conv.stride != 1 or len(conv.weight.uses()) > 1:
         return None
-    if any(each % _BLOCK or each > _MOST_CHANNELS for each in (conv.inputs, conv.outputs)):
+    most = min(_MOST_CHANNELS, _CHANNELS_PER_TAP * conv.taps)
+    if any(each % _BLOCK or each > most for each in (conv.inputs, conv.outputs)):
         return None
     x, weight = _lifted(node.inputs[0], g), _lift(conv.weight, g)
     pads = [0, conv.pads[0], 0, conv.pads[1]]

@@ -10,6 +10,8 @@ from gsurg.surgery.formats.onnx.analysis.slices import TO_THE_END
 from gsurg.surgery.formats.onnx.graphs import attribute
 
 RULES = RuleSet()
+_MOST_OUTPUTS = 128
+"""With more channels, onnxruntime's own ConvTranspose is as fast."""
 
 
 @RULES.at("ConvTranspose")
@@ -19,7 +21,7 @@ def polyphase(node: ir.Node, g: Editor) -> Replacement:
         return None
     [extra] = attribute(node, "output_padding") or [0]
     form = Polyphase(conv.taps, conv.stride, (conv.pads[0], conv.pads[1] - extra))
-    if not form.applies:
+    if not form.applies or conv.outputs > _MOST_OUTPUTS:
         return None
     shape = ir.Shape([conv.outputs * conv.stride, conv.inputs, form.short_taps])
     kernel = g.constant(ir.LazyTensor(lambda: ir.Tensor(form.kernel(weight.numpy())), weight.dtype, shape))

@@ -53,7 +53,8 @@ def winograd(node: ir.Node, g: Editor) -> Replacement:
     products = g.op("Conv", tiles, _kernel(conv, filters, g), _bias(conv, g), group=_PRODUCTS)
     batch = size_of(g, node.inputs[0], 0)
     products = g.op("Reshape", products, size_list(g, batch, phases * _PRODUCTS, -1))
-    collect = floats(g, _by_phase(_evaluation(_TILE), phases))
+    # With a third axis, no quantizer takes it for a layer's weight.
+    collect = floats(g, _by_phase(_evaluation(_TILE), phases)[None])
     result = g.op("MatMul", g.op("Transpose", products, perm=[0, 2, 1]), collect)
 
     change = g.integers([sum(conv.pads) - (conv.taps - 1) * phases])
