@@ -19,7 +19,9 @@ LENGTH = 48
 
 
 def generate(session, table, prompt):
-    cache = {f"past_{kind}_{layer}": np.zeros((1, 3, 0, 64), np.float32) for kind in "kv" for layer in range(30)}
+    cache = {
+        f"past_{kind}_{layer}": np.zeros((1, 3, 0, 64), np.float32) for kind in "kv" for layer in range(30)
+    }
     tokens, seen = list(prompt), 0
     for _ in range(LENGTH):
         visible = np.tri(len(tokens) - seen, len(tokens), seen, bool)[None, None]
@@ -46,4 +48,6 @@ if __name__ == "__main__":
         tokens = generate(session, model.lm_head.weight.numpy(), prompt)
         # Torch would have generated them if each is its choice after those before it.
         choices = model(torch.tensor([tokens[:-1]])).logits[0, len(prompt) - 1 :].argmax(-1).numpy()
-        print(f"{np.sum(choices == tokens[len(prompt) :])} of {LENGTH} the same: {tokenizer.decode(tokens)!r}")
+        print(
+            f"{np.sum(choices == tokens[len(prompt) :])} of {LENGTH} the same: {tokenizer.decode(tokens)!r}"
+        )

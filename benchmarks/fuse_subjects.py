@@ -137,5 +137,9 @@ for part in ("encoder", "decoder"):
     SUBJECTS[f"oobleck-{part}"] = Subject(partial(oobleck, part), partial(one_second, part))
 # The encoder has no ConvTranspose, and so nothing to rewrite for ExecuTorch.
 SUBJECTS["oobleck-decoder-pte"] = Subject(
-    partial(oobleck, "decoder", suffix=".pt2"), partial(one_second, "decoder"), through("fold"), ("fold",), suffix=".pte"
+    partial(oobleck, "decoder", suffix=".pt2"),
+    partial(one_second, "decoder"),
+    through("fold"),
+    ("fold",),
+    suffix=".pte",
 )

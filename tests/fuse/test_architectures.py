@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gsurg
+from gsurg.testing import check_pass
 from support.fusing import fuse
 from support.onnx_tools import as_proto, ops, session, snr
 from support.transformer_exports import DECODERS, Flat, export, feeds
@@ -65,8 +66,6 @@ def test_the_operator_appends_to_the_cache_and_projections_are_one_product(name)
 
 @pytest.mark.parametrize("name", ["qwen2", "bert"])
 def test_it_keeps_the_promises_of_every_pass(name):
-    from gsurg.testing import check_pass
-
     check_pass("fuse", exported(name, "sdpa", "legacy")[1])
 
 
@@ -96,6 +95,16 @@ def test_an_encoder_gets_merged_projections_and_skip_norms_when_forced():
     assert fused.rewrites["projections"] == 2
     assert fused.ops["SkipLayerNormalization"] == 4
     assert least_snr(module, fused.model, samples("whisper")) > 100
+
+
+@pytest.mark.parametrize(("name", "heads", "rows"), [("qwen2", 2, 6), ("bert", 4, 3)])
+def test_webgpu_gets_a_bias_that_needs_no_broadcasting(name, heads, rows):
+    module, source = exported(name, "sdpa", "legacy")
+    fused = fuse(source, target="webgpu").model
+    assert least_snr(module, fused, samples(name)) > 100
+    bias = next(node.input[5] for node in fused.graph.node if node.op_type == "MultiHeadAttention")
+    fused.graph.output.add(name=bias)
+    assert session(fused)(feeds(name))[bias].shape[:3] == (2, heads, rows)
 
 
 def test_greedy_decoding_follows_torch():

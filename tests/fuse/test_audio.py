@@ -168,6 +168,8 @@ def test_a_block_of_oobleck_on_executorch_equals_torch(decoder, tmp_path):
     length = {2: torch.export.Dim.DYNAMIC(min=4, max=40)}
     program = torch.export.export(block, (torch.zeros(1, 16, 9),), dynamic_shapes=(length,))
     stages = gsurg.apply(program, ["fuse"], tmp_path / "block.pte").report["stages"]
-    assert next(stage for stage in stages if stage["name"] == "fuse")["figures"]["rewrites"] == {"polyphase": 1}
+    assert next(stage for stage in stages if stage["name"] == "fuse")["figures"]["rewrites"] == {
+        "polyphase": 1
+    }
     loaded, x = Runtime.get().load_program(tmp_path / "block.pte"), torch.from_numpy(noise(1, 16, 14))
     assert snr(block(x).numpy(), loaded.load_method("forward").execute([x])[0].numpy()) > 100

@@ -1,12 +1,9 @@
 """Norms, GELU and projections; options and targets."""
 
 import numpy as np
-import onnx_ir as ir
 import pytest
 
 import gsurg
-from gsurg.passes.fuse.onnx import run
-from gsurg.surgery.context import PassContext
 from support.fusing import assert_same, fuse
 from support.onnx_tools import model, noise
 
@@ -93,17 +90,12 @@ def test_skipping_layer_norm_keeps_the_opset():
     assert SKIP_RMS not in fused.ops
 
 
-def fused_for(target, source, force=None):
-    context = PassContext(None, None, target)
-    return run(ir.from_proto(source), context, skip=None, force=force).graph
-
-
 def test_a_target_without_onnxruntimes_operators_gets_none():
-    graph = fused_for("tensorrt", old_block())
-    assert graph[0].op_type == "LayerNormalization"
-    assert not any(node.domain for node in graph)
+    fused = fuse(old_block(), target="tensorrt")
+    assert "LayerNormalization" in fused.ops
+    assert not any(node.domain for node in fused.model.graph.node)
     with pytest.raises(gsurg.InputError, match="gelu needs operators that tensorrt lacks"):
-        fused_for("tensorrt", old_block(), ["gelu"])
+        fuse(old_block(), "fuse:force=gelu", target="tensorrt")
 
 
 def test_a_misspelt_rewrite_is_refused():

@@ -16,11 +16,9 @@ from gsurg.passes.fuse.scores import Scores
 from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
 from gsurg.surgery.formats.onnx.analysis.facts import Shape
 from gsurg.surgery.formats.onnx.analysis.shapes import broadcast_shapes
-from gsurg.surgery.formats.onnx.graphs import attribute, operand
+from gsurg.surgery.formats.onnx.graphs import attribute
 
 RULES = RuleSet()
-_FUSED = "com.microsoft::MultiHeadAttention"
-_BIAS = 5
 
 
 @dataclass(frozen=True)
@@ -169,38 +167,3 @@ def _bias_by_group(bias: ir.Value, shape: Shape, layout: _Layout, g: Editor) -> 
         return g.op("Tile", bias, g.integers([1, 1, layout.group, 1]))
     by_head = g.op("Expand", bias, g.integers([1, layout.heads * layout.group, 1, 1]))
     return g.op("Reshape", by_head, size_list(g, 0, layout.heads, -1, size_of(g, bias, 3)))
-
-
-@RULES.at(_FUSED)
-def keys_as_projected(node: ir.Node, g: Editor) -> Replacement:
-    """Lets the operator split new keys and values into heads, and append them to a cache."""
-    pair = [operand(node, index) for index in (1, 2)]
-    if len(node.inputs) > _BIAS + 1 or len(node.outputs) > 1 or operand(node, 3) is not None:
-        return None
-    if attribute(node, "unidirectional"):  # then a cache would move the diagonal
-        return None
-    joins = [join for each in pair if (join := _cache_update(each, node, g))]
-    if len(joins) == 2 and joins[0] is not joins[1]:
-        pair = [join.inputs[1] for join in joins]
-    else:
-        joins = []
-        if not all(g.producer(each, "Transpose", "Reshape") for each in pair):
-            return None
-    match [g.shape(each) for each in pair]:
-        case [(_, int(heads), _, int(width)), (_, _, _, int(value_width))]:
-            new = join_heads(g, pair[0], heads * width), join_heads(g, pair[1], heads * value_width)
-        case _:
-            return None
-    inputs = node.inputs[0], *new, None, operand(node, 4), operand(node, _BIAS), *(j.inputs[0] for j in joins)
-    result, *presents = contrib(g, node.op_type, *inputs, outputs=1 + len(joins), **dict(node.attributes))
-    g.also_replaced += zip(joins, presents, strict=True)
-    return result
-
-
-def _cache_update(value: Operand, reader: ir.Node, g: Editor) -> ir.Node | None:
-    """The Concat of past and new, if nothing else in the graph needs its result."""
-    join = g.producer(value, "Concat")
-    if value is None or join is None or join.graph is not reader.graph or len(join.inputs) != 2:
-        return None
-    is_split = g.producer(join.inputs[1], "Transpose", "Reshape", "Unsqueeze") is not None
-    return join if is_split and attribute(join, "axis") in (2, -2) and len(value.uses()) == 1 else None

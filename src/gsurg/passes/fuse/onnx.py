@@ -9,6 +9,7 @@ import onnx_ir as ir
 from gsurg.passes import optimize
 from gsurg.passes.fuse import (
     attention,
+    attention_inputs,
     channels,
     gelu,
     heads,
@@ -31,7 +32,7 @@ from gsurg.surgery.formats.onnx.graphs import clone, op
 
 _ROUNDS = (
     {
-        "attention": attention.RULES,
+        "attention": RuleSet(attention.RULES, attention_inputs.RULES),
         "rotary": rotary.RULES,
         "rms-norm": norms.RMS,
         "gelu": gelu.RULES,
@@ -86,6 +87,8 @@ def run(
     for families in _ROUNDS:
         own = [ledger.watch(name, rules) for name, rules in families.items() if name in chosen]
         rewrite(model, RuleSet(*own, clean_up), ledger, max_growth_mb=0, merge=True)
+    if target == "webgpu":
+        rewrite(model, RuleSet(attention_inputs.FOR_WEBGPU, clean_up), ledger, max_growth_mb=0, merge=True)
     if any(node.domain == DOMAIN for node in model.graph.all_nodes()):
         model.opset_imports.setdefault(DOMAIN, 1)
     report(ledger.counts, target, context)

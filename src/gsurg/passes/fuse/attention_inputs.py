@@ -1,0 +1,59 @@
+"""The form in which a MultiHeadAttention gets its keys, values and bias."""
+
+import onnx_ir as ir
+
+from gsurg.passes.fuse.editing import Operand, contrib, size_list, size_of
+from gsurg.passes.fuse.heads import alike, join_heads
+from gsurg.passes.rewrite import Editor, Replacement, RuleSet
+from gsurg.surgery.formats.onnx.graphs import attribute, operand
+
+RULES, FOR_WEBGPU = RuleSet(), RuleSet()
+_FUSED = "com.microsoft::MultiHeadAttention"
+_BIAS = 5
+
+
+@RULES.at(_FUSED)
+def keys_as_projected(node: ir.Node, g: Editor) -> Replacement:
+    """Lets the operator split new keys and values into heads, and append them to a cache."""
+    pair = [operand(node, index) for index in (1, 2)]
+    if len(node.inputs) > _BIAS + 1 or len(node.outputs) > 1 or operand(node, 3) is not None:
+        return None
+    if attribute(node, "unidirectional"):  # then a cache would move the diagonal
+        return None
+    joins = [join for each in pair if (join := _cache_update(each, node, g))]
+    if len(joins) == 2 and joins[0] is not joins[1]:
+        pair = [join.inputs[1] for join in joins]
+    else:
+        joins = []
+        if not all(g.producer(each, "Transpose", "Reshape") for each in pair):
+            return None
+    match [g.shape(each) for each in pair]:
+        case [(_, int(heads), _, int(width)), (_, _, _, int(value_width))]:
+            new = join_heads(g, pair[0], heads * width), join_heads(g, pair[1], heads * value_width)
+        case _:
+            return None
+    inputs = node.inputs[0], *new, None, operand(node, 4), operand(node, _BIAS), *(j.inputs[0] for j in joins)
+    result, *presents = contrib(g, node.op_type, *inputs, outputs=1 + len(joins), **dict(node.attributes))
+    g.also_replaced += zip(joins, presents, strict=True)
+    return result
+
+
+def _cache_update(value: Operand, reader: ir.Node, g: Editor) -> ir.Node | None:
+    """The Concat of past and new, if nothing else in the graph needs its result."""
+    join = g.producer(value, "Concat")
+    if value is None or join is None or join.graph is not reader.graph or len(join.inputs) != 2:
+        return None
+    is_split = g.producer(join.inputs[1], "Transpose", "Reshape", "Unsqueeze") is not None
+    return join if is_split and attribute(join, "axis") in (2, -2) and len(value.uses()) == 1 else None
+
+
+@FOR_WEBGPU.at(_FUSED)
+def bias_for_every_head(node: ir.Node, g: Editor) -> Replacement:
+    """onnxruntime-web's kernel broadcasts nothing."""
+    queries, bias, heads = node.inputs[0], operand(node, _BIAS), attribute(node, "num_heads")
+    shape, batch = g.shape(bias), (g.shape(queries) or ())[:1]
+    if not shape or not batch or (shape[1] == heads and alike(shape[0], batch[0])):
+        return None
+    inputs = list(node.inputs)
+    inputs[_BIAS] = g.op("Expand", bias, size_list(g, size_of(g, queries, 0), heads, 1, 1))
+    return contrib(g, node.op_type, *inputs, outputs=len(node.outputs), **dict(node.attributes))
