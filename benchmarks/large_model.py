@@ -1,6 +1,6 @@
 """Time and peak memory on a model of 3 GB, whose largest weights have 622 MB each.
 
-python benchmarks/large_model.py FOLDER [WORD...]    # it needs 12 GB; words such as int4 or unverified pick runs
+python benchmarks/large_model.py FOLDER [WORD...]    # it needs 12 GB; words such as fp16 or verified pick runs
 """
 
 import shutil
@@ -12,7 +12,7 @@ import onnx
 from measure import gsurg, measure
 
 VOCABULARY, WIDTH, INNER, LAYERS = 151_936, 1024, 4096, 35
-CHAINS = ("optimize", "fp16", "int4:method=rtn", "int4", "optimize int4:embeddings=true")
+CHAINS = ("optimize", "fp16", "int4:method=rtn", "int4:method=search", "optimize int4:method=search,embeddings=true")
 # As the raw exporter writes them, with each weight behind a Transpose.
 LAYER = """
     square# = Mul(x#, x#)  power# = ReduceMean(square#, last)  floored# = Add(power#, epsilon)
@@ -50,8 +50,9 @@ def main(folder, *words):
     if not source.exists():
         source.parent.mkdir(parents=True, exist_ok=True)
         write_model(source)
+    np.savez(sample := source.with_suffix(".npz"), ids=np.arange(16)[None])
     print("| Passes | | Wall s | CPU s | Peak MB |\n|---|---|---|---|---|")
-    for mode, flags in (("unverified", ["--no-verify"]), ("verified", [])):
+    for mode, flags in (("unverified", ["--no-verify"]), ("verified", ["--inputs", sample])):
         for chain in (chain for chain in CHAINS if set(words) <= {mode, chain}):
             passes = [word for name in chain.split() for word in ("--pass", name)]
             used = measure(*gsurg("apply", source, *passes, *flags, "-o", results / "out.onnx"))

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.passes.fp16.choose import DELICATE_PORT, choose
-from gsurg.passes.fp16.flow import Op
+from gsurg.passes.fp16.flow import Op, Value
 from gsurg.passes.fp16.onnx_flow import FLOAT, OnnxFlow
 from gsurg.passes.fp16.onnx_rewrite import HALF, rewrite
 from gsurg.passes.fp16.plan import Plan
@@ -65,15 +65,17 @@ class _Level:
 
     def peaks(self, feeds: Sequence[Arrays]) -> dict[str, float]:
         """Reduces each value inside the graph, since fetching them all would hold them all in memory."""
-        watched = [
-            name_of(value)
+        candidates = [
+            described
             for value, described in self._flow.values.items()
             if value.graph is self._model.graph
             and described.load is None
             and any(op is not None and op.has_half for op in (described.producer, *described.readers))
         ]
+        known = {value.name: peak for value in candidates if (peak := _stored_peak(value)) is not None}
+        watched = [value.name for value in candidates if value.name not in known]
         if not watched:
-            return {}
+            return known
         copy = graphs.clone(self._model)
         by_name = {name_of(value): value for value in graphs.values_of(copy.graph)}
         # onnxruntime starts from the last of these nodes, so this order lets it free each value early.
@@ -84,7 +86,14 @@ class _Level:
             found = np.nan_to_num(np.fmax.reduce([session(each)[_PEAKS] for each in feeds]))
         except RunError:
             return {}  # the budget still finds what overflows
-        return dict(zip(watched, found.tolist(), strict=True))
+        return known | dict(zip(watched, found.tolist(), strict=True))
+
+
+def _stored_peak(value: Value) -> float | None:
+    """That of a weight behind a Transpose, which need not be watched on every sample."""
+    producer = value.producer
+    size = producer.inputs[0].magnitudes if producer is not None and producer.kind == "Transpose" else None
+    return None if size is None or size.infinite else size.largest
 
 
 def _halve(value: ir.Value) -> ir.TensorProtocol:
