@@ -12,7 +12,13 @@ import onnx
 from measure import gsurg, measure
 
 VOCABULARY, WIDTH, INNER, LAYERS = 151_936, 1024, 4096, 35
-CHAINS = ("optimize", "fp16", "int4:method=rtn", "int4:method=search", "optimize int4:method=search,embeddings=true")
+CHAINS = (
+    "optimize",
+    "fp16",
+    "int4:method=rtn",
+    "int4:method=search",
+    "optimize int4:method=search,embeddings=true",
+)
 # As the raw exporter writes them, with each weight behind a Transpose.
 LAYER = """
     square# = Mul(x#, x#)  power# = ReduceMean(square#, last)  floored# = Add(power#, epsilon)
