@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import gsurg
 from gsurg.passes.int4.grid import Scheme, plain_grid, round_to, searched_grid
+from gsurg.passes.lossy.filters import survey
 from gsurg.surgery.errors import CheckError, InputError
 from gsurg.testing import check_pass
 from support import cases
@@ -314,3 +315,12 @@ def test_it_composes_with_fp16_in_either_order(passes, inputs, tmp_path):
 def test_bad_options(options, message):
     with pytest.raises(InputError, match=message):
         quantize(two_layers(), options)
+
+
+@pytest.mark.parametrize("size", [16, 20, 32])
+def test_a_short_windowed_fourier_basis_is_told_from_weights(size):
+    waves = np.exp(2j * np.pi * np.outer(np.arange(size // 2 + 1), np.arange(size)) / size)
+    basis = np.concatenate([waves.real, waves.imag]).round(12) * np.hanning(size + 1)[:-1]
+    assert survey(basis).is_fixed
+    assert survey(basis.T).is_fixed
+    assert not any(survey(noise(size + 2, size, seed=seed)).is_fixed for seed in range(50))

@@ -16,6 +16,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 BAND_ELEMENTS = 1 << 18
 """Few enough for the processor's cache, and enough for threads to spend their time outside the interpreter's lock."""
+FEW_BANDS = 4
+"""So many are done sooner than threads are started for them."""
 _SLAB_ELEMENTS = 1 << 25
 _STRIP = 16
 """Rows that are transposed at once. More of them evict each other from the cache, which takes four times as long."""
@@ -85,9 +87,9 @@ def by_band(function: Callable[[NDArray[Any]], Result], array: Any) -> Iterator[
 def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, in threads that run only a few items ahead of the reader."""
     items = iter(items)
-    first = list(itertools.islice(items, 2 * _THREADS))
-    if len(first) == 1:
-        yield function(first.pop())
+    first = list(itertools.islice(items, FEW_BANDS + _THREADS))
+    if len(first) <= FEW_BANDS:
+        yield from map(function, first)
         return
     with ThreadPoolExecutor(_THREADS) as pool:
         pending = deque(pool.submit(function, first.pop(0)) for _ in range(len(first)))

@@ -45,7 +45,7 @@ def _is_fourier_basis(rows: Any) -> bool:
         return False
     power = np.abs(np.fft.rfft(rows[rows.any(axis=1)].astype(np.float64), axis=1)) ** 2
     peaks = power.argmax(axis=1)
-    reach = max(1, power.shape[1] // 40)
+    reach = max(2, power.shape[1] // 40)  # a Hann window spreads a tone over two bins each way
     near = np.abs(np.arange(power.shape[1]) - peaks[:, None]) <= reach
     return len(set(peaks)) > 2 and bool(np.all((power * near).sum(axis=1) > 0.9 * power.sum(axis=1)))
 

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from gsurg.surgery.bands import BAND_ELEMENTS, Sliceable, Transposed, by_band
+from gsurg.surgery.bands import BAND_ELEMENTS, FEW_BANDS, Sliceable, Transposed, by_band
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.formats.onnx.graphs import all_graphs
 
@@ -96,7 +96,7 @@ class _Unread:
 def opened(tensor: ir.TensorProtocol) -> Sliceable:
     """Its array, or for a large one something that reads and computes only the rows that are asked for."""
     shape, dtype = tuple(tensor.shape.numpy()), tensor.dtype
-    if tensor.size > BAND_ELEMENTS and dtype.bitwidth >= 8:
+    if tensor.size > FEW_BANDS * BAND_ELEMENTS and dtype.bitwidth >= 8:
         if isinstance(tensor, FileTensor):
             return _Unread(shape, tensor.read_rows)
         if isinstance(tensor, TransposedTensor):
