@@ -71,6 +71,8 @@ LAYERS = [
     ("winograd", convolution, (128, 48000, 7, 1)),
     ("winograd", convolution, (256, 1600, 7, 3)),
     ("winograd", convolution, (512, 1500, 7, 1)),
+    ("winograd", convolution, (1024, 250, 7, 1)),
+    ("winograd", convolution, (256, 3000, 7, 9)),
     ("planar", convolution, (32, 66000, 7, 3)),
     ("planar", convolution, (64, 16500, 3, 1)),
     ("planar", convolution, (128, 9600, 7, 9)),

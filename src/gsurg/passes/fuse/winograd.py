@@ -21,9 +21,11 @@ _POINTS = np.array([0, 1, -1, 2, -2, 0.5])
 """With infinity, where polynomials are evaluated. Small ones keep the rounding error near that of a sum."""
 _PRODUCTS = 2 * _TILE - 1
 
-# Below these, moving the data costs what the products save. Above, reading the doubled weights does.
-_FEWEST_CHANNELS, _MOST_CHANNELS = 128, 512
-_FEWEST_TAPS, _MOST_DILATION, _FEWEST_TILES = 7, 5, 32
+_FEWEST_TAPS, _FEWEST_TILES = 7, 32
+_FEWEST_CHANNELS, _CHANNELS_PER_PHASE = 128, 25
+"""With fewer, the transforms cost what the products save."""
+_MOST_CHANNELS, _MOST_CHANNELS_TIMES_PHASES = 1024, 2560
+"""Wide layers see short signals, and each phase reads all the weights again."""
 
 
 def _evaluation(terms: int) -> Array:
@@ -34,9 +36,7 @@ def _evaluation(terms: int) -> Array:
 @RULES.at("Conv")
 def winograd(node: ir.Node, g: Editor) -> Replacement:
     conv = Convolution.of(node, g)
-    if conv is None or conv.stride != 1 or conv.taps < _FEWEST_TAPS or conv.dilation > _MOST_DILATION:
-        return None
-    if not all(_FEWEST_CHANNELS <= each <= _MOST_CHANNELS for each in (conv.inputs, conv.outputs)):
+    if conv is None or not _pays(conv):
         return None
     phases, filters = conv.dilation, math.ceil(conv.taps / _TILE)
     step, length = _TILE * phases, (g.shape(node.outputs[0]) or (0, 0, None))[2]
@@ -60,6 +60,13 @@ def winograd(node: ir.Node, g: Editor) -> Replacement:
     change = g.integers([sum(conv.pads) - (conv.taps - 1) * phases])
     end = g.op("Add", size_of(g, node.inputs[0], 2), change)
     return g.op("Slice", reshape(g, result, 0, conv.outputs, -1), g.integers([0]), end, g.integers([2]))
+
+
+def _pays(conv: Convolution) -> bool:
+    fewest = max(_FEWEST_CHANNELS, _CHANNELS_PER_PHASE * conv.dilation)
+    most = min(_MOST_CHANNELS, _MOST_CHANNELS_TIMES_PHASES // conv.dilation)
+    is_in_range = all(fewest <= each <= most for each in (conv.inputs, conv.outputs))
+    return is_in_range and conv.stride == 1 and conv.taps >= _FEWEST_TAPS
 
 
 def _by_phase(matrix: Array, phases: int) -> Array:
