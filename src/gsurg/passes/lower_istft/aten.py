@@ -16,6 +16,7 @@ from gsurg.passes.split_complex.pair import Pair, Unsupported
 from gsurg.passes.strip_istft.aten import input_of
 from gsurg.passes.strip_istft.head import Head
 from gsurg.passes.strip_istft.mirror import Mirror
+from gsurg.passes.strip_istft.stacked import unstack
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.editor import Editor
@@ -30,7 +31,7 @@ def run(program: ExportedProgram, context: PassContext, *, form: str) -> Exporte
             _lower_stated(editor, node, form, context)
         return editor.finish()
 
-    real = context.program.succeeded_by(Splitter(editor.program).split())
+    real = context.program.succeeded_by(Splitter(unstack(editor.program)).split())
     mirror = Mirror(real)
     heads, closest = search.find(context, real, mirror)
     if not heads:

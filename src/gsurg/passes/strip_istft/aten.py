@@ -11,16 +11,16 @@ from gsurg.passes.strip_istft.head import Head
 from gsurg.passes.strip_istft.mirror import Mirror
 from gsurg.passes.strip_istft.search import Search, tell
 from gsurg.passes.strip_istft.sizes import Length
+from gsurg.passes.strip_istft.stacked import unstack
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.editor import Editor
 from gsurg.surgery.formats.aten.interface import Interface
 from gsurg.surgery.formats.aten.rebuild import clone, set_outputs
-from gsurg.surgery.formats.aten.retrace import functional
 
 
 def run(program: ExportedProgram, context: PassContext, *, at: str) -> ExportedProgram:
-    program = functional(program)
+    program = unstack(program)
     real = context.program.succeeded_by(Splitter(clone(program)).split())
     search, mirror = Search(context, at), Mirror(real)
     heads = search.heads(real, mirror)
