@@ -60,6 +60,8 @@ def scatter(reduction):
         (one("y = Cos(x)", "bfloat16", 22), "web", [("fail", "type", "Cos", "fp32")]),
         (one("y = Cos(x)", "float16"), "web", [("fallback", "type", "Cos", None)]),
         (one("y = Cos(x)", "float16"), "webgpu", []),
+        (one("y = Conv(x, w)", w=noise(3, 3, 1)), "webgpu", [("fail", "attribute", "Conv", "same-padding")]),
+        (one("y = Conv<kernel_shape=[1]>(x, w)", w=noise(3, 3, 1)), "webgpu", []),
         (one("y = Abs(x)"), "xnnpack", [("fail", "format", "the model", None)]),
     ],
 )
@@ -155,6 +157,11 @@ def test_a_target_fits_around_the_named_passes(tmp_path):
     assert snr(run(VOC, mel=mel)["audio"], run(tmp_path / "out.onnx", mel=mel)["audio"]) > 100
 
 
+def test_a_convolution_is_told_its_kernel_shape_for_webgpu():
+    (conv,) = gsurg.apply(one("y = Conv(x, w)", w=noise(3, 3, 5)), target="webgpu").model.graph.node
+    assert [(each.name, each.ints) for each in conv.attribute] == [("kernel_shape", [5])]
+
+
 def test_a_newer_ir_version_is_lowered_for_the_web():
     (source := two_layers()).ir_version = 14
     assert gsurg.apply(source, target="web").model.ir_version == 10
@@ -165,6 +172,12 @@ def test_a_newer_ir_version_is_lowered_for_the_web():
     [
         (two_layers(), ["--pass", "int4", "--target", "tensorrt"], 1, "MatMulNBits: no kernel"),
         (one("y = Cos(x)", "bfloat16", 22), ["--target", "web"], 1, "Name fp32"),
+        (
+            two_layers(48),
+            ["--pass", "int4", "--target", "webgpu"],
+            1,
+            "K=48 does not divide by block_size=32",
+        ),
         (two_layers(), ["--target", "xnnpack"], 2, "start from the torch model"),
         (two_layers(), ["--target", "web", "-o", "out.pte"], 2, "runs .onnx files"),
         (two_layers(), ["--provider", "cuad"], 2, "Did you mean 'cuda'"),

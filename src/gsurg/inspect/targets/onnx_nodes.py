@@ -112,17 +112,29 @@ def in_table(node: ir.Node, known: Analysis, table: Table, lacking: Severity) ->
             yield Problem(lacking, "type", f"no kernel for {dtype_name(dtype)}", fixes)
     for limit in table.limits:
         if name in limit.operators and (reason := _broken(limit, node, known)):
-            yield Problem("fail", "attribute", reason, _fixes(node, known, "fail"))
+            yield Problem(
+                "fail", "attribute", reason, (limit.fix,) if limit.fix else _fixes(node, known, "fail")
+            )
 
 
 def _broken(limit: Limit, node: ir.Node, known: Analysis) -> str | None:
-    if limit.attribute and (value := attribute(node, limit.attribute)) is not None:
+    if limit.needs and not any(all(name in node.attributes for name in names) for names in limit.needs):
+        return f"it fails without the attribute {limit.needs[0][0]}"
+    if limit.attribute and limit.divisor:
+        value, divisor = attribute(node, limit.attribute, 0), attribute(node, limit.divisor, 1)
+        if value % divisor:
+            return (
+                f"wrong values, since {limit.attribute}={value} does not divide by {limit.divisor}={divisor}"
+            )
+    elif limit.attribute and (value := attribute(node, limit.attribute)) is not None:
         items = value if isinstance(value, list | tuple) else [value]
         if any(item not in limit.allowed for item in items):
             return f"{limit.attribute}={value} is not taken, only {' or '.join(map(str, limit.allowed))}"
     for index in limit.constant_inputs:
         if operand(node, index) is not None and known[operand(node, index)].tensor is None:
             return f"its input {index} must be a constant"
+    if given := [index for index in limit.absent_inputs if operand(node, index) is not None]:
+        return f"its input {given[0]} is not taken"
     if limit.most_inputs is not None and any(node.inputs[limit.most_inputs :]):
         return f"only its first {limit.most_inputs} inputs are taken"
     if limit.most_outputs is not None and any(value.name for value in node.outputs[limit.most_outputs :]):

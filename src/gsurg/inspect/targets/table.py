@@ -15,10 +15,16 @@ class Limit:
     attribute: str | None = None
     allowed: list[Any] = field(default_factory=list)
     """The values that the attribute, or each of its items, may have."""
+    needs: list[list[str]] = field(default_factory=list)
+    """It must have all the attributes of one of these lists."""
+    divisor: str | None = None
+    """The attribute by which `attribute` must divide, instead of being allowed."""
     constant_inputs: list[int] = field(default_factory=list)
+    absent_inputs: list[int] = field(default_factory=list)
     most_inputs: int | None = None
     most_outputs: int | None = None
     most_axes: int | None = None
+    fix: str | None = None
 
 
 @dataclass(frozen=True)

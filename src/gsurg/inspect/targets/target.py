@@ -78,7 +78,7 @@ class Target:
             advice = (
                 f"Name {' and '.join(lossy)} among the passes; one that changes values is never picked for you."
                 if lossy
-                else "No pass of gsurg's removes that. Cut it out with `extract`, or write a pass of your own."
+                else "No lossless pass removes that. Change the options of the pass that made it, or cut it out."
             )
             raise CheckError(f"it would not run on {self.name}:\n{listing(failing)}\n{advice}")
         stage.notes.append(f"fit for {self.name}: {assessment.basis()}")

@@ -52,7 +52,9 @@ def _front_end(write: Writer, audio: ir.Value, plan: Plan, opset: int) -> ir.Val
         x = cut(write.op("Pad", x, integers([0, 0, 0, 0, 0, length])), 2, 0, length)
     if settings.center:
         x = write.op("Pad", x, integers([0, 0, edge, 0, 0, edge]), mode="reflect")
-    x = write.op("Conv", x, floats(plan.kernel()), strides=[settings.hop_length])
+    x = write.op(
+        "Conv", x, floats(plan.kernel()), kernel_shape=[settings.n_fft], strides=[settings.hop_length]
+    )
     x = cut(x, 2, 0, -1) if settings.is_whisper else x
     x = write.op("Mul", x, x)
     x = write.op("Add", cut(x, 1, 0, bins), cut(x, 1, bins, 2 * bins))

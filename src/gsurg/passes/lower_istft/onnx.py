@@ -72,11 +72,11 @@ class _Writer:
         blocks = self._overlap_add(spectrum, synthesis.basis)
         if synthesis.envelope is not None:
             shape = self._add("Concat", [1, 1], self._size(spectrum, 2), axis=0)
-            ones = self._add("ConstantOfShape", shape, value=ir.tensor(np.ones(1, self._dtype)))
+            ones = self._add("Expand", np.ones(1, self._dtype), shape)  # WebGPU has no ConstantOfShape or Max
             envelope = self._overlap_add(ones, synthesis.envelope[None])
             if synthesis.guarded:
                 smallest = max(SMALLEST_ENVELOPE, float(np.finfo(self._dtype).tiny))
-                envelope = self._add("Max", envelope, np.array(smallest, self._dtype))
+                envelope = self._add("Clip", envelope, np.array(smallest, self._dtype))
             blocks = self._add("Div", blocks, envelope)
         by_time = blocks if self._form == "transposed" else self._transposed(blocks, [0, 2, 1])
         return self._add("Flatten", by_time, axis=1)
@@ -85,7 +85,9 @@ class _Writer:
         kernel = self._synthesis.kernel(frames, self._form).astype(self._dtype)
         if self._form == "transposed":
             return self._add("ConvTranspose", x, kernel, strides=[self._synthesis.hop])
-        return self._add("Conv", x, kernel, pads=[self._synthesis.overlap - 1] * 2)
+        return self._add(
+            "Conv", x, kernel, kernel_shape=kernel.shape[2:], pads=[self._synthesis.overlap - 1] * 2
+        )
 
     def _trimmed(self, wave: ir.Value) -> ir.Value:
         start, end = self._synthesis.cut

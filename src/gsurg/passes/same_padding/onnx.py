@@ -7,16 +7,28 @@ from gsurg.passes.optimize.affine import pad_into_conv
 from gsurg.passes.optimize.no_ops import zero_width_pad
 from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
 from gsurg.passes.same_padding import split_padding
-from gsurg.surgery.context import Context
+from gsurg.surgery.context import PassContext
+from gsurg.surgery.formats.onnx.analysis import Analysis
 from gsurg.surgery.formats.onnx.analysis.facts import static
-from gsurg.surgery.formats.onnx.graphs import attribute
+from gsurg.surgery.formats.onnx.graphs import attribute, name_of, nested_graphs, op
 
 _RULES = RuleSet()
 _RULES.at("Pad")(zero_width_pad)
 
 
-def run(model: ir.Model, context: Context) -> None:
+def run(model: ir.Model, context: PassContext) -> None:
     rewrite(model, _RULES, context, max_growth_mb=0, merge=False)
+    if context.target == "webgpu":
+        _state_kernel_shapes(model, context)
+
+
+def _state_kernel_shapes(model: ir.Model, context: PassContext) -> None:
+    """Without one, onnxruntime-web fills in no default strides, dilations or pads, and then fails for lack of them."""
+    known = Analysis.of(model)
+    for node in (node for graph in nested_graphs(model.graph) for node in graph if op(node) == "Conv"):
+        if "kernel_shape" not in node.attributes and (kernel := static(known.shape(node.inputs[1]))[2:]):
+            node.attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", kernel)
+            context.changed("kernel-shape", [name_of(node.outputs[0])])
 
 
 @_RULES.at("Conv")
