@@ -81,6 +81,7 @@ def test_a_mistake_exits_2_with_its_line_before_any_work(rest, line, cause, run)
     [
         ("version = 2\nfuture = 1\n" + GOOD + JOB, [], "newer gsurg"),
         ("", [], "no jobs"),
+        ("```toml\n" + GOOD + JOB + "```", [], "Markdown fence"),
         ("[job.a]\n" + JOB, [], "Did you mean 'jobs'"),
         (b"\x08\x0a\x12\x00\xff\x00", [], "not text"),
         (None, [], "cannot read the recipe"),

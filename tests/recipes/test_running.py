@@ -123,3 +123,9 @@ def test_a_step_summary_is_added_to(tmp_path, monkeypatch):
         path.write_text("earlier\n")
         reports.write(report, {"markdown": path})
     assert summary.read_bytes() == b"earlier\n" + other.read_bytes()
+
+
+def test_a_failure_before_the_first_stage_shows_in_the_run_folder(run):
+    outcome = run('[jobs.a]\nmodel = "in.onnx"\ndims = { T = 5 }\noutput = "a.onnx"')
+    assert outcome.code == 1 and "`dims` T=5: no input has a dynamic dimension 'T'" in outcome.err
+    assert not json.loads(Path("a.run/report.json").read_text())["ok"]

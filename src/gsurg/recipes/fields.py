@@ -68,6 +68,10 @@ class Table:
             raise self.error(
                 f"{text} is a path of a Windows machine. Give one relative to the recipe.", *below
             )
+        try:
+            os.fsencode(text)
+        except UnicodeEncodeError:
+            raise self.error(f"this locale cannot spell the path {text}. Set PYTHONUTF8=1.", *below) from None
         text = os.path.expanduser(text.strip().replace("\\", "/"))  # noqa: PTH111
         spellings = [Path(each) for each in (text, *(unicodedata.normalize(f, text) for f in ("NFC", "NFD")))]
         folder = self._document.path.parent

@@ -56,7 +56,10 @@ def run(job: JobSpec, cache: Cache, listener: Listener, *, debug: bool) -> Done:
                 stop()
                 child.join(_GRACE_SECONDS)
         receiver.close()
-    return message or Done(_crashed(job, child.exitcode or 0, doing, stages), {})
+    done = message or Done(Outcome(job.name, str(job.output), error=_death(child.exitcode or 0, doing)), {})
+    if done.outcome.report is None:
+        done.outcome.report = _report_failure(job, done.outcome.error or "", stages)
+    return done
 
 
 def _receive(receiver: Connection, child: Any) -> Any:
@@ -71,19 +74,23 @@ def _receive(receiver: Connection, child: Any) -> Any:
     return None
 
 
-def _crashed(job: JobSpec, code: int, doing: str, stages: list[Stage]) -> Outcome:
+def _death(code: int, doing: str) -> str:
     cause = f"exit code {code}"
     with suppress(ValueError):
         cause = signal.Signals(-code).name
     advice = "It may have run out of memory." if cause == "SIGKILL" else "--debug shows where."
-    message = f"its process died of {cause}; the last step was: {doing}. {advice}"
-    error = {"message": message, "exit_code": 1, "stage": doing, "first_divergence": None, "reproduce": None}
+    return f"its process died of {cause}; the last step was: {doing}. {advice}"
+
+
+def _report_failure(job: JobSpec, message: str, stages: list[Stage]) -> dict[str, Any]:
+    """For a job that left no report, whose run folder would otherwise tell of an earlier success."""
+    error = {"message": message, "exit_code": 1, "stage": None, "first_divergence": None, "reproduce": None}
     report = Report(None, run_dir=str(job.run_dir), stages=stages, error=error)
     with suppress(Error, OSError):
-        folder = RunFolder(job.run_dir, [])
+        folder = RunFolder(job.run_dir, job.inputs)
         with folder.scratch:
             folder.commit(report)
-    return Outcome(job.name, str(job.output), error=message, report=report.to_json())
+    return report.to_json()
 
 
 class _Sender:

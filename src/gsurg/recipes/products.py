@@ -17,6 +17,7 @@ from gsurg.surgery.samples import saved
 from gsurg.surgery.scratch import Scratch
 
 _RUN_FILES = ("report.json", "stages")
+_SAVED_INPUTS = ("[0-9][0-9][0-9].npy", "[0-9][0-9][0-9]/*.npy")
 
 
 def source_digests(source: Path | Export, cache: Cache) -> list[Any]:
@@ -67,10 +68,11 @@ class Products:
             *[saved.path_for(job.output)] * (not job.passes),
         ]
         run = [job.run_dir / _RUN_FILES[0], *(job.run_dir / _RUN_FILES[1]).glob("*")]
+        inputs = [file for each in _SAVED_INPUTS if job.saved_inputs for file in job.saved_inputs.glob(each)]
         groups = {
             "model": model,
             "run": run,
-            "inputs": job.saved_inputs.rglob("*.npy") if job.saved_inputs else [],
+            "inputs": inputs,
         }
         return {
             f"{group}/{path.relative_to(self._homes[group]).as_posix()}": path

@@ -29,6 +29,7 @@ _BACKSLASH = (
     "Write it with / or in single quotes."
 )
 _TYPOGRAPHY = {
+    r"^\s*```": "it is a Markdown fence, copied with the recipe. Delete it and the closing one.",
     "[\u201c\u201d\u201e\u2018\u2019]": "it has curly quotes, as a word processor writes them. Use \" or '.",
     r"=\s*(True|False|TRUE|FALSE)\b": "TOML spells true and false in lower case.",
     r"=\s*\d+,\d+\s*(#.*)?$": "it has a decimal comma. Use a point.",

@@ -1,5 +1,6 @@
 """The last stage of a run: writes the result aside, checks it as a user would load it, and puts it in place."""
 
+import os
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from gsurg.surgery.scratch import Scratch
 class Delivery:
     def __init__(self, job: Job, listener: Listener, scratch: Scratch, cleanup: ExitStack) -> None:
         self._job, self._listener, self._scratch, self._cleanup = job, listener, scratch, cleanup
+        self._is_locked = False
         self.runtime: str | None = None
         """What ran the result."""
         if job.providers and not job.verify:
@@ -32,6 +34,13 @@ class Delivery:
             stage.bytes = progress.program.size()
             self._check(progress.program, progress, stage)
             stage.status = "unchanged"
+
+    def lock(self) -> None:
+        """From now to the end of the run, no other puts its files in the place of this output."""
+        output = self._job.output
+        if output is not None and not self._is_locked and os.access(output.parent, os.W_OK):
+            self._cleanup.enter_context(publish.locked(output))
+            self._is_locked = True
 
     def _write(self, output: Path, progress: Progress, stage: Stage) -> None:
         job, last = self._job, progress.program
@@ -53,8 +62,7 @@ class Delivery:
             saved.write(progress.saved, staged)
             data.append(saved.path_for(staged))
 
-        # It is held until the run folder is in place too.
-        self._cleanup.enter_context(publish.locked(output))
+        self.lock()
         replaces_input = job.path is not None and output.resolve() == job.path.resolve()
         if replaces_input:
             last.close()  # Windows renames nothing over an open file

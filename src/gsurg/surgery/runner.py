@@ -221,5 +221,6 @@ class _Run:
             if job.output is not None:
                 report.output, report.meta = str(job.output), str(meta.meta_path(job.output))
         if self._folder is not None:
+            self._delivery.lock()
             self._folder.commit(report)
         return report

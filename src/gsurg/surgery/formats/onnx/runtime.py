@@ -118,6 +118,9 @@ def load_in_onnxruntime(path: Path, *, optimize: bool, prepack: bool = False) ->
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Several sessions are alive at once, and an arena would hold each one's peak until it ends.
     options.enable_cpu_mem_arena = False
+    # Planning memory takes time quadratic in nodes, and pays only when one shape is run many times.
+    options.enable_mem_pattern = False
+    options.enable_mem_reuse = optimize
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if not (optimize or prepack):
