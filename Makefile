@@ -1,15 +1,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PAGE := examples/browser
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# onnxruntime would otherwise report to Microsoft, and write to the user's cache folder.
+export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test lint docs bench zoo
+.PHONY: demo test test-browser browser lint docs bench zoo
 
 demo: $(VENV)/base.stamp
 	$(BIN)/gsurg apply examples/voc.onnx --pass strip-istft
 
 test: $(VENV)/dev.stamp
 	$(BIN)/pytest --numprocesses 2 --quiet
+
+test-browser: $(PAGE)/dist/voc_host.mjs $(PAGE)/node_modules/stamp
+	.ci/need-chromium
+	cd $(PAGE) && PYTHON=$(abspath $(BIN))/python npm test
+
+browser: $(PAGE)/dist/voc_host.mjs $(PAGE)/node_modules/stamp
+	cd $(PAGE) && npm start
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
@@ -26,6 +36,16 @@ bench: $(VENV)/dev.stamp
 
 zoo: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/zoo.py
+
+# gsurg's own cache decides what to redo.
+.PHONY: $(PAGE)/dist/voc_host.mjs
+$(PAGE)/dist/voc_host.mjs: $(VENV)/base.stamp
+	$(BIN)/gsurg run $(PAGE)/gsurg.toml
+	$(BIN)/gsurg host $(PAGE)/dist/voc.meta.json --lang js
+
+$(PAGE)/node_modules/stamp: $(PAGE)/package-lock.json
+	cd $(PAGE) && npm ci --ignore-scripts --no-audit --no-fund
+	touch $@
 
 $(VENV)/base.stamp: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
