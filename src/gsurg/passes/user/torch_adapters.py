@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
@@ -12,6 +13,42 @@ from gsurg.surgery.context import Context
 
 
 def call(target: Any, program: ExportedProgram, context: Context, options: dict[str, Any]) -> ExportedProgram:
+    """The code gets copies of the weights: writing into shared ones would change what it is checked against."""
+    originals = {id(tensor): tensor for _, _, tensor in _weights(program)}
+    copies = {key: _copy(tensor) for key, tensor in originals.items()}
+    for stored, name, tensor in _weights(program):
+        stored[name] = copies[id(tensor)]
+
+    result = _call(target, program, context, options)
+
+    # Lineage tells weights apart by identity, so one that is as it was must be the same object again.
+    kept = {id(copy): originals[key] for key, copy in copies.items() if _is_same(copy, originals[key])}
+    for stored, name, tensor in _weights(result):
+        stored[name] = kept.get(id(tensor), tensor)
+    return result
+
+
+def _weights(program: ExportedProgram) -> list[tuple[dict[str, Any], str, torch.Tensor]]:
+    return [
+        (stored, name, tensor)
+        for stored in (program.state_dict, program.constants)
+        for name, tensor in stored.items()
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    ]
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    copy = tensor.detach().clone()
+    return torch.nn.Parameter(copy, tensor.requires_grad) if isinstance(tensor, torch.nn.Parameter) else copy
+
+
+def _is_same(copy: torch.Tensor, original: torch.Tensor) -> bool:
+    return bool(copy.dtype == original.dtype and torch.equal(copy, original))
+
+
+def _call(
+    target: Any, program: ExportedProgram, context: Context, options: dict[str, Any]
+) -> ExportedProgram:
     """The code may change its argument in place, or return a new program or module."""
     if isinstance(target, type) and issubclass(target, PassBase):
         target = target()
