@@ -103,6 +103,24 @@ def test_options_come_from_the_signature(spec, code, message, cli):
     assert outcome.code == code and message in outcome.err and outcome.json["ok"] == (code == 0)
 
 
+@pytest.mark.parametrize(
+    ("parameter", "text", "value"),
+    [
+        ("n: Optional[int] = None", "3", 3),
+        ("n: 'float | None' = None", "3", 3.0),
+        ("n: Sequence[str] = ()", "a,b", ["a", "b"]),
+        ("n=()", "a,b", ["a", "b"]),
+        ("n: Literal['a', 'b'] = 'a'", "b", "b"),
+    ],
+)
+def test_an_option_has_the_type_of_its_annotation_or_default(parameter, text, value, cli):
+    Path("mine.py").write_text(
+        f"from typing import *\ndef mine(model, context, {parameter}): context.note(repr(n))"
+    )
+    report = gsurg.apply(two_layers(), f"mine.py:mine:n={text}", verify=False).report
+    assert report["stages"][1]["notes"] == [repr(value)]
+
+
 def test_a_file_that_does_not_run(cli):
     Path("mine.py").write_text("def broken(:")
     outcome = cli("apply", "in.onnx", "--pass", "mine.py:broken")

@@ -3,17 +3,19 @@
 import dataclasses
 import inspect
 import pkgutil
+import re
 import runpy
 import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gsurg.passes.user.calling import levels_of
+from gsurg.passes.user.calling import annotation_of, levels_of
 from gsurg.surgery.errors import InputError, brief, suggest
 from gsurg.surgery.protocol import Level, Option, Pass
 
 _KINDS = {"bool": bool, "int": int, "float": float, "str": str, "list": list}
+_KINDS |= dict.fromkeys(("tuple", "List", "Sequence"), list)
 _MIN_SNR = Option("min_snr", float, "Accept a loss down to this many dB, instead of rounding alone.")
 
 
@@ -92,8 +94,7 @@ def _options_of(function: Any) -> list[Option]:
         if parameter.name == "context" or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         default = None if parameter.default is parameter.empty else parameter.default
-        written = getattr(parameter.annotation, "__name__", None) or str(parameter.annotation)
-        kinds = [kind for word, kind in _KINDS.items() if written.startswith(word)]
-        kind = kinds[0] if kinds else _KINDS.get(type(default).__name__, str)
+        words = [*re.findall(r"\w+", annotation_of(parameter)), type(default).__name__]
+        kind = next((_KINDS[word] for word in words if word in _KINDS), str)
         options.append(Option(parameter.name, kind, "", default))
     return options
