@@ -6,6 +6,7 @@ import re
 import traceback
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import torch
@@ -13,7 +14,7 @@ from torch.export import ExportedProgram
 
 from gsurg.exporters.flat import Flat, untouched
 from gsurg.exporters.specs import Inputs
-from gsurg.exporters.substitutes import KeepSizesDynamic
+from gsurg.exporters.substitutes import KeepSizesDynamic, integer_buffers, integers_as_constants
 from gsurg.surgery.errors import CheckError, brief
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.interface import Interface, bounds
@@ -21,13 +22,14 @@ from gsurg.surgery.formats.aten.rebuild import drop_unused
 from gsurg.surgery.formats.aten.retrace import dynamic_shapes, rename, tracing
 
 LAST_LEGACY_OPSET = 20
+_STRICT, _FROZEN = "strict torch.export", "torch.export with its integer buffers as constants"
 _ADVICE = {
     r"specialized it to be a constant|Constraints violated|ConstraintViolation|Conflicts between": (
         "The code fixes or limits a size that is declared dynamic. Give that axis a number or another range."
     ),
     r"data-dependent|Data-dependent|GuardOnDataDependent": (
-        "The code branches on a tensor's values. Export the part before or after it with --module or --call, "
-        "or freeze the branch with --exporter legacy."
+        "The code branches on a tensor's values. Fix the sizes in --input, export the part before or after it "
+        "with --module or --call, or freeze the branch with --exporter legacy."
     ),
     r"[cC]omplex|polar|stft|fft_": (
         "Export to .pt2, then run `gsurg apply MODEL.pt2 --pass split-complex -o MODEL.onnx`."
@@ -49,11 +51,16 @@ def capture(
     interface = interface_of(inputs, outputs)
     errors: list[Exception] = []
     dynamic = (dynamic_shapes(interface),)
-    for strict, mode in ((False, KeepSizesDynamic()), (True, contextlib.nullcontext())):
+    ways: dict[str, list[Any]] = {"non-strict torch.export": [KeepSizesDynamic()], _STRICT: []}
+    if integer_buffers(flat):
+        ways[_FROZEN] = [KeepSizesDynamic(), integers_as_constants(flat)]
+    for way, modes in ways.items():
         try:
-            # torch prints the partial graph when it fails.
-            with tracing(), untouched(flat), contextlib.redirect_stderr(io.StringIO()), mode:
-                program = torch.export.export(flat, example, dynamic_shapes=dynamic, strict=strict)
+            with contextlib.ExitStack() as stack:
+                # torch prints the partial graph when it fails.
+                for mode in (tracing(), untouched(flat), contextlib.redirect_stderr(io.StringIO()), *modes):
+                    stack.enter_context(mode)
+                program = torch.export.export(flat, example, dynamic_shapes=dynamic, strict=way == _STRICT)
             break
         except MemoryError:
             raise
@@ -65,7 +72,7 @@ def capture(
         ) from errors[0]
 
     cause = f", since non-strict capture stops at {_place(errors[0])[0] or 'an error'}" if errors else ""
-    notes.append(f"captured by {'strict' if errors else 'non-strict'} torch.export{cause}")
+    notes.append(f"captured by {way}{cause}")
     if dropped := drop_unused(program):
         notes.append(f"dropped {dropped:,} unused weight{'s' * (dropped != 1)}")
     _drop_wrapper(program, interface)

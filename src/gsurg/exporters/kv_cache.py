@@ -1,5 +1,7 @@
 """A transformers language model behind a flat cache, so that one graph serves prefill and decode."""
 
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
@@ -10,65 +12,86 @@ from gsurg.surgery.errors import InputError
 from gsurg.surgery.extras import require
 from gsurg.surgery.formats.program import Port
 
+_ENCODED = "encoder_hidden_states"
+
 
 def contract(model: nn.Module) -> tuple[nn.Module, Inputs, Caller]:
     """The decoder without its head, its inputs, and how to call it."""
     require("transformers", "--kv-cache")
-    from transformers import DynamicCache, PreTrainedModel
+    from transformers import PreTrainedModel
 
-    if not isinstance(model, PreTrainedModel) or model.config.is_encoder_decoder:
+    if not isinstance(model, PreTrainedModel):
         raise InputError(
-            f"--kv-cache needs a decoder-only transformers model, and this is a {type(model).__name__}. "
-            "Pick one with --module."
+            f"--kv-cache needs a transformers model, and this is a {type(model).__name__}. Pick one with --module."
         )
     decoder = model.get_decoder()
     decoder = getattr(decoder, "base_model", decoder)
     width, kind = decoder.get_input_embeddings().embedding_dim, str(decoder.dtype).removeprefix("torch.")
-    shapes = _cache_shapes(decoder, width, DynamicCache())
-    layers = range(len(shapes))
     ports = [
         Port("inputs_embeds", kind, ("B", "S", width)),
         Port("attention_mask", kind, ("B", 1, "S", "P+S")),
-        Port("position_ids", "int64", ("B", "S")),
-        *(
-            Port(f"past_{letter}_{i}", kind, ("B", shapes[i][side][1], "P", shapes[i][side][3]))
-            for side, letter in enumerate("kv")
-            for i in layers
-        ),
     ]
+    has_encoder, takes = model.config.is_encoder_decoder, inspect.signature(decoder.forward).parameters
+    lengths = {"": "P", "cross_": "C"} if has_encoder else {"": "P"}
+    if "position_ids" in takes or not has_encoder:
+        ports.append(Port("position_ids", "int64", ("B", "S")))
+    if has_encoder:
+        ports.append(Port(_ENCODED, kind, ("B", "E", width)))
+        if "encoder_attention_mask" in takes:
+            ports.append(Port("encoder_attention_mask", kind, ("B", 1, "S", "C+E")))
+    arguments = [port.name for port in ports]
 
-    def run(decoder: nn.Module, embeds: Any, mask: Any, positions: Any, *past: Any) -> dict[str, Any]:
-        cache = DynamicCache()
-        for i in layers:
-            cache.update(past[i], past[len(layers) + i], i)
-            # The first update joins them to an empty tensor, which would stay in the graph.
-            cache.layers[i].keys, cache.layers[i].values = past[i], past[len(layers) + i]
-        result = decoder(
-            inputs_embeds=embeds,
-            attention_mask=mask,
-            position_ids=positions,
-            past_key_values=cache,
-            use_cache=True,
-        )
-        return {
-            "hidden": result[0],
-            **{f"out_k_{i}": cache.layers[i].keys for i in layers},
-            **{f"out_v_{i}": cache.layers[i].values for i in layers},
+    def step(decoder: nn.Module, named: dict[str, Any], past: Mapping[str, Any]) -> dict[str, Any]:
+        caches = {prefix: _filled(prefix, past) for prefix in lengths}
+        hidden = decoder(**named, past_key_values=_joined(*caches.values()), use_cache=True)[0]
+        return {"hidden": hidden} | {
+            f"out_{prefix}{letter}_{index}": getattr(layer, side)
+            for prefix, cache in caches.items()
+            for letter, side in (("k", "keys"), ("v", "values"))
+            for index, layer in enumerate(cache.layers)
         }
 
-    return decoder, Inputs({port.name: port for port in ports}), run
-
-
-def _cache_shapes(decoder: Any, width: int, cache: Any) -> list[tuple[Any, Any]]:
-    """Of each layer's keys and values. They are measured, since configurations name them in many ways."""
-    embeds = decoder.get_input_embeddings().weight.new_zeros(1, 2, width)
+    # The cache's shapes are measured, since configurations name them in many ways.
+    zeros = decoder.get_input_embeddings().weight.new_zeros(1, 2, width)
     try:
-        decoder(inputs_embeds=embeds, past_key_values=cache, use_cache=True)
-        shapes = [(layer.keys.shape, layer.values.shape) for layer in cache.layers]
+        first = step(decoder, {name: zeros for name in ("inputs_embeds", _ENCODED) if name in arguments}, {})
+        shapes = {name.replace("out_", "past_"): value.shape for name, value in list(first.items())[1:]}
     except (AttributeError, TypeError, ValueError, IndexError):
-        shapes = []
+        shapes = {}
     if not shapes:
         raise InputError(
             f"--kv-cache: a {type(decoder).__name__} keeps no plain keys and values. Use --call instead."
         )
-    return shapes
+    ports += [
+        Port(name, kind, ("B", shape[1], lengths["cross_" * ("cross_" in name)], shape[3]))
+        for name, shape in shapes.items()
+    ]
+
+    def run(decoder: nn.Module, *tensors: Any) -> dict[str, Any]:
+        past = dict(zip(shapes, tensors[len(arguments) :], strict=True))
+        return step(decoder, dict(zip(arguments, tensors, strict=False)), past)
+
+    return decoder, Inputs({port.name: port for port in ports}), run
+
+
+def _filled(prefix: str, past: Mapping[str, Any]) -> Any:
+    from transformers import DynamicCache
+
+    cache = DynamicCache()
+    for index in range(sum(name.startswith(f"past_{prefix}k_") for name in past)):
+        keys, values = past[f"past_{prefix}k_{index}"], past[f"past_{prefix}v_{index}"]
+        cache.update(keys, values, index)
+        # The first update joins them to an empty tensor, which would stay in the graph.
+        cache.layers[index].keys, cache.layers[index].values = keys, values
+    return cache
+
+
+def _joined(own: Any, cross: Any = None) -> Any:
+    """The encoder's states are always appended to the cross cache, so later steps pass none."""
+    from transformers import DynamicCache, EncoderDecoderCache
+
+    if cross is None:
+        return own
+    both = EncoderDecoderCache(own, DynamicCache())
+    both.cross_attention_cache = cross
+    return both

@@ -1,8 +1,11 @@
-"""Stands in for the torch calls that would freeze a dynamic size while the model is traced."""
+"""Stands in for what would freeze a dynamic size, or hide a fixed one, while the model is traced."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -22,6 +25,35 @@ class KeepSizesDynamic(TorchFunctionMode):
             if isinstance(given.get("length"), torch.SymInt) and not given.pop("return_complex", False):
                 return _istft(**given)
         return function(*args, **kwargs)
+
+
+def integer_buffers(model: nn.Module) -> list[tuple[nn.Module, str, torch.Tensor]]:
+    buffers = ((module, *each) for module in model.modules() for each in module.named_buffers(recurse=False))
+    return [
+        (module, name, x)
+        for module, name, x in buffers
+        if x.ndim == 0 and x.dtype in (torch.int32, torch.int64)
+    ]
+
+
+@contextmanager
+def integers_as_constants(model: nn.Module) -> Iterator[None]:
+    """For models that keep a stride or a kernel size in a buffer, as EnCodec does, and then branch on it.
+
+    Tracing hides a buffer's value, but knows that of a scalar which is made during the call.
+    """
+    found = [(vars(module), name, int(x), x.dtype) for module, name, x in integer_buffers(model)]
+
+    def shadow(*_: Any) -> None:
+        for attributes, name, value, dtype in found:
+            attributes[name] = torch.tensor(value, dtype=dtype)
+
+    def restore(*_: Any) -> None:
+        for attributes, name, _value, _dtype in found:
+            attributes.pop(name, None)
+
+    with model.register_forward_pre_hook(shadow), model.register_forward_hook(restore, always_call=True):
+        yield
 
 
 def _istft(

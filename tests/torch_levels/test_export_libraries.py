@@ -1,0 +1,56 @@
+"""Library architectures that need more of the exporter than a plain trace."""
+
+import numpy as np
+import pytest
+import torch
+
+import gsurg
+from support import onnx_tools
+
+
+@pytest.mark.parametrize("family", ["whisper", "t5"])
+def test_an_encoder_decoders_cache_takes_the_encoders_states_once(tmp_path, family):
+    import transformers
+
+    torch.manual_seed(0)
+    if family == "whisper":
+        sizes = {
+            f"{side}_{key}": n
+            for side in ("encoder", "decoder")
+            for key, n in (("layers", 2), ("attention_heads", 2))
+        }
+        model = transformers.WhisperModel(transformers.WhisperConfig(d_model=16, init_std=0.3, **sizes))
+    else:
+        model = transformers.T5Model(
+            transformers.T5Config(d_model=16, d_kv=8, d_ff=16, num_layers=2, num_heads=2)
+        )
+    decoder, embeds, encoded = model.eval().get_decoder(), torch.randn(1, 5, 16), torch.randn(1, 7, 16)
+    expected = decoder(inputs_embeds=embeds, encoder_hidden_states=encoded)[0].detach().numpy()
+
+    graph = gsurg.export(model, output=tmp_path / "decoder.onnx", kv_cache=True).model.graph
+    run, names = onnx_tools.session(tmp_path / "decoder.onnx"), [each.name for each in graph.inputs]
+    past = {name: np.zeros((1, 2, 0, 8), np.float32) for name in names if name.startswith("past_")}
+    for step in range(5):
+        feeds = past | {
+            "inputs_embeds": embeds[:, step : step + 1].numpy(),
+            "attention_mask": np.zeros((1, 1, 1, step + 1), np.float32),
+            "encoder_attention_mask": np.zeros((1, 1, 1, 7), np.float32),
+            "position_ids": np.array([[step]]),
+            "encoder_hidden_states": encoded[:, : 0 if step else None].numpy(),
+        }
+        outputs = run({name: feeds[name] for name in names})
+        past = {name: outputs[name.replace("past_", "out_")] for name in past}
+        assert onnx_tools.snr(expected[:, step : step + 1], outputs["hidden"]) > 90
+
+
+def test_encodec_branches_on_sizes_that_it_keeps_in_buffers():
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.EncodecConfig(
+        num_filters=4, hidden_size=8, upsampling_ratios=[4, 2], num_lstm_layers=1
+    )
+    encoder, wave = transformers.EncodecModel(config).encoder.eval(), torch.randn(1, 1, 101)
+    program = gsurg.export(encoder, "x=f32[1,1,101]").model
+    torch.testing.assert_close(program.module()(wave), encoder(wave))
+    assert not any("stride" in vars(module) for module in encoder.modules() if "stride" in module._buffers)
