@@ -5,7 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gsurg.host.steps import KINDS, Steps
+from gsurg.host import schema
+from gsurg.host.steps import Steps
 
 FORMAT = "gsurg.meta"
 VERSION = 1
@@ -26,7 +27,7 @@ def read(path: Path) -> dict[str, Any]:
         raise MetaError(f"{path} is not a gsurg meta file. Use the .meta.json that gsurg wrote.")
     try:
         _validate(document, path)
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, RecursionError) as error:
         raise MetaError(f"{path} is damaged (at {error}). Run gsurg again to rewrite it.") from error
     return document
 
@@ -38,11 +39,15 @@ def _validate(document: dict[str, Any], path: Path) -> None:
     for key, kind in (("file", str), ("bytes", int), ("sha256", str)):
         if not isinstance(document["model"][key], kind):
             raise TypeError(f"model.{key}")
+    if (place := schema.fault({"before": [dict], "after": [dict]}, document["host"])) is not None:
+        raise TypeError(f"host{place}")
+    if document["host"].keys() != {"before", "after"}:
+        raise newer
     for step in [*document["host"]["before"], *document["host"]["after"]]:
-        if step["step"] not in KINDS:
+        if step["step"] not in schema.STEPS:
             raise newer
-        if missing := set(KINDS[step["step"]].fields.split()) - step.keys():
-            raise KeyError(min(missing))
+        if (place := schema.fault(schema.STEPS[step["step"]], step)) is not None:
+            raise TypeError(f"{step['step']}{place}")
 
 
 def steps_of(document: dict[str, Any]) -> Steps:

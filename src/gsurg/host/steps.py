@@ -1,34 +1,20 @@
 """The list of host steps on either side of a graph."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from gsurg.host import features, istft, ports
 from gsurg.host.stream import IstftStream, open_stream
 
 Step = dict[str, Any]
 Arrays = dict[str, Any]
-
-
-class Kind(NamedTuple):
-    run: Callable[[Step, Arrays], Arrays]
-    fields: str
-
-
-KINDS = {
-    "cast": Kind(ports.cast, "types"),
-    "fit": Kind(features.fit, "input axis length"),
-    "normalize": Kind(features.normalize, "input axes center ddof epsilon epsilon_under_root"),
-    "stft": Kind(
-        features.stft,
-        "input output keep_input length pad pad_mode hop_length window bins power epsilon filters drop_frames "
-        "then axes type",
-    ),
-    "istft": Kind(
-        istft.istft,
-        "input output layout activations n_fft hop_length window gain bin_gains envelope trim length then result",
-    ),
-    "rename": Kind(ports.rename, "names"),
+_KINDS: dict[str, Callable[[Step, Arrays], Arrays]] = {
+    "cast": ports.cast,
+    "fit": features.fit,
+    "normalize": features.normalize,
+    "stft": features.stft,
+    "istft": istft.istft,
+    "rename": ports.rename,
 }
 
 
@@ -87,5 +73,5 @@ def _run(steps: list[Step], arrays: Mapping[str, Any]) -> Arrays:
         raise TypeError("host steps take a dict of arrays by name, such as dict(zip(names, outputs))")
     current = dict(arrays)
     for step in steps:
-        current = KINDS[step["step"]].run(step, current)
+        current = _KINDS[step["step"]](step, current)
     return current
