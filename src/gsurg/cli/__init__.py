@@ -1,12 +1,15 @@
 """The command line: parse, call, print. Commands import what they need when they run."""
 
 import importlib
+import os
 import pkgutil
+from typing import Any
 
 import click
 
 import gsurg
 from gsurg.cli import commands
+from gsurg.cli.guard import continue_in_child
 
 _COMMANDS = [
     getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
@@ -14,7 +17,17 @@ _COMMANDS = [
 ]
 
 
-@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+class _Program(click.Group):
+    def __call__(self, *arguments: Any, **settings: Any) -> Any:
+        """With no arguments it is the whole process, which is then its to guard."""
+        if not arguments and not settings:
+            # onnxruntime would otherwise report on each model to its makers, and keep an id in the home folder.
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+            continue_in_child()
+        return super().__call__(*arguments, **settings)
+
+
+@click.group(cls=_Program, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(gsurg.__version__, prog_name="gsurg")
 @click.option("--debug", is_flag=True, help="Show tracebacks and the libraries' warnings.")
 def main(debug: bool) -> None:

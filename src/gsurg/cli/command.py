@@ -1,5 +1,6 @@
 """What every command shares: `--json`, `--debug`, and how an error becomes an exit code."""
 
+import faulthandler
 import functools
 import json
 import logging
@@ -13,6 +14,7 @@ from typing import Any, NoReturn
 import click
 
 from gsurg.surgery.collector import seldom_collecting, skip_collection_at_exit
+from gsurg.surgery.damage import blamed_on
 from gsurg.surgery.errors import Error, brief
 
 Document = dict[str, Any]
@@ -44,7 +46,7 @@ def reporting(function: Callable[..., Document]) -> Callable[..., None]:
 
         try:
             # A user's pass may print, and stdout is for the report.
-            with _tidy_process(debug), redirect_stdout(sys.stderr):
+            with _tidy_process(debug), redirect_stdout(sys.stderr), blamed_on(_models(arguments)):
                 document = function(terminal, **arguments)
         except Error as error:
             fail(str(error), error.exit_code, error.report)
@@ -52,6 +54,8 @@ def reporting(function: Callable[..., Document]) -> Callable[..., None]:
             fail("interrupted.", 130)
         except MemoryError:
             fail("out of memory. Try smaller --inputs or --dim sizes, or --no-verify.", 1)
+        except OSError as error:
+            fail(f"cannot read or write {error.filename or 'a file'}: {error.strerror or error}.", 2)
         except Exception as error:
             fail(f"{type(error).__name__}: {brief(error)}. This is a fault in gsurg; --debug shows where.", 1)
         if as_json:
@@ -62,11 +66,20 @@ def reporting(function: Callable[..., Document]) -> Callable[..., None]:
     return command
 
 
+def _models(arguments: dict[str, Any]) -> Iterator[Any]:
+    """What the command was given by position."""
+    for parameter in click.get_current_context().command.params:
+        if isinstance(parameter, click.Argument) and (given := arguments.get(parameter.name or "")):
+            yield from given if isinstance(given, tuple) else [given]
+
+
 @contextmanager
 def _tidy_process(debug: bool) -> Iterator[None]:
     """Quiets the libraries, and lets a polite kill clean up as Ctrl-C does."""
     skip_collection_at_exit()
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
+    if debug:
+        faulthandler.enable(sys.__stderr__ or 2)
     logging.disable(logging.NOTSET if debug else logging.ERROR)
     try:
         with warnings.catch_warnings(action="default" if debug else "ignore"), seldom_collecting():

@@ -20,6 +20,12 @@ TRUST_REMOTE_CODE = click.option(
 )
 
 
+def pass_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from gsurg.passes import catalog
+
+    return [each.name for each in catalog.everything()[0] if each.name.startswith(typed)]
+
+
 def _together(*decorators: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 

@@ -1,5 +1,6 @@
 """Prints text that may come from a model: never as markup, never with control codes, in any encoding."""
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
@@ -16,13 +17,19 @@ Piece = str | tuple[str, str]
 """Text, or text with a style."""
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """`gsurg apply ... | head` still writes its model."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Terminal:
     def __init__(self, stream: TextIO) -> None:
-        self.out = Console(file=stream, markup=False, highlight=False, emoji=False)
+        self.out = _Console(file=stream, markup=False, highlight=False, emoji=False)
         self.err = (
             self.out
             if stream is sys.stderr
-            else Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
+            else _Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
         )
 
     def line(self, *pieces: Piece, indent: int = 0) -> None:

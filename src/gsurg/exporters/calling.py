@@ -83,9 +83,9 @@ def _chain(model: nn.Module, text: str, names: Sequence[str]) -> Caller:
     """A name is an input, an attribute of the model, `model` or `torch`. Any other takes the next input."""
     try:
         tree = ast.parse(text, mode="eval")
-    except SyntaxError as error:
+    except (SyntaxError, ValueError, RecursionError) as error:
         raise InputError(
-            f"--call {text}: {error.msg}. Write a chain such as 'encode(x).latent_dist.mode()', or file.py:NAME."
+            f"--call {text}: {error.args[0]}. Write a chain such as 'encode(x).latent_dist.mode()', or file.py:NAME."
         ) from None
     used = sorted((n for n in ast.walk(tree) if isinstance(n, ast.Name)), key=lambda n: n.col_offset)
     callees = {id(n.func) for n in ast.walk(tree) if isinstance(n, ast.Call)} | {id(tree.body)}
@@ -116,6 +116,10 @@ def _chain(model: nn.Module, text: str, names: Sequence[str]) -> Caller:
         try:
             method = function(model)
             return _bound(function, method.forward if isinstance(method, nn.Module) else method, names)
-        except (AttributeError, TypeError) as error:
+        except IndexError:
+            raise InputError(
+                f"--call {text}: that is an input. Call the model on it, as in 'encode({text})'."
+            ) from None
+        except (AttributeError, TypeError, ValueError) as error:
             raise InputError(f"--call {text}: {error}. Name a method of the model.") from None
     return function

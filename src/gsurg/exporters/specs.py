@@ -45,13 +45,14 @@ class Inputs:
         self.ports[name] = Port(name, TYPES.get(kind, kind), tuple(self._dim(text, spec) for text in dims))
 
     def _dim(self, text: str, spec: str) -> int | str:
-        if text.isdecimal():
+        if re.fullmatch(r"\d{1,12}", text):
             return int(text)
         if (match := _NAMED.fullmatch(text)) is None:
             if (
                 _FORMULA.fullmatch(text)
                 and text not in Dims([Port("", "", (text,))]).places
                 and text[0] != "-"
+                and not text.isdecimal()
             ):
                 return text
             raise InputError(f"--input {spec}: {text!r} is no size. Write 64, T, T=8..1000 or P+S.")

@@ -20,7 +20,6 @@ from gsurg.inspect.run_reader import read_run
 from gsurg.inspect.snapshot import Snapshot, flatten
 from gsurg.surgery import formats, meta
 from gsurg.surgery.errors import Error, InputError
-from gsurg.surgery.formats import contents
 from gsurg.surgery.formats.program import Program
 from gsurg.surgery.lineage import Row
 from gsurg.surgery.samples import Case, Sampler, saved
@@ -80,20 +79,23 @@ class Workbench:
 
     def weights(self, stage: int, progress: Progress = _quietly) -> dict[str, Sketch]:
         progress("reading the weights", 0.0)
-        stored = contents.stored_values(self._side(stage).program)
+        stored = self._side(stage).program.stored_values()
         return {name: found for name, value in stored if (found := sketch(value)) is not None}
 
     def survey(self, stage: int, sample: int | None = None, progress: Progress = _quietly) -> Numerics:
         side = self._side(stage)
         progress("making inputs", 0.0)
         cases = self._cases_of(side)
-        heard = (case for case in cases if has_audio(side.steps.after(case.outputs)))
+        heard = (case for case in cases if has_audio(sides.hosted(side, side.steps.after, case.outputs)))
         case = next(heard, cases[0]) if sample is None else cases[sample % len(cases)]
         label = case.sample.label
         found = survey(
             side.program, case.sample.feeds, self._budget, lambda share: progress(f"running {label}", share)
         )
-        waves = {name: as_audio(value) for name, value in side.steps.after(case.outputs).items()}
+        waves = {
+            name: as_audio(value)
+            for name, value in sides.hosted(side, side.steps.after, case.outputs).items()
+        }
         return Numerics(
             Matching(),
             [each.sample.label for each in cases],
@@ -176,7 +178,7 @@ def _snapshot(name: str, path: Path, program: Program, by_content: bool) -> Snap
     rows = program.rows()
     if by_content:
         wanted = {name for row in flatten(rows) for name, text in row.constants.items() if " weight " in text}
-        digests = {name: _digest(value) for name, value in contents.stored_values(program) if name in wanted}
+        digests = {name: _digest(value) for name, value in program.stored_values() if name in wanted}
         rows = [_with_digests(row, digests.get) for row in rows]
     before, after = describe(meta.inherited_steps(path)[0]).values()
     hosted = frozenset(

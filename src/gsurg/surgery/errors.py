@@ -22,6 +22,10 @@ class CheckError(Error):
     """The input was fine, but the answer is no: a check failed, or there was nothing to remove."""
 
 
+class Crash(CheckError):
+    """A pass raised an exception that was not meant for the user."""
+
+
 class RunError(CheckError):
     """A runtime refused a model, or failed on a sample."""
 

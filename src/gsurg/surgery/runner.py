@@ -10,6 +10,7 @@ from gsurg.host.steps import Steps, describe, nest, restrict
 from gsurg.surgery import formats, meta, publish, route
 from gsurg.surgery.collector import seldom_collecting
 from gsurg.surgery.context import PassContext
+from gsurg.surgery.damage import blamed_on
 from gsurg.surgery.delivery import Delivery
 from gsurg.surgery.eager import hold_to_eager
 from gsurg.surgery.errors import Error, InputError
@@ -32,7 +33,7 @@ from gsurg.surgery.verify.verifier import Verifier
 
 def run(job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
     """The resulting model, the report and all its host steps. An Error carries the report so far."""
-    with seldom_collecting(), ExitStack() as cleanup:
+    with seldom_collecting(), blamed_on([job.model]), ExitStack() as cleanup:
         try:
             return _Run(job, listener, cleanup).execute()
         except OSError as error:

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -10,6 +11,7 @@ from filelock import FileLock, Timeout
 
 _PREFIX = ".gsurg-tmp-"
 _LOCK = "in-use.lock"
+_OLD_SECONDS = 600
 
 
 class Scratch:
@@ -27,7 +29,7 @@ class Scratch:
             folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
             lock = FileLock(folder / _LOCK, thread_local=False)
             lock.acquire()
-            # Only a folder with this mark is swept, so none is taken between its making and its locking.
+            # A new folder is swept only with this mark, so none is taken between its making and its locking.
             (folder / "locked").touch()
             self._held = folder, lock
         return self._held[0]
@@ -46,7 +48,11 @@ class Scratch:
 def _sweep(parent: Path) -> None:
     for folder in parent.glob(f"{_PREFIX}*"):
         with suppress(Timeout, OSError):
-            if not folder.is_symlink() and (folder / "locked").exists():
+            if not folder.is_symlink() and ((folder / "locked").exists() or _is_old(folder)):
                 with FileLock(folder / _LOCK, timeout=0):
-                    (folder / "locked").unlink()
+                    (folder / "locked").unlink(missing_ok=True)
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_old(folder: Path) -> bool:
+    return time.time() - folder.stat().st_mtime > _OLD_SECONDS

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gsurg.surgery import lineage
 from gsurg.surgery.context import PassContext
-from gsurg.surgery.errors import CheckError, Error, brief
+from gsurg.surgery.errors import Crash, Error, brief
 from gsurg.surgery.formats.program import Program, Signature
 from gsurg.surgery.protocol import Call
 from gsurg.surgery.report import Stage
@@ -26,9 +26,7 @@ def run_pass(
     except (Error, MemoryError):
         raise
     except Exception as error:
-        raise CheckError(
-            f"it crashed: {type(error).__name__}: {brief(error)}. --debug shows where."
-        ) from error
+        raise Crash(f"it crashed: {type(error).__name__}: {brief(error)}. --debug shows where.") from error
     finally:
         stage.notes, stage.declined, stage.figures = context.notes, context.declined, context.figures
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     "passes",
     multiple=True,
     metavar="NAME[:KEY=VALUE,...]",
+    shell_complete=options.pass_names,
     help="A pass; repeats, and runs in order. `gsurg passes` lists them.",
 )
 @click.option(

@@ -9,7 +9,7 @@ import numpy as np
 from gsurg.host.steps import Step, Steps, describe
 from gsurg.inspect.diff.matching import Matching, pair_ports
 from gsurg.inspect.snapshot import Snapshot
-from gsurg.surgery.errors import CheckError, RunError
+from gsurg.surgery.errors import CheckError, InputError, RunError, brief
 from gsurg.surgery.formats.program import Arrays, Port, Probe, Program
 from gsurg.surgery.samples import Case
 from gsurg.surgery.samples.sample import misfit
@@ -49,6 +49,16 @@ def own_steps(a: Side, b: Side) -> tuple[Steps, Steps]:
     )
 
 
+def hosted(side: Side, steps: Callable[[Arrays], Arrays], arrays: Arrays) -> Arrays:
+    try:
+        return steps(arrays)
+    except (ValueError, LookupError, TypeError, ArithmeticError) as error:
+        raise InputError(
+            f"the host steps of {side.snapshot.name} do not fit it: {brief(error)}. "
+            "Run gsurg again to rewrite its meta file."
+        ) from error
+
+
 def _shared(a: Sequence[Step], b: Sequence[Step]) -> int:
     return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
@@ -62,7 +72,9 @@ def trials(a: Side, b: Side, matching: Matching, cases_of: Callable[[Side], list
             continue
         cases = cases_of(source)
         feeds = _handed_over(
-            source.program, target.program, [other.before(case.sample.feeds) for case in cases]
+            source.program,
+            target.program,
+            [hosted(target, other.before, case.sample.feeds) for case in cases],
         )
         problems = [_misfit(each, target.program) for each in feeds]
         fitting = [(case, each) for case, each, why in zip(cases, feeds, problems, strict=True) if not why]
@@ -137,10 +149,10 @@ def _run(
         b.program.follow(a.program)
     found, run = [], None
     for label, both, outputs in zip(labels, feeds, references, strict=True):
-        reference = steps_a.after(outputs)
+        reference = hosted(a, steps_a.after, outputs)
         try:
             run = run or b.program.session()
-            result = steps_b.after(run(both[1]))
+            result = hosted(b, steps_b.after, run(both[1]))
         except RunError as error:
             found.append(
                 Trial(label, both, reference, {}, f"{b.snapshot.name} does not run on {label}: {error}")

@@ -10,7 +10,6 @@ import numpy as np
 
 from gsurg.inspect.diff.sketch import Sketch, as_audio, sketch
 from gsurg.surgery.errors import RunError
-from gsurg.surgery.formats import contents
 from gsurg.surgery.formats.program import Arrays, Probe, Program
 from gsurg.surgery.lineage import Row
 
@@ -116,7 +115,7 @@ def survey(program: Program, feeds: Arrays, budget: int, progress: Callable[[flo
         return found
     names = [name for row in program.rows() for name in row.outputs if name]
     try:
-        counts = contents.element_counts(program, feeds)
+        counts = program.element_counts(feeds)
     except RunError:
         counts = {}  # it fails somewhere, which the pieces will find
     cursor = Cursor(program, feeds, names)

@@ -1,7 +1,7 @@
 """What the runner needs from a model, whatever its level."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -102,6 +102,14 @@ class Program(ABC):
     def has_free_noise(self) -> bool:
         """Whether it has random operators that its runtime gives no way to pin."""
         return False
+
+    def stored_values(self) -> Iterator[tuple[str, Any]]:
+        """Each weight and constant by its name in the rows, read one at a time."""
+        return iter(())
+
+    def element_counts(self, feeds: Arrays) -> dict[str, int]:
+        """How large the computed values are on these feeds, where that can be told. Raises RunError."""
+        return {}
 
     @abstractmethod
     def metadata(self) -> dict[str, str]: ...

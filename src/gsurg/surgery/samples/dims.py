@@ -56,7 +56,10 @@ class Dims:
         def size(dim: int | str) -> int:
             if isinstance(dim, int):
                 return dim
-            return int(_evaluate(self._formulas[dim], sizes)) if dim in self._formulas else sizes[dim]
+            try:
+                return int(_evaluate(self._formulas[dim], sizes)) if dim in self._formulas else sizes[dim]
+            except ArithmeticError:
+                return 0
 
         return {name: tuple(map(size, shape)) for name, shape in self.shapes.items()}
 

@@ -1,5 +1,6 @@
 """An exported torch program as the runner sees it."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -9,12 +10,12 @@ import torch
 from torch.export import ExportedProgram
 
 from gsurg.surgery.errors import CheckError, InputError, brief
-from gsurg.surgery.formats.aten import nodes, read, rebuild, rows
+from gsurg.surgery.formats.aten import contents, nodes, read, rebuild, rows
 from gsurg.surgery.formats.aten.interface import Interface
 from gsurg.surgery.formats.aten.runtime import AtenSession
 from gsurg.surgery.formats.aten.uses import input_use
 from gsurg.surgery.formats.onnx.program import OnnxProgram
-from gsurg.surgery.formats.program import Bounds, InputUse, Probe, Program, Session, Signature
+from gsurg.surgery.formats.program import Arrays, Bounds, InputUse, Probe, Program, Session, Signature
 from gsurg.surgery.formats.seeds import assign_seeds
 from gsurg.surgery.lineage import Row
 from gsurg.surgery.protocol import Level
@@ -87,6 +88,12 @@ class AtenProgram(Program):
     def input_uses(self) -> dict[str, InputUse]:
         inputs = zip(self.interface.inputs, nodes.user_inputs(self.model), strict=True)
         return {name: input_use(node, name) for name, node in inputs}
+
+    def stored_values(self) -> Iterator[tuple[str, Any]]:
+        return contents.stored_values(self)
+
+    def element_counts(self, feeds: Arrays) -> dict[str, int]:
+        return contents.element_counts(self, feeds)
 
     def defect(self) -> str | None:
         try:

@@ -1,5 +1,6 @@
 """An ONNX model as the runner sees it."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +10,18 @@ import onnx.inliner
 import onnx_ir as ir
 
 from gsurg.surgery.errors import InputError, brief
-from gsurg.surgery.formats.onnx import graphs, half, noise, probes, read, rows, tensors, write
+from gsurg.surgery.formats.onnx import (
+    contents,
+    graphs,
+    half,
+    limits,
+    noise,
+    probes,
+    read,
+    rows,
+    tensors,
+    write,
+)
 from gsurg.surgery.formats.onnx.repair import repair
 from gsurg.surgery.formats.onnx.runtime import ONNXRUNTIME, OnnxSession, WeightStore
 from gsurg.surgery.formats.onnx.schemas import element_type
@@ -93,9 +105,18 @@ class OnnxProgram(Program):
     def input_uses(self) -> dict[str, InputUse]:
         return input_uses(self.model)
 
+    def stored_values(self) -> Iterator[tuple[str, Any]]:
+        return contents.stored_values(self)
+
+    def element_counts(self, feeds: Arrays) -> dict[str, int]:
+        return contents.element_counts(self, feeds)
+
     def defect(self) -> str | None:
+        return self._check(full=True)
+
+    def _check(self, *, full: bool) -> str | None:
         try:
-            onnx.checker.check_model(self._skeleton.proto, full_check=True)
+            onnx.checker.check_model(self._skeleton.proto, full_check=full)
         except (
             onnx.checker.ValidationError,
             onnx.shape_inference.InferenceError,
@@ -143,9 +164,11 @@ class OnnxProgram(Program):
             inputs,
             outputs,
             optimize=probe.as_shipped,
-            fallback=self._may_fall_back,
+            fallback=lambda: self._may_fall_back and not self._has_malformed_node(),
             seeded=seeded,
-            prepack=self._has_packed_weights,
+            # Only with prepacking does MatMulNBits round its activations, as it will for a user.
+            prepack="MatMulNBits" in self._operators,
+            seconds=limits.loop_seconds(self.size()) if "Loop" in self._operators else None,
         )
 
         def run(feeds: Any) -> Arrays:
@@ -183,9 +206,12 @@ class OnnxProgram(Program):
         return half.half_values(self.model)
 
     @cached_property
-    def _has_packed_weights(self) -> bool:
-        """Only with prepacking does MatMulNBits round its activations, as it will for a user."""
-        return any(node.op_type == "MatMulNBits" for graph in graphs.all_graphs(self.model) for node in graph)
+    def _operators(self) -> set[str]:
+        return {node.op_type for graph in graphs.all_graphs(self.model) for node in graph}
+
+    def _has_malformed_node(self) -> bool:
+        """onnx.reference would load such a model, and then fail slowly on every input."""
+        return "Bad node spec" in (self._check(full=False) or "")
 
     def _is_its_file(self) -> bool:
         """Whether a runtime can load this very model from where it was read."""

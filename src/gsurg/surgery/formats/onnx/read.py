@@ -10,7 +10,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from gsurg.surgery.errors import InputError, brief
-from gsurg.surgery.formats.onnx import wire
+from gsurg.surgery.formats.onnx import limits, wire
 from gsurg.surgery.formats.onnx.tensors import FileTensor, WeightFile, slots
 
 _TEXT_FORMATS = {
@@ -56,6 +56,7 @@ def read(path: Path) -> tuple[ir.Model, list[WeightFile]]:
 
 
 def deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
+    limits.check(proto, label)
     try:
         model = ir.serde.deserialize_model(proto)
         # onnx-ir drops sparse initializers.

@@ -1,17 +1,19 @@
 """Executes ONNX models: in onnxruntime, or in onnx.reference where onnxruntime cannot."""
 
 import re
+import threading
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from gsurg.surgery.errors import InputError, RunError, brief
-from gsurg.surgery.formats.onnx import providers, write
+from gsurg.surgery.formats.onnx import limits, providers, write
 from gsurg.surgery.formats.onnx.skeleton import Skeleton, point_at, stand_ins
 from gsurg.surgery.formats.program import Arrays
 from gsurg.surgery.scratch import Scratch
@@ -65,14 +67,14 @@ class OnnxSession:
         outputs: Mapping[str, str],
         *,
         optimize: bool,
-        fallback: bool,
+        fallback: Callable[[], bool],
         seeded: bool,
         prepack: bool = False,
+        seconds: float | None = None,
     ) -> None:
         self._path, self._inputs, self._outputs = path, inputs, outputs
         self._optimize, self._seeded = optimize, seeded
-        self._fallback = fallback and not (optimize and providers.CHOSEN.get())
-        self._prepack = prepack
+        self._fallback, self._prepack, self._seconds = fallback, prepack, seconds
         self.runtime = ONNXRUNTIME
         try:
             self._run = self._load()
@@ -85,6 +87,8 @@ class OnnxSession:
         try:
             run = self._load() if self._seeded else self._run
             results = dict(zip(names, run(names, taken), strict=True))
+        except InputError:
+            raise
         except Exception as error:
             if self.runtime == REFERENCE or not _UNSUPPORTED.search(str(error)):
                 raise RunError(f"{self.runtime} fails: {_cause(error)}") from error
@@ -95,12 +99,14 @@ class OnnxSession:
     def _load(self) -> _Run:
         if self.runtime == REFERENCE:
             return _reference(self._path)
-        run: _Run = load_in_onnxruntime(self._path, optimize=self._optimize, prepack=self._prepack).run
-        return run
+        session = load_in_onnxruntime(self._path, optimize=self._optimize, prepack=self._prepack)
+        return cast(
+            _Run, session.run if self._seconds is None else partial(_run_within, self._seconds, session)
+        )
 
     def _fall_back(self, error: Exception, what: str) -> None:
         failure = RunError(f"{what}: {_cause(error)}")
-        if not self._fallback:
+        if (self._optimize and providers.CHOSEN.get()) or not self._fallback():
             raise failure from error
         self.runtime = REFERENCE
         try:
@@ -128,6 +134,25 @@ def load_in_onnxruntime(path: Path, *, optimize: bool, prepack: bool = False) ->
     if optimize and (provider := providers.CHOSEN.get()):
         return provider.load(path, options)
     return onnxruntime.InferenceSession(str(path), options, providers=[providers.CPU])
+
+
+def _run_within(seconds: float, session: Any, names: list[str], feeds: Arrays) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.RunOptions()
+    timer = threading.Timer(seconds, setattr, (options, "terminate", True))
+    timer.start()
+    try:
+        return session.run(names, feeds, options)
+    except Exception as error:
+        if options.terminate:
+            raise InputError(
+                f"a Loop in the model did not end within {seconds:.0f} s. Give --inputs on which it ends, "
+                f"or set {limits.LOOP_SECONDS} to allow more."
+            ) from error
+        raise
+    finally:
+        timer.cancel()
 
 
 def _reference(path: Path) -> _Run:

@@ -1,0 +1,66 @@
+"""Refuses an ONNX model that is far beyond any real one, before work on it takes hours or all memory."""
+
+import math
+import os
+from collections.abc import Iterable
+
+import onnx
+
+from gsurg.surgery.errors import InputError
+
+MOST_NODES = 1_000_000
+DEEPEST = 24
+MOST_DENSE_ELEMENTS = 1 << 30
+LOOP_SECONDS = "GSURG_LOOP_SECONDS"
+
+
+def check(model: onnx.ModelProto, label: str) -> None:
+    """A function's nodes count once for each call, since a few kilobytes of functions can hold billions."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    known: dict[tuple[str, str, str], tuple[int, int]] = {}
+    too_deep = InputError(
+        f"{label} nests subgraphs or functions more than {DEEPEST} deep, or has a function that calls itself. "
+        "Export it again with less control flow."
+    )
+
+    def measure(nodes: Iterable[onnx.NodeProto], depth: int) -> tuple[int, int]:
+        """How many nodes, and how many levels below these."""
+        if depth > DEEPEST:
+            raise too_deep
+        count = levels = 0
+        for node in nodes:
+            inside = [
+                measure(graph.node, depth + 1)
+                for attribute in node.attribute
+                if attribute.type in (attribute.GRAPH, attribute.GRAPHS)
+                for graph in (attribute.g, *attribute.graphs)
+            ]
+            if functions and (key := (node.domain, node.op_type, node.overload)) in functions:
+                inside.append(
+                    known.get(key) or known.setdefault(key, measure(functions[key].node, depth + 1))
+                )
+            count += 1 + sum(inner for inner, _ in inside)
+            levels = max([levels, *(below + 1 for _, below in inside)])
+        return count, levels
+
+    count, levels = (
+        (len(model.graph.node), 0) if len(model.graph.node) > MOST_NODES else measure(model.graph.node, 0)
+    )
+    if levels > DEEPEST:
+        raise too_deep
+    if count > MOST_NODES:
+        raise InputError(
+            f"{label} has {count:,} nodes, and gsurg takes {MOST_NODES:,}. If a loop was unrolled, export it as a loop."
+        )
+    for sparse in model.graph.sparse_initializer:
+        if math.prod(sparse.dims) > MOST_DENSE_ELEMENTS:
+            raise InputError(
+                f"{label}: the sparse weight {sparse.values.name!r} has {math.prod(sparse.dims):,} elements, and gsurg "
+                f"makes at most {MOST_DENSE_ELEMENTS:,} dense. Store it as a dense weight in a data file."
+            )
+
+
+def loop_seconds(model_bytes: int) -> float:
+    """How long one run of a model with a Loop may take, which is the one operator that need not end."""
+    chosen = os.environ.get(LOOP_SECONDS, "")
+    return min(int(chosen[:9]), 1e6) if chosen.isdecimal() else 20 + model_bytes / 1e6
