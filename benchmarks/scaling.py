@@ -125,7 +125,7 @@ def main(*chosen):
     )
     for call, kind in ONNX_PASSES.items():
         if (name := call.partition(":")[0]) in (chosen or [name]):
-            models = [onnx_model(blocks, kind) for blocks in (50, 500)]
+            models = [onnx_model(blocks, kind) for blocks in (30, 300)]
             if name == "fp32":
                 models = [gsurg.apply(model, "fp16", verify=False).model for model in models]
             report(name, [call], *models)
