@@ -50,7 +50,7 @@ ONNX_PASSES = {
     **dict.fromkeys(["strip-stft", "lower-stft:force=true"], "stft"),
     **dict.fromkeys(["strip-istft", "lower-istft"], "vocoder"),
 }
-TORCH_PASSES = ["fold", "split-complex", "same-padding", "fit-xnnpack", "fp16", "int4", "to-onnx"]
+TORCH_PASSES = ["fold", "split-complex", "same-padding", "fp16", "int4", "to-onnx"]
 
 
 def onnx_model(blocks, kind):
@@ -89,7 +89,7 @@ def torch_program(blocks):
             super().__init__()
             self.linear = torch.nn.Linear(32, 32)
             self.conv = torch.nn.utils.parametrizations.weight_norm(
-                torch.nn.Conv1d(32, 32, 3, padding="same", padding_mode="reflect")
+                torch.nn.Conv1d(32, 32, 3, padding="same")
             )
 
         def forward(self, x):
