@@ -79,7 +79,7 @@ def _cells(row):
     latency = f"{row['ms']:,.1f} ms" if "ms" in row else ""
     if speed := row.get("speed"):
         latency = f"{1 / speed['median']:.2f}" + ("" if speed["is_clear"] else " ~")
-    return [*cells, "the tool fails" if "error" in row else row.get("snr", ""), latency]
+    return [*cells, "writes no model" if "error" in row else row.get("snr", ""), latency]
 
 
 def _ratios(results, titles):
