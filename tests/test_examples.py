@@ -122,7 +122,5 @@ def test_captioning_encoder(example):
     ]
     features = encoder.backbone(torch.from_numpy(np.stack(mel))[:, None]).last_hidden_state
     expected = encoder.projection(features.mean(2).mean(2))[:, None]
-    assert (
-        snr(expected, run("dist/encoder.onnx", audio=audio)["embedding"]) > 70
-    assert snr(*expected.numpy()) < 40  # the clips differ by far more than that, so the audio does get through
-    )
+    assert snr(expected, run("dist/encoder.onnx", audio=audio)["embedding"]) > 70
+    assert snr(*expected.numpy()) < 40  # the two clips differ, so the audio does reach the output
