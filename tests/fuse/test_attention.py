@@ -133,6 +133,17 @@ def test_keys_shared_across_the_batch_stay():
     assert "shared across the batch" in fuse(source).reasons
 
 
+@pytest.mark.parametrize(
+    ("heads", "rows", "mask", "result"), [(1, "S", "1,3,S,T", "B,3,S,8"), (4, 1, "1,1,5,T", "B,4,5,8")]
+)
+def test_scores_that_the_mask_enlarges_stay(heads, rows, mask, result):
+    source = model(
+        f"""g (float[B,{heads},{rows},8] q, float[B,{heads},T,8] k, float[B,{heads},T,8] v, float[{mask}] m)
+            => (float[{result}] y) {{ {PRODUCT} z = Add(s, m) {MIX} }}"""
+    )
+    assert "than its scores" in fuse(source).reasons
+
+
 def test_a_cache_that_the_mask_is_made_from_keeps_its_concat():
     source = model(
         """g (float[B,4,S,8] q, float[B,S,4,8] x, float[B,4,P,8] pk, float[B,4,P,8] pv)

@@ -60,6 +60,9 @@ def attention(node: ir.Node, g: Editor) -> Replacement:
     batches = [shape[0] for shape in shapes]
     if 1 in batches and any(size != 1 for size in (*batches, bias[0])):
         raise Decline("its queries, keys or values are shared across the batch")
+    products = (*shapes[0][:-1], shapes[1][-1])
+    if any(own == 1 and isinstance(size, int) and size > 1 for own, size in zip(products, bias, strict=True)):
+        raise Decline("its mask has more heads, queries or keys than its scores")
     result = (_one_head if rank == 3 else _many_heads)(scores, values, bias, g)
     if is_guarded and not all(_is_finite(mask, g) for mask in scores.masks):
         return g.op("Where", g.op("IsNaN", result), floats(g, 0), result)
