@@ -182,3 +182,17 @@ def test_the_suite_catches(function, message):
     source.graph.initializers["b"].const_value = ir.tensor(noise(64, 64))
     with pytest.raises(AssertionError, match=message):
         check_pass(function, source)
+
+
+def test_a_pass_cannot_write_into_the_callers_weights():
+    def double(model):
+        model.graph.initializers["w"].const_value.numpy()[:] *= 2
+
+    source, weight = (
+        ir.from_proto(model("g (float[300] x) => (float[300] y) { y = Mul(x, w) }", w=noise(300))),
+        noise(300),
+    )
+    source.graph.initializers["w"].const_value = ir.tensor(weight)
+    with pytest.raises(gsurg.CheckError, match="read-only"):
+        gsurg.apply(source, double)
+    assert (weight == noise(300)).all() and weight.flags.writeable

@@ -112,7 +112,12 @@ def borrowed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     shape = ir.Shape(tensor.shape.numpy())
     if tensor.dtype == ir.DataType.STRING:
         return ir.StringTensor(tensor.numpy().ravel().tolist(), shape=shape, name=tensor.name)
-    return ir.LazyTensor(lambda: tensor, tensor.dtype, shape, name=tensor.name, **_annotations(tensor))
+    content = tensor
+    if isinstance(tensor, ir.Tensor) and isinstance(tensor.raw, np.ndarray):
+        # A pass that wrote into the caller's array would go unseen by the checks.
+        (view := tensor.raw.view()).flags.writeable = False
+        content = ir.Tensor(view, tensor.dtype)
+    return ir.LazyTensor(lambda: content, tensor.dtype, shape, name=tensor.name, **_annotations(tensor))
 
 
 def _annotations(tensor: ir.TensorProtocol) -> dict[str, Any]:
