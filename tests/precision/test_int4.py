@@ -269,6 +269,35 @@ def test_a_plainly_broken_result_fails():
         quantize(source)
 
 
+@pytest.mark.parametrize(("apart", "is_poor"), [(0.5, True), (10, False)])
+def test_a_poor_result_is_a_warning(apart, is_poor):
+    weight = noise(64, 64)
+    source = model(
+        "g (float[T,64] x) => (float[T,64] y) { p = MatMul(x, a)  q = MatMul(x, b)  y = Sub(p, q) }",
+        a=weight,
+        b=weight + apart * noise(64, 64, seed=1),
+    )
+    _, stage = quantize(source)
+    assert (stage["figures"]["snr"] < 15) == is_poor
+    assert any(note.startswith("WARNING") and "--inputs" in note for note in stage["notes"]) == is_poor
+
+
+@pytest.mark.parametrize(
+    ("taken", "given", "end", "is_audio"),
+    [
+        ("1,T,32", "1,T,2048", "Tanh(h)", False),
+        ("1,32", "1,2048", "Identity(h)", False),
+        ("1,32", "1,2048", "Tanh(h)", True),
+        ("1,T,32", "1,N", "Flatten(h)", True),
+    ],
+    ids=["logits", "the last token's logits", "a clip of one length", "a loud clip of any length"],
+)
+def test_only_audio_is_judged_by_its_spectrogram(taken, given, end, is_audio):
+    text = f"g (float[{taken}] x) => (float[{given}] y) {{ h = MatMul(x, w)  y = {end} }}"
+    _, stage = quantize(model(text, w=noise(32, 2048)))
+    assert (stage["figures"]["spectrogram_snr"] is not None) == is_audio
+
+
 def test_an_arg_max_that_tips_is_not_broken():
     source = model(
         "g (float[T,64] x) => (int64[T,1] y) { h = MatMul(x, w)  y = ArgMax<axis=1>(h) }", w=noise(64, 64)

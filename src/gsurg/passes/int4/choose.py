@@ -21,6 +21,7 @@ from gsurg.surgery.verify.metrics import EXACT_SNR
 
 BROKEN_SNR = 3.0
 """Below this, the error has more than half of the signal's power."""
+_POOR_SNR = 15.0
 _HELD_OUT_SHARE = 8
 _MB = 1_000_000
 
@@ -220,9 +221,16 @@ def _judge(
         _refuse_broken(reading, context)
     checked = runs if held_out is None else {sample: runs[sample] for sample in held_out}
     least = min_snr or min(BROKEN_SNR, (lowest(reading) or 0) - MARGIN)
-    loss = report_loss(context, gauge, gauge.read(checked), least)
+    shown = gauge.read(checked)
+    loss = report_loss(context, gauge, shown, least)
     where = "" if held_out is None else f" on {len(checked)} held-out sample{'s' * (len(checked) > 1)}"
     context.note(f"the worst output{where} is {loss}")
+    if min_snr is None and min(audible(shown).values(), default=EXACT_SNR) < _POOR_SNR:
+        calibrate = "Give real --inputs to calibrate on, or set" if context.sampler.is_made_up else "Set"
+        context.note(
+            f"WARNING: under {_POOR_SNR:g} dB, the loss is likely to show. {calibrate} min_snr, "
+            "which moves the most sensitive matrices to 8 bits"
+        )
     report_logits(context, gauge.truth, checked)
 
 

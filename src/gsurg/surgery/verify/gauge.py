@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gsurg.surgery.formats.program import Arrays, Probe, Program, Session
-from gsurg.surgery.verify.metrics import EXACT_SNR, compare_runs, spectrogram_snr
+from gsurg.surgery.verify.metrics import EXACT_SNR, compare_runs, may_be_audio, spectrogram_snr
 
 
 class Point(NamedTuple):
@@ -79,18 +79,21 @@ class Gauge:
         reading: Reading = {}
         for name in dict.fromkeys(name for sample in runs for name in self.truth[sample]):
             references = {n: run[name] for n, run in (against or self.truth).items() if name in self.truth[n]}
-            reading.update(_read_value(name, references, runs))
+            is_audio = may_be_audio([run[name] for run in self.truth.values() if name in run])
+            reading.update(_read_value(name, references, runs, is_audio))
         return reading
 
 
-def _read_value(name: str, references: Mapping[int, Any], runs: Runs) -> Iterator[tuple[Point, float]]:
+def _read_value(
+    name: str, references: Mapping[int, Any], runs: Runs, is_audio: bool
+) -> Iterator[tuple[Point, float]]:
     # The samples that were not run still say how loud this value usually is, and so what is silence.
     results = [{name: runs[n].get(name) if n in runs else value} for n, value in references.items()]
     table = compare_runs([""] * len(references), [{name: value} for value in references.values()], results)
     for (sample, reference), (found,) in zip(references.items(), table, strict=True):
         if sample in runs:
             yield Point(sample, name, "values"), found.snr
-            if spectrogram_snr(reference, reference) is not None:
+            if is_audio and spectrogram_snr(reference, reference) is not None:
                 spectral = None if found.problem else spectrogram_snr(reference, runs[sample][name])
                 yield Point(sample, name, "spectrogram"), max(found.snr, spectral or -EXACT_SNR)
 

@@ -17,6 +17,7 @@ _QUIET = 1e-4
 _MASKED = 1e30
 _PIECE = 1 << 15
 _FRAME, _HOP = 512, 128
+_LOUDEST_AUDIO = 2.0
 
 
 @dataclass(frozen=True)
@@ -171,6 +172,15 @@ def _power(array: Any) -> float:
         ordinary = piece if np.abs(piece).max() < limit else piece[np.abs(piece) < limit]
         energy, count = energy + _dot(ordinary, ordinary), count + len(ordinary)
     return energy / max(count, 1)
+
+
+def may_be_audio(values: Sequence[Any]) -> bool:
+    """From one output on every sample. Logits have a long last axis too, but one that never changes."""
+    if not all(isinstance(each, np.ndarray) and each.ndim and each.dtype.kind == "f" for each in values):
+        return False
+    return len({each.shape[-1] for each in values}) > 1 or all(
+        math.prod(each.shape[1:-1]) <= 2 and not (np.abs(each) > _LOUDEST_AUDIO).any() for each in values
+    )
 
 
 def spectrogram_snr(reference: Any, result: Any) -> float | None:
