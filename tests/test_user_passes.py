@@ -172,7 +172,7 @@ def pin_the_output(model):
     ("function", "message"),
     [
         (insert_identity, "second run changes"),
-        (write_into_a_weight, "changed the model that it was given"),
+        (write_into_a_weight, "read-only"),
         (pin_the_output, "no longer dynamic"),
         (lambda model: None, "changed nothing"),
     ],
