@@ -7,6 +7,7 @@ import onnx
 import pytest
 import soundfile
 
+import gsurg
 from gsurg.surgery import formats
 from gsurg.surgery.samples import Sampler
 from gsurg.surgery.scratch import Scratch
@@ -143,3 +144,19 @@ def test_sizes_that_follow_from_one_another():
     assert len(lengths) >= 3 and all(
         (n, samples) == (3 * frames, 24 * frames) for frames, n, samples in lengths
     )
+
+
+def test_a_waveform_of_whole_frames_stays_short():
+    source = model("g (float[1,1,T] x) => (float[1,1,T] y) { y = Tanh(x) }")
+    for port in (source.graph.input[0], source.graph.output[0]):
+        port.type.tensor_type.shape.dim[2].dim_param = "512*T"
+    assert gsurg.apply(source, []).report["samples"][:3] == ["noise, T=7", "tone, T=12", "noise, T=21"]
+
+
+def test_saved_inputs_can_be_read_back(cli):
+    onnx.save(model("g (float[2] a, float[2] b) => (float[2] y) { y = Add(a, b) }"), "m.onnx")
+    np.savez("x.npz", a=np.float32([1, 2]), b=np.float32([3, 4]))
+    assert (
+        cli("apply", "m.onnx", "--inputs", "x.npz", "--inputs", "x.npz", "--save-inputs", "saved").code == 0
+    )
+    assert len(cli("apply", "m.onnx", "--inputs", "saved", "--json").json["samples"]) == 2

@@ -54,3 +54,13 @@ def test_encodec_branches_on_sizes_that_it_keeps_in_buffers():
     program = gsurg.export(encoder, "x=f32[1,1,101]").model
     torch.testing.assert_close(program.module()(wave), encoder(wave))
     assert not any("stride" in vars(module) for module in encoder.modules() if "stride" in module._buffers)
+
+
+def test_torchscript_goes_through_the_legacy_exporter():
+    model, x = torch.jit.script(torch.nn.Linear(4, 3)), torch.randn(5, 4)
+    with pytest.raises(gsurg.InputError, match="--exporter legacy"):
+        gsurg.export(model, "x=f32[B,4]")
+    (result,) = onnx_tools.run(
+        gsurg.export(model, "x=f32[B,4]", exporter="legacy").model, x=x.numpy()
+    ).values()
+    assert onnx_tools.snr(model(x).detach().numpy(), result) > 100

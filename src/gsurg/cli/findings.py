@@ -28,12 +28,10 @@ _TONES = {"plain": "bold", "good": "bold green", "bad": "bold red"}
 
 @contextmanager
 def spinner(terminal: Terminal) -> Iterator[Progress]:
-    if not terminal.err.is_terminal:
-        yield lambda text, share: None
-        return
-    kind = "dots" if terminal.err.encoding.startswith("utf") else "line"
-    with terminal.err.status("starting", spinner=kind) as status:
-        yield lambda text, share: status.update(terminal.text(text, f"  {share:.0%}" if share else ""))
+    from gsurg.cli.stages import Spinner
+
+    with Spinner(terminal) as shown:
+        yield lambda text, share: shown.working(f"{text}  {share:.0%}" if share else text)
 
 
 def show(terminal: Terminal, sections: Iterable[Section]) -> None:

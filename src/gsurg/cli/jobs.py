@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gsurg.cli.stages import StagePrinter
-from gsurg.cli.terminal import Terminal, size
+from gsurg.cli.terminal import Terminal
+from gsurg.inspect.text import size
 from gsurg.recipes.outcome import Outcome
 from gsurg.recipes.recipe import JobSpec, Recipe
 

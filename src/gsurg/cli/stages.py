@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rich.status import Status
 
-from gsurg.cli.terminal import Piece, Terminal, size
+from gsurg.cli.terminal import Piece, Terminal
+from gsurg.inspect.text import size
 
 if TYPE_CHECKING:
     from gsurg.surgery.report import Report, Stage

@@ -11,7 +11,6 @@ from rich.padding import Padding
 from rich.text import Text
 
 from gsurg.inspect.text import printable
-from gsurg.inspect.text import size as size
 
 Piece = str | tuple[str, str]
 """Text, or text with a style."""

@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from gsurg.exporters.flat import Flat, untouched
 from gsurg.exporters.specs import Inputs
 from gsurg.exporters.substitutes import KeepSizesDynamic, integer_buffers, integers_as_constants
-from gsurg.surgery.errors import CheckError, brief
+from gsurg.surgery.errors import CheckError, InputError, brief
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.interface import Interface, bounds
 from gsurg.surgery.formats.aten.rebuild import drop_unused
@@ -48,6 +48,10 @@ def interface_of(inputs: Inputs, outputs: list[str]) -> Interface:
 def capture(
     flat: Flat, example: tuple[torch.Tensor, ...], inputs: Inputs, outputs: list[str], notes: list[str]
 ) -> ExportedProgram:
+    if _is_scripted(flat):
+        raise InputError(
+            "torch.export cannot capture TorchScript. Write a .onnx file, with --exporter legacy."
+        )
     interface = interface_of(inputs, outputs)
     errors: list[Exception] = []
     dynamic = (dynamic_shapes(interface),)
@@ -91,7 +95,7 @@ def capture_legacy(
         # Its log cannot be turned off, and on a failure prints the whole graph on stdout.
         with torch.no_grad(), untouched(flat), mock.patch.object(torch._C, "_jit_onnx_log"):
             torch.onnx.export(
-                flat,
+                torch.jit.trace(flat, example, check_trace=False) if _is_scripted(flat) else flat,
                 example,
                 str(path),
                 dynamo=False,
@@ -105,6 +109,10 @@ def capture_legacy(
         raise
     except Exception as error:
         raise CheckError(_explain("the legacy exporter cannot convert the model", error)) from error
+
+
+def _is_scripted(flat: Flat) -> bool:
+    return any(isinstance(module, torch.jit.ScriptModule) for module in flat.modules())
 
 
 def _drop_wrapper(program: ExportedProgram, interface: Interface) -> None:

@@ -23,9 +23,8 @@ from gsurg.surgery.errors import Error, InputError
 from gsurg.surgery.formats.program import Program
 from gsurg.surgery.lineage import Row
 from gsurg.surgery.samples import Case, Sampler, saved
+from gsurg.surgery.samples.sampler import stated_rate
 from gsurg.surgery.scratch import Scratch
-
-_RATE_KEYS = ("sample_rate", "sampling_rate")
 
 
 @dataclass(frozen=True)
@@ -162,8 +161,7 @@ class Workbench:
         return self._cases[path]
 
     def _sample_rate(self, side: Side) -> int | None:
-        rates = (side.program.metadata().get(key, "") for key in _RATE_KEYS)
-        return self._request.sample_rate or next((int(rate) for rate in rates if rate.isdecimal()), None)
+        return self._request.sample_rate or stated_rate(side.program)
 
 
 def _ports(program: Program) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import click
 
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
+from gsurg.inspect.text import counted, size
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
@@ -45,12 +46,11 @@ def bench(terminal: Terminal, models: tuple[Path, ...], no_operators: bool, **se
 
 
 def _summary(terminal: Terminal, report: Document) -> None:
-    from gsurg.cli.terminal import size
 
     first, *others = models = report["models"]
     runtimes = " and ".join(dict.fromkeys(model["runtime"] for model in models))
-    threads = f", {_count(report['threads'], 'thread')}" if report["threads"] else ""
-    runs = _count(report["runs"], "run") + " each, in turns," * bool(others)
+    threads = f", {counted(report['threads'], 'thread')}" if report["threads"] else ""
+    runs = counted(report["runs"], "run") + " each, in turns," * bool(others)
     terminal.line((f"{runs} on {first['sample']}", "bold"), f"  {runtimes}{threads}")
     terminal.line()
     rows = [["model", "median", "fastest", "p90", "first run", "load", "memory", "size"]]
@@ -119,7 +119,3 @@ def _duration(ms: float) -> str:
     if ms >= 1000:
         return f"{ms / 1000:.2f} s"
     return f"{ms:.{0 if ms >= 100 else 1 if ms >= 10 else 2 if ms >= 0.1 else 3}f} ms"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

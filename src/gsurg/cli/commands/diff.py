@@ -22,9 +22,7 @@ if TYPE_CHECKING:
 @click.argument("a", type=options.PATH)
 @click.argument("b", type=options.PATH)
 @options.samples
-@click.option(
-    "--min-snr", type=float, metavar="DB", help="Accept outputs that agree this well.  [default: 80]"
-)
+@click.option("--min-snr", type=float, metavar="DB", help="Also accept outputs that agree only this well.")
 @click.option(
     "--markdown", "markdown_path", type=options.PATH, metavar="FILE", help="Write the findings as Markdown."
 )

@@ -10,6 +10,7 @@ import click
 
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
+from gsurg.inspect.text import size
 from gsurg.surgery.extras import require
 
 if TYPE_CHECKING:
@@ -70,7 +71,6 @@ def _tree(terminal: Terminal, modules: list[dict[str, Any]]) -> None:
 
 
 def _file(terminal: Terminal, model: Path, trust_pt2: bool) -> Document:
-    from gsurg.cli.terminal import size
     from gsurg.inspect.info import describe_model
 
     facts = describe_model(model, trust_pt2=trust_pt2)

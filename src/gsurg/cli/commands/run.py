@@ -9,6 +9,7 @@ import click
 
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
+from gsurg.inspect.text import size
 from gsurg.surgery.errors import CheckError
 
 if TYPE_CHECKING:
@@ -64,7 +65,6 @@ def run(
     Exits with 1 if any job fails. The others still run.
     """
     from gsurg.cli.jobs import JobPrinter
-    from gsurg.cli.terminal import size
     from gsurg.recipes import cache, reports
     from gsurg.recipes.reader import Reader
     from gsurg.recipes.run import run

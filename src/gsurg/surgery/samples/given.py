@@ -53,6 +53,10 @@ def _read_path(path: Path, ports: Sequence[Port], reading: audio.Reading) -> Ite
     files = [path]
     if path.is_dir():
         files = sorted(f for f in path.iterdir() if f.suffix.lower() in _SUFFIXES and f.name[0] != ".")
+        numbered = sorted(each for each in path.iterdir() if each.name.isdecimal() and not each.is_symlink())
+        if not files and numbered:  # as --save-inputs writes them
+            yield from (sample for each in numbered for sample in _read_path(each, ports, reading))
+            return
         if not files:
             raise InputError(f"--inputs {path} holds no .npz, .npy or audio file. Name another folder.")
         names = {port.name for port in ports}

@@ -33,8 +33,7 @@ class Sampler:
         channel: int | None = None,
     ) -> None:
         ports = program.signature().inputs
-        rates = [program.metadata().get(key, "") for key in _RATE_KEYS]
-        sample_rate = sample_rate or next((int(rate) for rate in rates if rate.isdecimal()), None)
+        sample_rate = sample_rate or stated_rate(program)
         self._given = (
             [] if inputs is None else read_samples(inputs, ports, audio.Reading(sample_rate, channel))
         )
@@ -187,6 +186,11 @@ class Sampler:
         return known[:3] + [case.sample.feeds for case in cases]
 
 
+def stated_rate(program: Program) -> int | None:
+    rates = (program.metadata().get(key, "") for key in _RATE_KEYS)
+    return next((int(rate) for rate in rates if rate.isdecimal() and 0 < int(rate[:10]) < 1e7), None)
+
+
 def sizes_in(feeds: Mapping[str, Any], ports: Sequence[Port]) -> dict[str, int]:
     """The size that each dynamic dimension has in these feeds."""
     pairs = (pair for port in ports for pair in zip(port.shape or (), feeds[port.name].shape, strict=False))
@@ -199,5 +203,5 @@ def _session(program: Program) -> Session:
     except RunError as error:
         raise InputError(
             f"the model cannot be run, so nothing can be checked: {error}. "
-            "Fix the model, or pass --no-verify for passes that need not run it."
+            "Fix the model. Without running it, `info` and `inspect` show it and `apply --no-verify` changes it."
         ) from error

@@ -105,7 +105,10 @@ def _ladder_size(group: tuple[str, ...], dims: Dims, rung: int) -> int:
         axis == len(shape := dims.shapes[port.name]) - 1 and len(shape) <= 3 and set(shape[1:-1]) <= {1, 2}
         for port, axis in places
     )
-    return (_SAMPLES if is_wave else _FRAMES)[rung]
+    # In `512*T` samples, T counts frames.
+    shapes = dims.resolve(dict.fromkeys(dims.places, 1000))
+    is_scaled = any(shapes[port.name][axis] > 8000 for port, axis in places)
+    return (_SAMPLES if is_wave and not is_scaled else _FRAMES)[rung]
 
 
 def _is_batch(name: str, dims: Dims) -> bool:
