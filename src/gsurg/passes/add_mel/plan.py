@@ -8,8 +8,8 @@ import numpy as np
 
 from gsurg.host import features
 from gsurg.host.formula import Array
+from gsurg.passes import dft
 from gsurg.passes.add_mel.settings import Settings
-from gsurg.passes.lower_stft import basis
 from gsurg.passes.strip_stft import LOGARITHM_BUDGET
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError, suggest
@@ -52,9 +52,7 @@ class Plan:
 
     def kernel(self) -> Array:
         """[real parts then imaginary parts, 1, n_fft]"""
-        waves = (
-            basis(self.settings.n_fft, self.settings.n_fft // 2 + 1) * self.settings.full_window()[:, None]
-        ).T
+        waves = dft.analysis(self.settings.full_window())
         return np.concatenate([waves.real, waves.imag])[:, None].astype(np.float32)
 
     def _announce(self, context: PassContext) -> None:

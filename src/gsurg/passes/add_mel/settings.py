@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gsurg.host.formula import Array
+from gsurg.passes import dft
 from gsurg.surgery.errors import InputError
 
 _WHISPER: dict[str, Any] = {
@@ -85,8 +86,7 @@ class Settings:
 
     def full_window(self) -> Array:
         """Periodic, and centred in the frame."""
-        margin = self.n_fft - self.win_length
-        return np.pad(_WINDOWS[self.window](self.win_length + 1)[:-1], (margin // 2, margin - margin // 2))
+        return dft.centred(_WINDOWS[self.window](self.win_length + 1)[:-1], self.n_fft)
 
     def filters(self) -> Array:
         """[mels, bins] of triangles that are evenly spaced on the mel scale."""

@@ -11,12 +11,13 @@ from gsurg.passes.lower_istft import search
 from gsurg.passes.lower_istft.in_torch import synthesize
 from gsurg.passes.lower_istft.synthesis import Synthesis
 from gsurg.passes.split_complex import fourier
-from gsurg.passes.split_complex.aten import Splitter, with_window
+from gsurg.passes.split_complex.aten import Splitter
 from gsurg.passes.split_complex.pair import Pair, Unsupported
 from gsurg.passes.strip_istft.aten import input_of
 from gsurg.passes.strip_istft.head import Head
 from gsurg.passes.strip_istft.mirror import Mirror
 from gsurg.passes.strip_istft.stacked import unstack
+from gsurg.passes.torch_stft import settings_of
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.editor import Editor
@@ -54,7 +55,7 @@ def _lower_stated(editor: Editor, node: Node, form: str, context: PassContext) -
         wave = fourier.istft(None, given | {"self": Pair(given["self"].real, given["self"].imag)}, form)
         return torch.complex(*wave) if given["return_complex"] else wave
 
-    given, spectrum = with_window(editor, nodes.arguments(node)), nodes.example(node.args[0])
+    given, spectrum = settings_of(node, editor), nodes.example(node.args[0])
     try:
         synthesis = fourier.describe_istft(given, int(spectrum.shape[-2]))
     except Unsupported as reason:

@@ -12,18 +12,6 @@ SMALLEST_ENVELOPE = 1e-30
 """Where the window is zero the signal is too, so dividing by this gives silence."""
 
 
-def roots(rows: int, columns: int, n: int, sign: int) -> Array:
-    """`exp(sign * 2j * pi * row * column / n)`, with exact zeros, so that a real bin stays real."""
-    angle = 2 * np.pi * np.arange(n) / n
-    cos, sin = (np.where(np.abs(wave) < 1e-14, 0, wave) for wave in (np.cos(angle), sign * np.sin(angle)))
-    return np.asarray((cos + 1j * sin)[np.outer(np.arange(rows), np.arange(columns)) % n])
-
-
-def multiplicity(n: int) -> Array:
-    """How often each bin of a one-sided spectrum occurs in the whole."""
-    return np.where(2 * np.arange(n // 2 + 1) % n == 0, 1.0, 2.0)
-
-
 @dataclass(frozen=True)
 class Synthesis:
     """From [batch, channels, frames] to [batch, samples]."""

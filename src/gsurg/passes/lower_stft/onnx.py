@@ -3,13 +3,12 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.lower_stft import ARCTANGENT, basis, too_slow
+from gsurg.passes import dft
+from gsurg.passes.lower_stft import objection
 from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
 from gsurg.surgery.context import Context
 from gsurg.surgery.formats.onnx.analysis.facts import Array
 from gsurg.surgery.formats.onnx.graphs import attribute, op, operand
-
-_ENDS_THE_SPECTRUM = ("Conv", "ConvTranspose", "DFT", "Gemm", "Log", "MatMul", "Shape", "Sqrt")
 
 
 def run(model: ir.Model, context: Context, *, force: bool) -> None:
@@ -20,7 +19,7 @@ def rules_for(*, force: bool) -> RuleSet:
     rules = RuleSet()
 
     def check(node: ir.Node, n_fft: int) -> None:
-        if not force and (reason := too_slow(n_fft) or (_reaches_arctangent(node) and ARCTANGENT)):
+        if not force and (reason := objection(node, n_fft, op, ir.Node.successors)):
             raise Decline(reason)
 
     @rules.at("STFT")
@@ -32,8 +31,8 @@ def rules_for(*, force: bool) -> RuleSet:
         if hop is None or window is None or shape is None or (len(shape) == 3 and shape[2] != 1):
             raise Decline("it needs a real signal, and a constant window and step")
         check(node, len(window))
-        waves = basis(len(window), len(window) // 2 + 1 if attribute(node, "onesided", 1) else len(window))
-        kernel = _constant(_paired(waves * window[:, None]).T[:, None], x, g)
+        waves = dft.analysis(window, one_sided=attribute(node, "onesided", 1)).T
+        kernel = _constant(_paired(waves).T[:, None], x, g)
         rows = (
             g.op("Transpose", x, perm=[0, 2, 1])
             if len(shape) == 3
@@ -69,7 +68,7 @@ def rules_for(*, force: bool) -> RuleSet:
 
 def _dft_matrix(size: int, parts: int, n_fft: int, inverse: bool, one_sided: bool) -> Array:
     """[size, parts, outputs, their parts]: the transform of each unit input."""
-    units = np.eye(size)[:, None] * np.array([1, 1j])[:parts, None]
+    units = np.eye(size, min(size, n_fft))[:, None] * np.array([1, 1j])[:parts, None]
     if inverse and one_sided:
         return np.asarray(np.fft.irfft(units, n_fft)[..., None])
     waves = np.fft.ifft(units, n_fft) if inverse else np.fft.fft(units, n_fft)
@@ -84,15 +83,3 @@ def _paired(waves: Array) -> Array:
 
 def _constant(array: Array, like: ir.Value | None, g: Editor) -> ir.Value:
     return g.constant(np.ascontiguousarray(array, (g.dtype(like) or ir.DataType.FLOAT).numpy()))
-
-
-def _reaches_arctangent(node: ir.Node) -> bool:
-    pending, seen = [node], {node}
-    while pending:
-        for user in pending.pop().successors():
-            if op(user) == "Atan":
-                return True
-            if user not in seen and op(user) not in _ENDS_THE_SPECTRUM:
-                seen.add(user)
-                pending.append(user)
-    return False

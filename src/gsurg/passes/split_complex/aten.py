@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from gsurg.passes.split_complex.pair import Pair, Unsupported
 from gsurg.passes.split_complex.rules import RULES, Rule
+from gsurg.passes.torch_stft import settings_of
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.formats.aten import nodes
@@ -96,10 +97,12 @@ class Splitter:
             return
         if nodes.op(node) not in RULES or (nodes.op(node) == "view" and "dtype" in nodes.arguments(node)):
             raise _refusal(node, "")
-        given = torch.fx.map_arg(nodes.arguments(node), lambda each: self._pairs.get(each, each))
+        is_framed = nodes.op(node) in ("stft", "istft")
+        arguments = settings_of(node, self._editor) if is_framed else nodes.arguments(node)
+        given = torch.fx.map_arg(arguments, lambda each: self._pairs.get(each, each))
         try:
             rule = partial(_apply, RULES[nodes.op(node)], node)
-            result = self._editor.trace(rule, with_window(self._editor, dict(given)), at=node)
+            result = self._editor.trace(rule, dict(given), at=node)
         except Unsupported as error:
             raise _refusal(node, str(error)) from None
         self.rewritten.append(node.name)
@@ -122,13 +125,6 @@ class Splitter:
                 )
                 packed.meta |= {k: v for k, v in node.meta.items() if k in ("nn_module_stack", "stack_trace")}
                 output.replace_input_with(node, packed)
-
-
-def with_window(editor: Editor, arguments: dict[str, Any]) -> dict[str, Any]:
-    """A constant window as a NumPy array, so that it can be multiplied into a basis in float64."""
-    window = arguments.get("window")
-    value = editor.value(window) if isinstance(window, Node) else None
-    return arguments if value is None else arguments | {"window": value.detach().double().numpy()}
 
 
 def _apply(rule: Rule, node: Node, arguments: dict[str, Any]) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from gsurg.passes import dft
 from gsurg.passes.lower_istft import synthesis
 from gsurg.passes.lower_istft.in_torch import constant, synthesize
 from gsurg.passes.split_complex import pair
@@ -29,15 +30,15 @@ def _dft(z: Pair, n: Any, count: Any, sign: int, power: float, one_sided: bool =
     like, size = z.tensor, z.tensor.shape[-1]
     if not isinstance(n, int):
         return _product(z, _dynamic_basis(like, n, count, sign, power, one_sided))
-    weights = (synthesis.multiplicity(n)[:size] if one_sided else np.ones(size)) / n**power
+    weights = (dft.multiplicity(n)[:size] if one_sided else np.ones(size)) / n**power
     rows = max(k for k in range(1, math.isqrt(n) + 1) if n % k == 0)
     if n <= _LARGEST_DENSE or rows == 1:
-        return _product(z, _constants(synthesis.roots(count, size, n, sign) * weights, like))
+        return _product(z, _constants(dft.roots(count, size, n, sign) * weights, like))
 
     columns = n // rows
     z = z.map(lambda x: functional.pad(x * constant(weights, like), (0, n - size)))
     z = _dft(z.map(lambda x: x.unflatten(-1, (rows, columns)).mT), rows, rows, sign, 0)
-    z = pair.multiply(z, _constants(synthesis.roots(columns, rows, n, sign), like))
+    z = pair.multiply(z, _constants(dft.roots(columns, rows, n, sign), like))
     z = _dft(z.map(lambda x: x.mT), columns, columns, sign, 0)
     return z.map(lambda x: x.mT.flatten(-2)[..., :count])
 
@@ -116,29 +117,24 @@ def _decomposed(operator: Any, given: dict[str, Any]) -> Any:
 
 
 def _window(given: dict[str, Any]) -> Any:
-    """Centred in `n_fft` samples. The caller has computed it, if it is constant."""
-    n_fft, window = given["n_fft"], given["window"]
-    if window is not None and not isinstance(window, np.ndarray):
+    """`given` is as `torch_stft.settings_of` gives it."""
+    if given["window"] is None:
         raise Unsupported("its window is complex, or depends on the model's inputs")
-    window = np.ones(given["win_length"] or n_fft) if window is None else window
-    left = (n_fft - len(window)) // 2
-    return np.pad(window, (left, n_fft - len(window) - left))
+    return given["window"]
 
 
 def _stft(_: Any, given: dict[str, Any]) -> Any:
     n_fft, is_complex, z = given["n_fft"], isinstance(given["self"], Pair), Pair.of(given["self"])
     if given.get("align_to_window"):
         raise Unsupported("align_to_window is set")
-    bins = n_fft // 2 + 1 if given["onesided"] or (given["onesided"] is None and not is_complex) else n_fft
-    basis = synthesis.roots(bins, n_fft, n_fft, -1) * _window(given) / n_fft ** (0.5 * given["normalized"])
+    one_sided = not is_complex if given["onesided"] is None else given["onesided"]
+    basis = dft.analysis(_window(given), one_sided=one_sided) / n_fft ** (0.5 * given["normalized"])
 
     def analyse(wave: torch.Tensor, part: Any) -> torch.Tensor:
         clips = wave.reshape(1, 1, -1) if wave.ndim == 1 else wave.unsqueeze(1)
         if given.get("center"):
             clips = functional.pad(clips, (n_fft // 2, n_fft // 2), given["pad_mode"])
-        frames = functional.conv1d(
-            clips, constant(part[:, None], wave), stride=given["hop_length"] or n_fft // 4
-        )
+        frames = functional.conv1d(clips, constant(part[:, None], wave), stride=given["hop_length"])
         return frames[0] if wave.ndim == 1 else frames
 
     by_cos, by_sin = (z.map(partial(analyse, part=part)) for part in (basis.real, basis.imag))
@@ -150,15 +146,15 @@ def _stft(_: Any, given: dict[str, Any]) -> Any:
 def describe_istft(given: dict[str, Any], bins: int, imaginary: bool = False) -> synthesis.Synthesis:
     """`torch.istft` of real parts followed by imaginary ones. `imaginary` picks that part of its result."""
     n_fft, window = given["n_fft"], _window(given)
-    basis = synthesis.roots(bins, n_fft, n_fft, 1) * window / n_fft ** (0.5 if given["normalized"] else 1)
+    basis = dft.roots(bins, n_fft, n_fft, 1) * window / n_fft ** (0.5 if given["normalized"] else 1)
     if given["return_complex"]:
         basis = basis * (-1j if imaginary else 1)
     else:
-        basis = basis * np.pad(synthesis.multiplicity(n_fft), (0, n_fft))[:bins, None]
+        basis = basis * np.pad(dft.multiplicity(n_fft), (0, n_fft))[:bins, None]
     edge = n_fft // 2 * given["center"]
     trim = edge, edge * (given["length"] is None)
     rows = np.concatenate([basis.real, -basis.imag])
-    return synthesis.Synthesis(rows, given["hop_length"] or n_fft // 4, trim, envelope=window**2)
+    return synthesis.Synthesis(rows, given["hop_length"], trim, envelope=window**2)
 
 
 def istft(_: Any, given: dict[str, Any], form: str = "polyphase") -> Any:

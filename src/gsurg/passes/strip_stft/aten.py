@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
 from gsurg.passes.strip_istft.mirror import Mirror
 from gsurg.passes.strip_stft.search import find, record
+from gsurg.passes.torch_stft import settings_of
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.editor import Editor
@@ -68,25 +68,14 @@ def _describe_transforms(mirror: Mirror, editor: Editor) -> None:
     """The mirror has no attributes, which the search needs of the first operator."""
     for mirrored in mirror.model.graph:
         node = mirror.sources[mirrored.outputs[0]]
-        if mirrored.op_type not in ("stft", "Conv"):
-            continue
-        given = nodes.arguments(node)
         if mirrored.op_type == "Conv":
+            given = nodes.arguments(node)
             pads = [] if isinstance(given["padding"], str) else given["padding"]
             mirrored.attributes.add(ir.AttrInt64s("strides", given["stride"]))
             mirrored.attributes.add(ir.AttrInt64s("pads", [*pads, *pads]))
-            continue
-        n_fft = given["n_fft"]
-        window = (
-            torch.ones(given["win_length"] or n_fft)
-            if given["window"] is None
-            else editor.value(given["window"])
-        )
-        if window is not None:
-            margin = n_fft - len(window)
-            centred = np.pad(window.detach().numpy(), (margin // 2, margin - margin // 2))
+        elif mirrored.op_type == "stft" and (given := settings_of(node, editor))["window"] is not None:
             mirrored.op_type = "STFT"
             mirrored.meta["framing"] = {
-                "hop_length": given["hop_length"] or n_fft // 4,
-                "window": centred / n_fft ** (0.5 * given["normalized"]),
+                "hop_length": given["hop_length"],
+                "window": given["window"] / given["n_fft"] ** (0.5 * given["normalized"]),
             }
