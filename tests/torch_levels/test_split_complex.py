@@ -41,6 +41,12 @@ CASES = {
         z * 0j,
         x[:1] + 1j * x,
     ],
+    "whole numbers": lambda z, x: [
+        (3 * x).long().to(torch.complex64),
+        torch.where(x > 0, z, (3 * x).long()),
+        torch.cat([z, x > 0]),
+        (1j * x.relu()).bool() * x,
+    ],
     "arithmetic": lambda z, x: [z * z.flip(0), z / z.flip(1), z / x, x / z, -z, 1 / z, z.sub(x, alpha=2)],
     "powers": lambda z, x: [z**2, z**3, z**0.3, z**-1, z.sqrt(), z.rsqrt(), z.square(), 2**z, z ** z.flip(0)],
     "functions": lambda z, x: [
@@ -194,6 +200,12 @@ def test_a_window_from_the_inputs_is_refused():
     module = Lambda(lambda _, x, window: torch.stft(x, 16, window=window, return_complex=True))
     with pytest.raises(gsurg.CheckError, match="depends on the model's inputs"):
         gsurg.apply(program_of(module, noise(64), WINDOW), "split-complex")
+
+
+def test_a_scatter_that_multiplies_is_refused():
+    module = Lambda(lambda _, z: z.scatter(0, torch.tensor([1]), 2.0, reduce="multiply"))
+    with pytest.raises(gsurg.CheckError, match="multiplies as it scatters"):
+        gsurg.apply(program_of(module, noise(4, dtype=torch.complex64)), "split-complex", verify=False)
 
 
 def test_a_real_program_is_left_alone():

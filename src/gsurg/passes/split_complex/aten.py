@@ -138,6 +138,8 @@ def _apply(rule: Rule, node: Node, arguments: dict[str, Any]) -> Any:
         return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
     def conform(value: Any) -> Any:
+        if dtype == torch.bool and isinstance(value, Pair):
+            return value.re | value.im
         if not wanted.is_complex():
             return value.dense().re if isinstance(value, Pair) else value
         parts = pytree.tree_map_only(torch.Tensor, cast, Pair.of(value))

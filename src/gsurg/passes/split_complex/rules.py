@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -16,6 +16,8 @@ Rule = Callable[[Any, Arguments], Any]
 
 _FILLS = ("value", "fill_value", "other", "self", "s")
 """The arguments through which a number gets into the result of an operator that moves elements."""
+_DATA = (*_FILLS, "tensors", "src", "prepend", "append")
+"""A tensor of whole numbers is data in these arguments, and elsewhere an index or a mask."""
 
 
 def _is_pair(value: Any) -> bool:
@@ -37,14 +39,18 @@ def _call(operator: Any, arguments: Arguments) -> Any:
 
 def _part_by_part(operator: Any, arguments: Arguments) -> Any:
     """For operators that move or add up elements, and so treat both parts alike."""
+    if arguments.get("reduce") == "multiply":
+        raise Unsupported("it multiplies as it scatters")
 
-    def part(value: Any, index: int) -> Any:
-        is_real_data = isinstance(value, torch.Tensor) and value.is_floating_point()
-        return Pair.of(value).dense()[index] if is_real_data or _is_pair(value) else value
+    def part(name: str, index: int, value: Any) -> Any:
+        is_data = isinstance(value, torch.Tensor) and (value.is_floating_point() or name in _DATA)
+        return Pair.of(value).dense()[index] if is_data or _is_pair(value) else value
 
     results = []
     for index in (0, 1):
-        given = pytree.tree_map(lambda value, i=index: part(value, i), arguments, is_leaf=_is_pair)
+        given = {
+            k: pytree.tree_map(partial(part, k, index), v, is_leaf=_is_pair) for k, v in arguments.items()
+        }
         numbers = [name for name in _FILLS if isinstance(given.get(name), int | float | complex)]
         results.append(_call(operator, given | {name: Pair.of(given[name])[index] for name in numbers}))
     if isinstance(results[0], list | tuple):
