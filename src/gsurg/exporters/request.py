@@ -10,6 +10,7 @@ from gsurg.surgery import publish
 from gsurg.surgery.errors import InputError, suggest
 
 _EXPORTERS = ("dynamo", "legacy")
+_DTYPES = ("float32", "float16", "bfloat16")
 _USUAL_OPSETS = range(7, 26)
 """Every onnx that gsurg works with has these, which spares importing it."""
 
@@ -36,6 +37,8 @@ class Request:
             publish.check_output(output, [])
         if self.exporter not in _EXPORTERS:
             raise InputError(f"there is no exporter {self.exporter!r}. {suggest(self.exporter, _EXPORTERS)}")
+        if self.dtype is not None and self.dtype not in _DTYPES:
+            raise InputError(f"there is no dtype {self.dtype!r}. {suggest(self.dtype, _DTYPES)}")
         if suffix == ".pt2" and (self.opset is not None or self.exporter == "legacy"):
             raise InputError("--opset and --exporter are for ONNX. Leave them out, or write to a .onnx file.")
         if self.opset is not None and self.opset not in _USUAL_OPSETS:

@@ -24,8 +24,6 @@ _CASTS = {"float32": nn.Module.float, "float16": nn.Module.half, "bfloat16": nn.
 
 def load(source: Any, module: str | None, dtype: str | None, trust_remote_code: bool) -> nn.Module:
     """`source` is a reference, a module, or a function that returns one."""
-    if dtype is not None and dtype not in _CASTS:
-        raise InputError(f"--dtype {dtype} is not known. {suggest(dtype, _CASTS)}")
     if isinstance(source, str) and source.startswith("hf:"):
         root, module = hub.load(source[3:], module, dtype, trust_remote_code)
     else:

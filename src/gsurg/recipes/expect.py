@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from gsurg.exporters.specs import TYPES
 from gsurg.inspect import targets
 from gsurg.surgery.errors import suggest
+from gsurg.surgery.lineage import flatten
 
 if TYPE_CHECKING:
     from gsurg.recipes.fields import Table
     from gsurg.surgery.formats.program import Port, Program
-    from gsurg.surgery.lineage import Row
     from gsurg.surgery.report import Stage
     from gsurg.surgery.verify.metrics import Comparison
 
@@ -144,7 +144,7 @@ def _check(name: str, holds: bool, message: str, otherwise: Literal["warned", "f
 
 
 def _operators(key: str, patterns: Sequence[str], model: Program) -> Check:
-    present = Counter(row.op for row in _all_rows(model.rows()))
+    present = Counter(row.op for row in flatten(model.rows()))
     counts = {
         pattern: sum(
             n for op, n in present.items() if _matches(op, pattern) or _matches(op.split("::")[-1], pattern)
@@ -161,12 +161,6 @@ def _operators(key: str, patterns: Sequence[str], model: Program) -> Check:
                 )
     holds = all(bool(count) == (key == "ops") for count in counts.values())
     return _check(key, holds, ", ".join(f"{count or 'no'} {pattern}" for pattern, count in counts.items()))
-
-
-def _all_rows(rows: Sequence[Row]) -> Iterator[Row]:
-    for row in rows:
-        yield row
-        yield from _all_rows(row.body)
 
 
 def _signature(key: str, texts: Sequence[str], ports: Sequence[Port]) -> Check:

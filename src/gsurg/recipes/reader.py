@@ -40,7 +40,6 @@ _REQUEST = {
     "exporter": str,
     "trust_remote_code": bool,
 }
-_DTYPES = ("float32", "float16", "bfloat16")
 _DIM = re.compile(r".+=\s*[0-9]{1,12}(\s*\.\.\s*[0-9]{1,12})?\s*")
 _IN_FILE = re.compile(r"(.+?\.py)(:.*)?", re.DOTALL)
 _BUILTIN = {declaration.name for declaration in PASSES}
@@ -261,10 +260,6 @@ def _export(table: Table, output: Path) -> Export:
     if any("=" in each and each.endswith("]") for each in table.texts("inputs")):
         raise table.error("inputs names files of samples. Shapes go under input, without the s.", "inputs")
     given = {key: table.get(key, kind) for key, kind in _REQUEST.items() if key in table.values}
-    if given.get("dtype", _DTYPES[0]) not in _DTYPES:
-        raise table.error(
-            f"there is no dtype {given['dtype']!r}. {suggest(given['dtype'], _DTYPES)}", "dtype"
-        )
     if "call" in given:
         given["call"] = _reference(table, given["call"], "call")
     if ("opset" in given or given.get("exporter") == "legacy") and output.suffix.lower() != ".onnx":

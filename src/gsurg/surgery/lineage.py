@@ -4,7 +4,7 @@ Tags on nodes do not survive rewriters, so nothing here relies on them. A value 
 anchor, and each group of removed and added nodes between anchors is one change.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +34,13 @@ class Row:
         where = ", ".join(part for part in (self.scope and f"module {self.scope}", self.source) if part)
         name = f" {self.name!r}" if self.name else ""
         return f"{self.op} node{name}" + (f" ({where})" if where else "")
+
+
+def flatten(rows: Iterable[Row]) -> Iterator[Row]:
+    """With the rows of subgraphs and functions."""
+    for row in rows:
+        yield row
+        yield from flatten(row.body)
 
 
 @dataclass

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.fuse.editing import Operand, along, floats, only_reader, reshape, squared
+from gsurg.passes.fuse.editing import Operand, along, floats, only_reader, reshape
 from gsurg.passes.optimize.layers import rescaled
+from gsurg.passes.optimize.norms import squared
 from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
 from gsurg.surgery.formats.onnx.analysis.facts import Array
 from gsurg.surgery.formats.onnx.graphs import attribute
@@ -48,7 +49,7 @@ def snake(node: ir.Node, g: Editor) -> Replacement:
         if len(shape) < 3 or not isinstance(shape[1], int) or g.dtype(x) != ir.DataType.FLOAT:
             continue
         square, height = _scaled(bump, shape[1], len(shape), g)
-        sine = g.producer(squared(g, square), "Sin")
+        sine = g.producer(squared(square, g), "Sin")
         source, frequency = _scaled(sine.inputs[0], shape[1], len(shape), g) if sine else (None, None)
         if sine is None or source is not x or height is None or frequency is None:
             continue

@@ -71,12 +71,3 @@ def along(g: Editor, value: Operand, axis: int, size: int, rank: int) -> Array |
         return None
     shape = (1,) * (rank - len(tensor.shape)) + tuple(tensor.shape.numpy())
     return np.broadcast_to(tensor.numpy().ravel(), size) if shape[axis] == tensor.size else None
-
-
-def squared(g: Editor, value: Operand) -> Operand:
-    """What the value is the square of."""
-    node = g.producer(value, "Mul", "Pow")
-    if node is None:
-        return None
-    is_square = node.inputs[0] is node.inputs[1] if node.op_type == "Mul" else g.scalar(node.inputs[1]) == 2
-    return node.inputs[0] if is_square else None

@@ -11,8 +11,8 @@ from gsurg.passes.fuse.editing import (
     need_float32,
     only_reader,
     other_operand,
-    squared,
 )
+from gsurg.passes.optimize.norms import squared
 from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
 from gsurg.surgery.formats.onnx.analysis.shapes import reduced_axes
 from gsurg.surgery.formats.onnx.graphs import attribute, operand
@@ -60,7 +60,7 @@ def _radicand(value: Operand, power: float, g: Editor) -> Operand:
 def _epsilon(radicand: Operand, x: Operand, g: Editor) -> float | None:
     padded = g.producer(radicand, "Add")
     for power, epsilon in g.either_order(padded) if padded else ():
-        if squared(g, _averaged(power, g)) is x and len(g.shape(epsilon) or ()) <= len(g.shape(x) or ()):
+        if squared(_averaged(power, g), g) is x and len(g.shape(epsilon) or ()) <= len(g.shape(x) or ()):
             return g.scalar(epsilon)
     return None
 

@@ -71,7 +71,7 @@ def add_cast(program: ExportedProgram, node: Node, dtype: Any) -> Node:
         )
     with fake_mode(program), torch.no_grad():
         cast.meta = {"val": nodes.example(node).to(dtype)}
-    cast.meta |= {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
+    cast.meta |= nodes.provenance(node)
     return cast
 
 

@@ -35,7 +35,7 @@ def normalization(node: ir.Node, g: Editor) -> Replacement:
             if (
                 axes
                 and mean
-                and _squared(mean.inputs[0], g) is centered
+                and squared(mean.inputs[0], g) is centered
                 and _mean_of(variance, mean.inputs[0], g) == axes
             ):
                 return _normalize(x, axes, g.scalar(epsilon), g)
@@ -57,7 +57,8 @@ def _mean_of(value: ir.Value | None, x: ir.Value | None, g: Editor) -> list[int]
     return reduced_axes(node, g.known, len(shape))
 
 
-def _squared(value: ir.Value | None, g: Editor) -> ir.Value | None:
+def squared(value: ir.Value | None, g: Editor) -> ir.Value | None:
+    """What the value is the square of."""
     node = g.producer(value, "Mul", "Pow")
     if node is None:
         return None

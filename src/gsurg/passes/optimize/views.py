@@ -1,9 +1,8 @@
 """Reshapes and transposes."""
 
-from collections.abc import Sequence
-
 import onnx_ir as ir
 
+from gsurg.passes.axes import added_ones
 from gsurg.passes.rewrite import Editor, Replacement, RuleSet
 from gsurg.surgery.formats.onnx.analysis.facts import Shape
 from gsurg.surgery.formats.onnx.analysis.shapes import UNARY, permutation
@@ -89,9 +88,9 @@ def merge_views(node: ir.Node, g: Editor) -> Replacement:
 def _view(node: ir.Node, source: ir.Value | None, target: Shape | None, g: Editor) -> Replacement:
     shape = g.shape(source)
     if shape is not None and target is not None:
-        if (axes := _extra_ones(target, shape)) is not None:
+        if axes := added_ones(target, shape):
             return g.with_lists("Unsqueeze", source, axes=axes)
-        if (axes := _extra_ones(shape, target)) is not None:
+        if axes := added_ones(shape, target):
             return g.with_lists("Squeeze", source, axes=axes)
         if (entries := _constant_entries(shape, target)) is not None:
             return g.op("Reshape", source, g.integers(entries))
@@ -115,7 +114,7 @@ def constant_reshape(node: ir.Node, g: Editor) -> Replacement:
     entries = _constant_entries(shape, target, inferred=listed.index(-1) if -1 in listed else None)
     if entries is not None:
         return g.op("Reshape", node.inputs[0], g.integers(entries))
-    for op_type, axes in (("Unsqueeze", _extra_ones(target, shape)), ("Squeeze", _extra_ones(shape, target))):
+    for op_type, axes in (("Unsqueeze", added_ones(target, shape)), ("Squeeze", added_ones(shape, target))):
         if axes:
             return g.with_lists(op_type, node.inputs[0], axes=axes)
     return None
@@ -136,16 +135,3 @@ def _constant_entries(shape: Shape, target: Shape, inferred: int | None = None) 
         else:
             return None
     return entries if entries.count(-1) <= 1 else None
-
-
-def _extra_ones(longer: Sequence[object], shorter: Sequence[object]) -> list[int] | None:
-    """The axes of size 1 without which `longer` is `shorter`."""
-    axes, matched = [], 0
-    for axis, size in enumerate(longer):
-        if matched < len(shorter) and size == shorter[matched]:
-            matched += 1
-        elif size == 1:
-            axes.append(axis)
-        else:
-            return None
-    return axes if matched == len(shorter) and axes else None

@@ -123,7 +123,7 @@ class Splitter:
                 packed = self._editor.trace(
                     lambda z: torch.stack(z.dense(), -1), self._pairs[node], at=output
                 )
-                packed.meta |= {k: v for k, v in node.meta.items() if k in ("nn_module_stack", "stack_trace")}
+                packed.meta |= nodes.provenance(node)
                 output.replace_input_with(node, packed)
 
 

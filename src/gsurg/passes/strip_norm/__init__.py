@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gsurg.host import features
+from gsurg.passes.axes import added_ones
 from gsurg.passes.gates import gates
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError
@@ -78,7 +79,7 @@ def _match(context: PassContext, name: str, candidates: list[str]) -> tuple[Norm
 
     for value in candidates:
         results = [trace[value] for trace in traces]
-        new_axes = _added_axes(getattr(results[0], "shape", ()), shape)
+        new_axes = added_ones(getattr(results[0], "shape", ()), shape)
         if new_axes is None or results[0].dtype != np.float32:
             continue
         results = [result.reshape(shape) for result in results]
@@ -108,15 +109,3 @@ def _hypotheses(name: str, quiet: Any, result: Any) -> Iterator[dict[str, Any]]:
                 "epsilon": float(f"{rest:.{digits}g}") if digits else 0.0,
                 "epsilon_under_root": under_root,
             }
-
-
-def _added_axes(shape: tuple[int, ...], own: tuple[int, ...]) -> list[int] | None:
-    axes, rest = [], list(own)
-    for axis, size in enumerate(shape):
-        if rest and size == rest[0]:
-            rest.pop(0)
-        elif size == 1:
-            axes.append(axis)
-        else:
-            return None
-    return None if rest else axes

@@ -119,6 +119,11 @@ def weights(program: ExportedProgram) -> dict[Node, Any]:
     return {node: stored[spec.target] for node, spec in placeholders(program) if spec.target in stored}
 
 
+def provenance(node: Node) -> dict[str, Any]:
+    """The metadata that says where it came from, for the nodes that are written in its place."""
+    return {key: node.meta[key] for key in ("stack_trace", "nn_module_stack") if key in node.meta}
+
+
 def scope_of(node: Node) -> str:
     """The path of the module that the node came from."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())

@@ -22,7 +22,7 @@ class Writer:
         graph, at = self._editor.graph, self._at
         with graph.inserting_before(at):
             node = graph.create_node("call_function", target, arguments, name=f"{at.name}_part")
-        node.meta = {key: at.meta[key] for key in ("stack_trace", "nn_module_stack") if key in at.meta}
+        node.meta = nodes.provenance(at)
         with fake_mode(self._editor.program):
             node.meta["val"] = target(*map_arg(node.args, nodes.example))
         return node

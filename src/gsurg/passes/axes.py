@@ -1,0 +1,16 @@
+"""Relates shapes that differ only in axes of size 1."""
+
+from collections.abc import Sequence
+
+
+def added_ones(longer: Sequence[object], shorter: Sequence[object]) -> list[int] | None:
+    """The axes of size 1 without which `longer` is `shorter`."""
+    axes, matched = [], 0
+    for axis, size in enumerate(longer):
+        if matched < len(shorter) and size == shorter[matched]:
+            matched += 1
+        elif size == 1:
+            axes.append(axis)
+        else:
+            return None
+    return axes if matched == len(shorter) else None
