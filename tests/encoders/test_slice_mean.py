@@ -114,3 +114,11 @@ def test_diffusers_from_sample_to_mode(kind, tmp_path):
     [got] = run(result, x=x).values()
     assert abs(vae.encode(torch.from_numpy(x)).latent_dist.mode().detach().numpy() - got).max() < 1e-4
     assert ops(result)[-1] == "Conv"
+
+
+@pytest.mark.parametrize("opset", [9, 18])
+def test_a_model_that_ends_in_both_halves(opset):
+    source = model("g (float[1,2,T] x) => (float[1,8,T] y) { y = Conv(x, w) }", opset, w=noise(8, 2, 1))
+    result, x = gsurg.apply(source, "slice-mean:channels=4").model, noise(1, 2, 5)
+    assert ops(result) == ["Conv"]
+    assert snr(run(source, x=x)["y"][:, :4], run(result, x=x)["y"]) > 100

@@ -173,3 +173,19 @@ def test_fold_leaves_noise_state_and_what_would_grow():
     program, report = folded(Lambda(forward, row=noise(200), count=torch.zeros(1)), noise(200, 200))
     assert {"randn", "repeat", "mul"} <= set(ops(program))
     assert "0.2 MB" in report["declined"][0]["reason"]
+
+
+def test_fold_leaves_a_split_whose_piece_is_an_output():
+    def forward(m, x):
+        first, second = (2 * m.table).chunk(2)
+        return x + first, second
+
+    module, x = Lambda(forward, table=noise(8)), noise(4, seed=1)
+    program, _ = folded(module, x)
+    assert ops(program) == ["chunk", "add"]
+    assert all(map(torch.equal, module(x), program.module()(x)))
+
+
+def test_fit_xnnpack_leaves_the_mean_of_a_scalar():
+    module, x = Lambda(lambda _, x: x.sum().mean(0)), noise(2, 4)
+    assert snr(module(x), gsurg.apply(program_of(module, x), "fit-xnnpack").model.module()(x)) > 100

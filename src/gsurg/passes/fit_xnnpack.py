@@ -39,9 +39,11 @@ def _reduction_as_pooling(node: Node, editor: Editor) -> dict[Node, Node]:
     """XNNPACK's only mean is global average pooling: over the last two of four axes, which it keeps."""
     x, given = node.args[0], nodes.arguments(node)
     shape = nodes.example(x).shape
+    if not shape or 0 in shape or given.get("dtype"):
+        return {}
     axes = sorted(axis % len(shape) for axis in given.get("dim") or range(len(shape)))
     is_pooling = nodes.op(node) == "mean" and axes == [2, 3] and len(shape) == 4 and given["keepdim"]
-    if is_pooling or not axes or axes != list(range(axes[0], len(shape))) or given.get("dtype") or 0 in shape:
+    if is_pooling or axes != list(range(axes[0], len(shape))):
         return {}
     write, count = Writer(editor, node), math.prod(shape[axes[0] :])
     rows = write.view(x, [1, math.prod(shape[: axes[0]]), 1, count])

@@ -44,20 +44,17 @@ def _front_end(write: Writer, audio: ir.Value, plan: Plan, opset: int) -> ir.Val
         partial(write.constant, dtype=dtype) for dtype in (ir.DataType.FLOAT, ir.DataType.INT64)
     )
 
-    def cut(x: ir.Value, axis: int, start: int, end: int) -> ir.Value:
-        return write.op("Slice", x, integers([start]), integers([end]), integers([axis]))
-
     x, bins, edge = write.unsqueeze(audio, [1]), settings.n_fft // 2 + 1, settings.n_fft // 2
     if length is not None:
-        x = cut(write.op("Pad", x, integers([0, 0, 0, 0, 0, length])), 2, 0, length)
+        x = write.slice(write.op("Pad", x, integers([0, 0, 0, 0, 0, length])), 2, 0, length)
     if settings.center:
         x = write.op("Pad", x, integers([0, 0, edge, 0, 0, edge]), mode="reflect")
     x = write.op(
         "Conv", x, floats(plan.kernel()), kernel_shape=[settings.n_fft], strides=[settings.hop_length]
     )
-    x = cut(x, 2, 0, -1) if settings.is_whisper else x
+    x = write.slice(x, 2, 0, -1) if settings.is_whisper else x
     x = write.op("Mul", x, x)
-    x = write.op("Add", cut(x, 1, 0, bins), cut(x, 1, bins, 2 * bins))
+    x = write.op("Add", write.slice(x, 1, 0, bins), write.slice(x, 1, bins, 2 * bins))
     x = x if settings.power == 2 else write.op("Pow", x, floats(settings.power / 2))
     x = write.op("MatMul", floats(settings.filters()), x)
     if settings.log == "none":

@@ -7,12 +7,11 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from gsurg.passes.rewrite.storing import ALWAYS_ALLOWED_BYTES
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.editor import Editor
 from gsurg.surgery.formats.aten.runtime import compute
-
-_ALWAYS_BYTES = 64_000
 
 
 def run(program: ExportedProgram, context: PassContext, *, max_growth_mb: float) -> ExportedProgram:
@@ -59,7 +58,7 @@ def _choose(editor: Editor, context: PassContext, max_growth: float) -> dict[Nod
             continue
         freed = [each for each in inputs if all(u in constant or nodes.is_assertion(u) for u in each.users)]
         growth = _bytes(node) - sum(map(_bytes, freed))
-        if _bytes(node) < _ALWAYS_BYTES or growth <= max_growth or nodes.op(node) == "getitem":
+        if _bytes(node) < ALWAYS_ALLOWED_BYTES or growth <= max_growth or nodes.op(node) == "getitem":
             chosen[node] = None
         else:
             reason = f"it would add {growth / 1e6:.1f} MB of weights; max_growth_mb allows more"
@@ -72,7 +71,10 @@ def _is_computable(node: Node) -> bool:
     if node.op != "call_function" or nodes.is_random(node) or "quantize" in nodes.op(node):
         return False
     leaves = pytree.tree_leaves(nodes.example(node))
-    is_whole = nodes.is_tensor(node) or all(nodes.op(user) == "getitem" for user in node.users)
+    # A weight holds one tensor, so several are computed only if each can then be picked out.
+    is_whole = nodes.is_tensor(node) or all(
+        nodes.op(user) == "getitem" and _is_computable(user) for user in node.users
+    )
     is_static = all(isinstance(x, torch.Tensor) and isinstance(x.numel(), int) for x in leaves)
     return bool(leaves) and is_whole and is_static and all(user.op != "output" for user in node.users)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 
 from gsurg.passes.optimize import casts, control, no_ops, slices
@@ -15,11 +14,12 @@ from gsurg.surgery.formats.onnx.analysis import Analysis
 from gsurg.surgery.formats.onnx.analysis.facts import Array
 from gsurg.surgery.formats.onnx.analysis.shapes import permutation
 from gsurg.surgery.formats.onnx.analysis.slices import cuts
+from gsurg.surgery.formats.onnx.builder import Builder
 from gsurg.surgery.formats.onnx.graphs import (
-    Names,
     ancestors,
     attribute,
     clone,
+    detach,
     name_of,
     op,
     operand,
@@ -89,17 +89,14 @@ def _end_in_a_slice(model: ir.Model, channels: int) -> None:
         if channels in shape:
             return  # it is sliced already
         raise CheckError(f"{whole.name!r} has no axis of {2 * channels} channels, to keep {channels} of.")
-    names = Names(graph)
-    name, whole.name = whole.name, names.fresh(f"{whole.name}_both")
-    bounds = [
-        ir.node("Constant", [], {"value": ir.tensor(np.array([n], np.int64))}) for n in (0, channels, axes[0])
-    ]
-    cut = ir.node("Slice", [whole, *(bound.outputs[0] for bound in bounds)], name=names.fresh("node_mean"))
-    graph.extend([*bounds, cut])
+    builder = Builder(model)
+    name, whole.name = whole.name, builder.names.fresh(f"{whole.name}_both")
+    graph.append(anchor := ir.node("Identity", [whole], name=builder.names.fresh("node_mean")))
+    mean = graph.outputs[0] = builder.before(anchor).slice(whole, axes[0], 0, channels)
+    detach(anchor)
     dims = [
         channels if axis == axes[0] else dim for axis, dim in enumerate(whole.shape or [None] * len(shape))
     ]
-    mean = graph.outputs[0] = cut.outputs[0]
     mean.name, mean.type, mean.shape = name, whole.type, ir.Shape(dims)
 
 

@@ -50,6 +50,11 @@ class Writer:
             return self.op("Unsqueeze", x, axes=axes)
         return self.op("Unsqueeze", x, self.constant(axes, ir.DataType.INT64))
 
+    def slice(self, x: ir.Value, axis: int, start: int, end: int) -> ir.Value:
+        if self._opset < 10:
+            return self.op("Slice", x, starts=[start], ends=[end], axes=[axis])
+        return self.op("Slice", x, *(self.constant([each], ir.DataType.INT64) for each in (start, end, axis)))
+
     def replace_anchor(self, values: Sequence[ir.Value]) -> None:
         """The new values take over the anchor's outputs, names and all."""
         for old, new in zip(self._anchor.outputs, values, strict=False):
