@@ -263,3 +263,27 @@ def test_wav2vec2_runs_at_its_largest_length(tmp_path):
         snr(Wav2Vec2Model.from_pretrained(name).feature_extractor(x), runner(tmp_path / "front.pte")(x)[0])
         > 90
     )
+
+
+def test_a_size_from_the_samples_is_not_taken_for_a_declared_one():
+    class Three(torch.nn.Module):
+        def forward(self, text, audio, mask):
+            return (text * mask).sum(1) + audio.sum(1)
+
+    samples = [
+        {"text": noise(1, t).numpy(), "audio": noise(1, a).numpy(), "mask": noise(1, t).numpy()}
+        for t, a in ((3, 7), (5, 4))
+    ]
+    result = gsurg.export(Three(), "text=f32[1,T]", inputs=samples, opset=20)
+    assert [str(value.shape) for value in result.model.graph.inputs] == ["[1,T]", "[1,T2]", "[1,T]"]
+
+
+@pytest.mark.parametrize("name", ["x", "other"])
+def test_a_positional_only_input_beside_a_named_one(name):
+    class Masked(torch.nn.Module):
+        def forward(self, x, /, gain=1, mask=None):
+            return gain * x - mask
+
+    x, mask = noise(1, 4), noise(1, 4, seed=1)
+    program = gsurg.export(Masked(), [f"{name}=f32[1,4]", "mask=f32[1,4]"]).model
+    assert torch.equal(program.module()(x, mask), x - mask)

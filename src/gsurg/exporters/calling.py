@@ -58,7 +58,7 @@ def _bound(find: Callable[[nn.Module], Any], method: Any, names: Sequence[str]) 
 def _keywords(parameters: list[inspect.Parameter], names: Sequence[str]) -> list[str | None]:
     """The parameter for each input: that of its name, or else the first that is free. None goes by position."""
     named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-    free = [p for p in parameters if p.kind in _BY_POSITION and p.name not in names]
+    free = [p for p in parameters if p.kind in _BY_POSITION and not (p.name in named and p.name in names)]
     kinds = {p.kind for p in parameters}
     if not set(names) & set(named) and (len(names) <= len(free) or inspect.Parameter.VAR_POSITIONAL in kinds):
         return [None] * len(names)
@@ -66,7 +66,8 @@ def _keywords(parameters: list[inspect.Parameter], names: Sequence[str]) -> list
     for name in names:
         # Beside inputs that go by name, a misspelt one must not land in some optional parameter.
         if name not in named and free and free[0].default is free[0].empty:
-            keys.append(free.pop(0).name)
+            first = free.pop(0)
+            keys.append(first.name if first.name in named else None)
         elif name in named or (inspect.Parameter.VAR_KEYWORD in kinds and "Did" not in suggest(name, named)):
             keys.append(name)
         else:

@@ -1,9 +1,12 @@
 """Input specs such as `latent=f32[1,T=8..1000,64]`, or the same read off the user's samples."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from gsurg.surgery.errors import InputError, suggest
 from gsurg.surgery.formats.program import Bounds, Port
@@ -90,17 +93,32 @@ class Inputs:
 
     def read_off(self, samples: Sequence[Sample]) -> None:
         """Adds the inputs that have no spec. An axis is dynamic if its size differs between the samples."""
-        named: dict[tuple[int, ...], str] = {}
-        for name, first in samples[0].feeds.items():
+        named: dict[str, tuple[int, ...]] = {}  # each dynamic size on every sample
+        for name in dict.fromkeys([*self.ports, *samples[0].feeds]):
             arrays: list[Any] = [sample.feeds.get(name) for sample in samples]
-            if name in self.ports:
-                continue
-            if any(array is None or array.ndim != first.ndim for array in arrays):
+            if any(not isinstance(array, np.ndarray) or array.ndim != arrays[0].ndim for array in arrays):
+                if name in self.ports:  # the samples are held to the specs later
+                    continue
                 raise InputError(f"the samples disagree on the input {name!r}. Describe it with --input.")
-            shape: list[int | str] = []
-            for axis, sizes in enumerate(zip(*(array.shape for array in arrays), strict=True)):
-                letter = "B" if axis == 0 and first.ndim > 1 else "T"
-                count = sum(each[0] == letter for each in named.values())
-                fresh = f"{letter}{count + 1}" if count else letter
-                shape.append(sizes[0] if len(set(sizes)) == 1 else named.setdefault(sizes, fresh))
-            self.ports[name] = Port(name, first.dtype.name, tuple(shape))
+            axes = list(zip(*(array.shape for array in arrays), strict=True))
+            if name in self.ports:
+                declared = zip(self.ports[name].shape or (), axes, strict=False)
+                named |= {dim: sizes for dim, sizes in declared if isinstance(dim, str)}
+                continue
+            shape = [
+                self._dim_for(sizes, "B" if axis == 0 and len(axes) > 1 else "T", named)
+                for axis, sizes in enumerate(axes)
+            ]
+            self.ports[name] = Port(name, arrays[0].dtype.name, tuple(shape))
+
+    def _dim_for(self, sizes: tuple[int, ...], letter: str, named: dict[str, tuple[int, ...]]) -> int | str:
+        """Axes share a name only if they agree on every sample."""
+        if len(set(sizes)) == 1:
+            return sizes[0]
+        taken = {*named, *self.dims().places}
+        fresh = (
+            name for n in itertools.count(1) if (name := f"{letter}{n}" if n > 1 else letter) not in taken
+        )
+        dim = next((name for name, known in named.items() if known == sizes), None) or next(fresh)
+        named[dim] = sizes
+        return dim
