@@ -38,7 +38,11 @@ def rules_for(*, force: bool) -> RuleSet:
             if len(shape) == 3
             else g.with_lists("Unsqueeze", x, axes=[1])[0]
         )
-        frames = g.op("Transpose", g.op("Conv", rows, kernel, strides=[int(hop)]), perm=[0, 2, 1])
+        frames = g.op(
+            "Transpose",
+            g.op("Conv", rows, kernel, kernel_shape=[len(window)], strides=[int(hop)]),
+            perm=[0, 2, 1],
+        )
         return g.op("Reshape", frames, g.integers([0, 0, waves.shape[1], 2]))
 
     @rules.at("DFT")
