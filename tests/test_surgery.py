@@ -179,3 +179,8 @@ def test_simplify_keeps_metadata_and_defaults():
     assert len(ops(result)) < len(ops(VOC)) and result.metadata_props == onnx.load(VOC).metadata_props
     source = model("g (float[4] x, float[1] k) => (float[4] y) { t = Neg(k)  y = Mul(x, t) }", k=[2.0])
     assert list(interface(check_pass("simplify", source, changes=None).model)[0]) == ["x", "k"]
+
+
+def test_an_option_cannot_be_nan():
+    with pytest.raises(gsurg.InputError, match="max_growth_mb: 'nan' is not a number"):
+        gsurg.apply(two_layers(), "optimize:max_growth_mb=nan")

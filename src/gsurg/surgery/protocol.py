@@ -1,5 +1,6 @@
 """How a pass is declared. Help, option parsing and the docs' reference all come from the declaration."""
 
+import math
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -38,6 +39,8 @@ class Option:
     def convert(self, value: Any) -> Any:
         """Takes text from the command line or a typed value from Python. Raises ValueError."""
         converted = self._typed(value)
+        if isinstance(converted, float) and math.isnan(converted):  # it would pass every limit
+            raise ValueError(f"{value!r} is not a number.")
         if self.choices and converted not in self.choices:
             raise ValueError(f"{value!r} is not allowed. {suggest(str(value), map(str, self.choices))}")
         return converted
