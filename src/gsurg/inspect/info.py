@@ -1,20 +1,19 @@
 """The facts that `gsurg info` reports."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from gsurg.host.steps import describe
 from gsurg.surgery import formats, meta
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.lineage import flatten
 from gsurg.surgery.scratch import Scratch
 
 
 def describe_model(path: Path, *, trust_pt2: bool = False) -> dict[str, Any]:
     with Scratch() as scratch:
         program = formats.load(path, scratch, trust_pt2=trust_pt2)
-    signature, rows = program.signature(), list(_flatten(program.rows()))
+    signature, rows = program.signature(), list(flatten(program.rows()))
     steps, warnings = meta.inherited_steps(path)
     modules = Counter(".".join(row.scope.split(".")[:2]) for row in rows if row.scope)
     return {
@@ -35,9 +34,3 @@ def describe_model(path: Path, *, trust_pt2: bool = False) -> dict[str, Any]:
         "host_steps": [step["step"] for side in describe(steps).values() for step in side],
         "notes": [*(f"needs a repair, which apply makes: {line}" for line in program.repairs), *warnings],
     }
-
-
-def _flatten(rows: Sequence[Row]) -> Iterator[Row]:
-    for row in rows:
-        yield row
-        yield from _flatten(row.body)

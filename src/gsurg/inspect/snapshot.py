@@ -1,6 +1,5 @@
 """One stage of a model as plain data, from a model file or from a run folder."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,13 +39,6 @@ class Snapshot:
     hosted: frozenset[str] = frozenset()
     """The inputs that a host step makes, and the outputs that one reads."""
     record: Record | None = None
-
-
-def flatten(rows: Iterable[Row]) -> Iterator[Row]:
-    """With the rows of subgraphs and functions."""
-    for row in rows:
-        yield row
-        yield from flatten(row.body)
 
 
 def first_output(row: Row) -> str:

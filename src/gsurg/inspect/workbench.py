@@ -17,11 +17,11 @@ from gsurg.inspect.diff.sides import Incomparable, Side
 from gsurg.inspect.diff.sketch import Sketch, as_audio, has_audio, sketch
 from gsurg.inspect.diff.tracing import Progress, Survey, survey
 from gsurg.inspect.run_reader import read_run
-from gsurg.inspect.snapshot import Snapshot, flatten
+from gsurg.inspect.snapshot import Snapshot
 from gsurg.surgery import formats, meta
 from gsurg.surgery.errors import Error, InputError
 from gsurg.surgery.formats.program import Program
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.lineage import Row, flatten
 from gsurg.surgery.samples import Case, Sampler, saved
 from gsurg.surgery.samples.sampler import stated_rate
 from gsurg.surgery.scratch import Scratch

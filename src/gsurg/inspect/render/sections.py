@@ -10,7 +10,8 @@ from gsurg.inspect.diff.changes import Item
 from gsurg.inspect.diff.drift import Drift
 from gsurg.inspect.findings import Findings
 from gsurg.inspect.render.document import operators
-from gsurg.inspect.snapshot import Snapshot, first_output, flatten
+from gsurg.inspect.snapshot import Snapshot, first_output
+from gsurg.surgery.lineage import flatten
 from gsurg.surgery.verify.metrics import Comparison, worst
 
 Tone = Literal["plain", "good", "bad"]
