@@ -95,6 +95,16 @@ def test_new_weights_and_new_samples_are_noticed(run):
     np.testing.assert_array_equal(session("a.onnx")({"x": x})["y"], session("in.onnx")({"x": x})["y"])
 
 
+def test_a_sample_in_a_numbered_folder_is_noticed(tmp_path):
+    cache, sample = Cache(tmp_path / "cache", 1), tmp_path / "samples/000/x.npy"
+    sample.parent.mkdir(parents=True)
+    digests = set()
+    for seed in (0, 1, 0):
+        np.save(sample, noise(4, seed=seed))
+        digests.add(cache.digest(tmp_path / "samples"))
+    assert len(digests) == 2
+
+
 def test_all_that_a_users_pass_reads_is_noticed(run, monkeypatch):
     Path("mine.py").write_text(
         "import os, helper\nfrom safetensors.numpy import load_file\n"

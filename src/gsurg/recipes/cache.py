@@ -68,7 +68,7 @@ class Cache:
         return hashlib.sha256(text.encode()).hexdigest()
 
     def digest(self, name: str | Path) -> str:
-        """Of a file, of a folder's files, or of an environment variable written as `$NAME`."""
+        """Of a file, of a folder of samples, or of an environment variable written as `$NAME`."""
         if self._root is None:
             return ""
         if isinstance(name, str) and name.startswith("$"):
@@ -76,9 +76,7 @@ class Cache:
         path = Path(name)
         try:
             if path.is_dir():
-                return self.key(
-                    [(each.name, self.digest(each)) for each in sorted(path.iterdir()) if each.is_file()]
-                )
+                return self.key([(each.name, self.digest(each)) for each in _samples_in(path)])
             return self._file_digest(path)
         except OSError:
             return "absent"
@@ -176,6 +174,15 @@ def default_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("gsurg")
+
+
+def _samples_in(folder: Path) -> list[Path]:
+    """Its files, and the numbered folders that `save_inputs` writes."""
+    return sorted(
+        each
+        for each in folder.iterdir()
+        if each.is_file() or (each.name.isdecimal() and not each.is_symlink())
+    )
 
 
 def _seal(key: str, body: bytes) -> bytes:
