@@ -287,3 +287,16 @@ def test_a_positional_only_input_beside_a_named_one(name):
     x, mask = noise(1, 4), noise(1, 4, seed=1)
     program = gsurg.export(Masked(), [f"{name}=f32[1,4]", "mask=f32[1,4]"]).model
     assert torch.equal(program.module()(x, mask), x - mask)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        lambda: {"norm": torch.nn.LazyBatchNorm1d()},
+        lambda: {"norm": torch.nn.Identity(), "spare": torch.eye(4).to_sparse()},
+    ],
+    ids=["lazy", "sparse"],
+)
+def test_buffers_that_hold_no_plain_tensor(members):
+    module, x = Lambda(lambda m, x: m.norm(x).tanh(), **members()), noise(2, 4)
+    assert snr(gsurg.export(module, "x=f32[2,4]").model.module()(x), module(x)) > 120

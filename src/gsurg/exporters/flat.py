@@ -93,6 +93,7 @@ def untouched(model: nn.Module) -> Iterator[None]:
         (module, name, buffer, buffer.clone())
         for module in modes
         for name, buffer in module.named_buffers(recurse=False)
+        if buffer.layout == torch.strided and not nn.parameter.is_lazy(buffer)  # no others can be compared
     ]
     model.eval()
     try:

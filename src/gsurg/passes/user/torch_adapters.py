@@ -33,7 +33,7 @@ def _weights(program: ExportedProgram) -> list[tuple[dict[str, Any], str, torch.
         (stored, name, tensor)
         for stored in (program.state_dict, program.constants)
         for name, tensor in stored.items()
-        if type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     ]
 
 
