@@ -120,7 +120,7 @@ def test_samples_give_the_shapes_and_serve_later_runs(cli, codec):
         (["models.py:Codec", "--input", "x=f32[1,5,9]"], 2, ["2 channels", "models.py:"]),
         (["models.py:Codec", "--input", AUDIO, "--call", "encod(x)"], 2, ["Did you mean 'encode'"]),
         (["models.py:Codec", "--input", AUDIO, "--output-name", "a,b"], 2, ["gives 2 names"]),
-        (["models.py:Codec", "--kv-cache"], 2, ["decoder-only"]),
+        (["models.py:Codec", "--kv-cache"], 2, ["needs a transformers model"]),
         (["models.py:Gate", "--input", "x=f32[4]"], 1, ["models.py:27: return x if", "branches on a tensor"]),
         (["models.py:Turn", "--input", "x=f32[4]"], 1, ["mul node", "models.py:31", "split-complex"]),
     ],
