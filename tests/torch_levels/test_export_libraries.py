@@ -64,3 +64,17 @@ def test_torchscript_goes_through_the_legacy_exporter():
         gsurg.export(model, "x=f32[B,4]", exporter="legacy").model, x=x.numpy()
     ).values()
     assert onnx_tools.snr(model(x).detach().numpy(), result) > 100
+
+
+def test_a_check_on_values_does_not_stop_a_conversion():
+    """As in VITS, which also writes in place."""
+
+    class Checked(torch.nn.Module):
+        def forward(self, x):
+            torch._check_tensor_all(x.abs() < 100)
+            return (x + 1).relu_()
+
+    x = torch.randn(3, 4)
+    program = torch.export.export(Checked(), (x,))
+    (result,) = onnx_tools.run(gsurg.apply(program, ["to-onnx"]).model, x=x.numpy()).values()
+    np.testing.assert_array_equal(result, (x + 1).relu())

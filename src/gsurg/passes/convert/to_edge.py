@@ -5,7 +5,7 @@ import re
 from torch.export import ExportedProgram
 
 from gsurg.passes.convert.for_xnnpack import respell
-from gsurg.passes.convert.ranges import forget_derived_ranges
+from gsurg.passes.convert.mend import mend
 from gsurg.passes.fold.aten import fold
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError, brief
@@ -17,7 +17,7 @@ _MAX_GROWTH_MB = 256.0
 
 
 def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:
-    forget_derived_ranges(program)
+    mend(program)
     # XNNPACK takes no convolution whose weight is computed, as weight_norm leaves it.
     program, folded = fold(respell(program), context, _MAX_GROWTH_MB)
     if folded:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
-from gsurg.passes.convert.ranges import forget_derived_ranges
+from gsurg.passes.convert.mend import mend
 from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError, brief
 from gsurg.surgery.formats.aten import nodes
@@ -28,7 +28,7 @@ def run(program: ExportedProgram, context: PassContext, *, opset: int) -> ir.Mod
             raise CheckError(
                 f"ONNX cannot express the complex literal in {nodes.locate(node)}\n{_SPLIT_FIRST}"
             )
-    forget_derived_ranges(program)
+    mend(program)
     interface, source = Interface.of(program), marked(program)
     flatten_call(source)
     try:

@@ -71,19 +71,25 @@ def settle(program: ExportedProgram) -> None:
     program.graph_module.recompile()
 
 
+def drop_dead_nodes(program: ExportedProgram) -> None:
+    """Whatever writes in place stays, and so does a block, which may."""
+    graph = program.graph
+    has_writes = any(map(nodes.mutates, nodes.calls(program.graph_module)))
+    blocks = (user for node in graph.find_nodes(op="get_attr") for user in node.users if has_writes)
+    live = nodes.ancestors([graph.output_node(), *filter(nodes.mutates, graph.nodes), *blocks])
+    # An assertion stays only if it keeps no tensor alive.
+    for node in filter(nodes.is_assertion, graph.nodes):
+        needs = nodes.ancestors([node], live.__contains__) - live
+        live |= set() if any(map(nodes.holds_tensors, needs)) else needs
+    for node in reversed(graph.nodes):
+        if node not in live and node.op != "placeholder":
+            graph.erase_node(node)
+
+
 def drop_unused(program: ExportedProgram) -> int:
     """Removes the nodes and weights that no output needs, and returns the number of those weights."""
     graph, signature = program.graph, program.graph_signature
-    if not any(map(nodes.mutates, nodes.calls(program.graph_module))):
-        live = nodes.ancestors([graph.output_node()])
-        # An assertion stays only if it keeps no tensor alive.
-        for node in filter(nodes.is_assertion, graph.nodes):
-            needs = nodes.ancestors([node], live.__contains__) - live
-            live |= set() if any(map(nodes.holds_tensors, needs)) else needs
-        for node in reversed(graph.nodes):
-            if node not in live and node.op != "placeholder":
-                graph.erase_node(node)
-
+    drop_dead_nodes(program)
     written = {spec.target for spec in signature.output_specs}
     before, kept = len(signature.input_specs), []
     for node, spec in nodes.placeholders(program):
