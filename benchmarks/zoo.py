@@ -16,7 +16,7 @@ IMAGE = "--input pixel_values=f32[B=1..4,3,224,224]"
 CACHE = "--kv-cache --dim B=1..2 --dim S=1..64 --dim P=0..128"
 MODELS = {
     "whisper-tiny encoder": "hf:openai/whisper-tiny --module model.encoder --input input_features=f32[1,80,3000]",
-    "whisper-tiny decoder": f"hf:openai/whisper-tiny {CACHE} --dim E=0..1500 --dim C=0..1500",
+    "whisper-tiny decoder": f"hf:openai/whisper-tiny {CACHE} --dim E=1..1500 --dim C=1..1500",
     "wav2vec2-base-960h": "hf:facebook/wav2vec2-base-960h --input input_values=f32[1,T=4000..32000]",
     "distilgpt2": f"hf:distilbert/distilgpt2 {CACHE}",
     "t5-small": "hf:google-t5/t5-small --input input_ids=i64[1,S=2..64] --input decoder_input_ids=i64[1,T=2..64]",

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gsurg
-from support import onnx_tools
+from support import onnx_tools, torch_tools
 
 
 @pytest.mark.parametrize("family", ["whisper", "t5"])
@@ -78,3 +78,16 @@ def test_a_check_on_values_does_not_stop_a_conversion():
     program = torch.export.export(Checked(), (x,))
     (result,) = onnx_tools.run(gsurg.apply(program, ["to-onnx"]).model, x=x.numpy()).values()
     np.testing.assert_array_equal(result, (x + 1).relu())
+
+
+def test_a_view_of_attention_reaches_a_pte(tmp_path):
+    """As in GPT-2."""
+
+    def attend(module, x):
+        heads = x.view(2, 5, 2, 4).transpose(1, 2)
+        mixed = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads)
+        return mixed.transpose(1, 2).reshape(2, 5, 8).view(-1, 8) + 1
+
+    module, x = torch_tools.Lambda(attend), torch.randn(2, 5, 8)
+    gsurg.apply(torch.export.export(module, (x,)), [], tmp_path / "m.pte")
+    assert torch_tools.snr(module(x), torch_tools.runner(tmp_path / "m.pte")(x)[0]) > 100

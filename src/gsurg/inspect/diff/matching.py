@@ -108,6 +108,25 @@ def follow_structure(a: Sequence[Row], b: Sequence[Row], matching: Matching, *, 
     if not strict:
         _by_unique_weights(a, b, matching)
     _Walk(a, b, matching, _KEYS[:1] if strict else _KEYS).run()
+    # A pair of different operators is a guess, which stands only if the graphs go on alike after it.
+    ops_a = {name: row.op for row in a for name in row.outputs}
+    confirmed = read_alike(a, b, matching)
+    for row in b:
+        for name in row.outputs:
+            is_guess = matching.how.get(name) == "structure" and ops_a[matching.to_a[name]] != row.op
+            if is_guess and name not in confirmed:
+                matching.drop(name)
+
+
+def read_alike(a: Sequence[Row], b: Sequence[Row], matching: Matching) -> set[str]:
+    """B's values that go where their partners go, and so play the same part whatever they hold."""
+    uses = {(row.op, row.outputs[0], *use) for row in a if row.outputs for use in enumerate(row.inputs)}
+    return {
+        name
+        for row in b
+        for place, name in enumerate(row.inputs)
+        if row.outputs and (row.op, matching.to_a.get(row.outputs[0]), place, matching.to_a.get(name)) in uses
+    }
 
 
 def _by_unique_weights(a: Sequence[Row], b: Sequence[Row], matching: Matching) -> None:

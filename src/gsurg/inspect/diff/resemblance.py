@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from gsurg.inspect.diff.matching import Matching, follow_structure
+from gsurg.inspect.diff.matching import Matching, follow_structure, read_alike
 from gsurg.inspect.diff.sketch import Sketch
 from gsurg.inspect.diff.tracing import Survey
 from gsurg.surgery.lineage import Row
@@ -29,7 +29,7 @@ def refine(
     """A tool that fuses Conv and BatchNorm may leave the result under the Conv's name."""
     sketches_a, sketches_b = (each.sketches for each in surveys)
     refined = matching.copy()
-    trusted = _read_alike(a, b, matching)
+    trusted = read_alike(a, b, matching)
     trusted |= {
         name for name, how in matching.how.items() if how == "interface" or (how == "name" and trust_names)
     }
@@ -53,23 +53,13 @@ def refine(
         if matching.how[name_b] == "name":
             refined.add(name_a, name_b, "name")
     follow_structure(a, b, refined)
+    seen_a, seen_b = (set(each.seen) for each in surveys)
     for name_b, name_a in list(refined.to_a.items()):
-        is_guess = refined.how[name_b] == "structure" and ops[0].get(name_a) != ops[1].get(name_b)
-        shapes = {each.shape for each in (sketches_a.get(name_a), sketches_b.get(name_b)) if each}
-        if is_guess and len(shapes) > 1:
+        # torch's `max` gives a tuple, where ONNX has a node for each of its parts.
+        is_unlike = name_a in seen_a and name_b in seen_b and (name_a in sketches_a) != (name_b in sketches_b)
+        if is_unlike and refined.how[name_b] != "interface":
             refined.drop(name_b)
     return refined
-
-
-def _read_alike(a: Sequence[Row], b: Sequence[Row], matching: Matching) -> set[str]:
-    """B's values that go where their partners go, and so play the same part whatever they hold."""
-    uses = {(row.op, row.outputs[0], *use) for row in a if row.outputs for use in enumerate(row.inputs)}
-    return {
-        name
-        for row in b
-        for place, name in enumerate(row.inputs)
-        if row.outputs and (row.op, matching.to_a.get(row.outputs[0]), place, matching.to_a.get(name)) in uses
-    }
 
 
 def _snr(a: Sketch | None, b: Sketch | None) -> float:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from gsurg.surgery.formats.aten import nodes
 from gsurg.surgery.formats.aten.editor import Editor
 
+_VIEWS = frozenset({"view", "reshape", "transpose", "permute", "contiguous", "alias", "dropout"})
 _ACROSS = {"stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
 """What each setting of a convolution is along an added axis of size 1."""
 
@@ -28,7 +29,20 @@ def _rule_for(node: Node) -> Callable[[str, dict[str, Any]], torch.Tensor] | Non
         return _by_shape
     if nodes.op(node) in ("conv1d", "conv_transpose1d") and nodes.dynamic_axes(node) > 1:
         return _in_two_dimensions
+    if node.target is torch.ops.aten.view.default and _views_attention(node):
+        return _after_a_copy
     return None
+
+
+def _views_attention(node: Node) -> bool:
+    while nodes.op(node) in _VIEWS:
+        node = node.args[0]
+    return nodes.op(node) == "scaled_dot_product_attention"
+
+
+def _after_a_copy(name: str, given: dict[str, Any]) -> torch.Tensor:
+    """Decomposed, attention lays its result out in another way, of which the model's view cannot be taken."""
+    return given["self"].clone(memory_format=torch.contiguous_format).view(given["size"])
 
 
 def _by_shape(name: str, given: dict[str, Any]) -> torch.Tensor:
