@@ -76,7 +76,7 @@ def cell(step: str, report: dict) -> str:
         return f"{nodes}, {decibels(stages['output']['numerics']['original'])}"
     if step == ".pte":
         partitions = stages["to-pte"]["figures"]["partitions"]
-        return f"{partitions} parts, {decibels(stages['output']['numerics']['original'])}"
+        return f"{partitions}, {decibels(stages['output']['numerics']['original'])}"
     if stages[step]["status"] == "unchanged":
         return "unchanged"
     share = stages["output"]["bytes"] / stages["input"]["bytes"]
@@ -98,7 +98,7 @@ def main(models: list[str], steps: list[str], root: Path) -> None:
             cells.append(cell(step, report))
             if report.get("error"):
                 refusals.append(f"- {model}, {step}: {report['error']['message']}")
-                if step == "export":
+                if step in ("export", "optimize"):
                     break
         print(f"| {model} | " + " | ".join(cells) + " |", flush=True)
     print("", *refusals, sep="\n")

@@ -293,3 +293,12 @@ def test_bad_input(cli, tmp_path, arguments, cause):
     saved(tmp_path, a=two_layers())
     outcome = cli("diff", *arguments)
     assert outcome.code == 2 and cause in outcome.err
+
+
+def test_a_lookalike_behind_a_fault_is_no_second_fault(diff):
+    """`s` is nearly `h`, and B has only one of the two under another name."""
+    weights = {"w": noise(64, 64), "v": noise(64, 64, seed=1), "near": np.float32(1.01)}
+    text = "g (float[B,64] x) => (float[B,64] y) {{ f = MatMul(x, w)  {}  y = Tanh(m) }}"
+    a = model(text.format("h = Relu(f)  m = MatMul(h, v)"), **weights)
+    b = model(text.format("t = Mul(f, near)  s = Relu(t)  p = MatMul(s, v)  m = Div(p, near)"), **weights)
+    assert [each["value"] for each in diff(a, scaled(b, "w", 1.1))["introduced"]] == ["f"]

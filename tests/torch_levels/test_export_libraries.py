@@ -91,3 +91,15 @@ def test_a_view_of_attention_reaches_a_pte(tmp_path):
     module, x = torch_tools.Lambda(attend), torch.randn(2, 5, 8)
     gsurg.apply(torch.export.export(module, (x,)), [], tmp_path / "m.pte")
     assert torch_tools.snr(module(x), torch_tools.runner(tmp_path / "m.pte")(x)[0]) > 100
+
+
+def test_an_exports_samples_below_its_range_are_not_run_on_the_pte(tmp_path):
+    gsurg.export(torch.nn.Linear(4, 4), "x=f32[1,T=2..16,4]", tmp_path / "raw.pt2")
+    samples = gsurg.apply(tmp_path / "raw.pt2", [], tmp_path / "m.pte").report["samples"]
+    assert "noise, T=2" in samples and "noise, T=1" not in samples
+
+
+def test_a_pte_is_checked_on_an_empty_cache(tmp_path):
+    module = torch_tools.Lambda(lambda _, past, new: torch.cat([past, new], 1) * 2)
+    gsurg.export(module, ["past=f32[2,P=0..8,4]", "new=f32[2,1,4]"], tmp_path / "raw.pt2")
+    assert "noise, P=0" in gsurg.apply(tmp_path / "raw.pt2", [], tmp_path / "m.pte").report["samples"]

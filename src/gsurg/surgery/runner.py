@@ -77,14 +77,14 @@ class _Run:
             self._job = job = replace(job, dims=[*job.spelled_dims(), *assumed])
         inputs_come_later = any(call.declaration.new_inputs for call in job.calls)
         sampler = Sampler(program) if inputs_come_later else self._users_sampler(program)
-        if self._is_lowered:
-            require("executorch", "lowering")
-            sampler.span(program)
         steps, stale_steps = meta.inherited_steps(job.path) if job.path else (Steps(), [])
         samples, stale_samples = saved.read(job.path) if job.path else (None, [])
         self._notes += stale_steps + stale_samples
         if samples is not None:
             sampler.adopt(samples)
+        if self._is_lowered:
+            require("executorch", "lowering")
+            sampler.span(program)
         if job.save_inputs is not None and job.inputs is None and (sampler.is_made_up or inputs_come_later):
             raise InputError("--save-inputs needs real ones to save. Give them with --inputs.")
         return Progress(program, sampler, steps, samples)

@@ -10,7 +10,26 @@ from gsurg.surgery.lineage import Row
 
 
 def false_pairs(a: Snapshot, b: Snapshot, matching: Matching, drifts: Sequence[Drift]) -> set[str]:
-    """B's values that differ from their partners only inside a part that was rewritten as a whole.
+    """B's values that had better go without a partner. A true fault then shows at the next pair."""
+    return _lookalikes(b, matching, drifts) | _healed(a, b, matching, drifts)
+
+
+def _lookalikes(b: Snapshot, matching: Matching, drifts: Sequence[Drift]) -> set[str]:
+    """Behind a divergence, a value is as near to its partner's neighbours as to its partner."""
+    kinds = {drift.b: drift.kind for drift in drifts}
+    spoilt: set[str] = set()
+    found: set[str] = set()
+    for row in b.rows:
+        is_behind = not spoilt.isdisjoint(row.inputs)
+        for name in filter(None, row.outputs):
+            if kinds.get(name, "inherits" if is_behind else "agrees") != "agrees":
+                spoilt.add(name)
+                found.update([name] if is_behind and matching.how.get(name) == "numerics" else [])
+    return found if any(kinds.get(name) == "introduces" for name in found) else set()
+
+
+def _healed(a: Snapshot, b: Snapshot, matching: Matching, drifts: Sequence[Drift]) -> set[str]:
+    """The values that differ only inside a part that was rewritten as a whole.
 
     An optimizer that moves a scale across a Reshape leaves the Reshape's name on another value. Such a
     difference ends, before any output, in values that agree, and nodes were added or removed around it.

@@ -29,20 +29,24 @@ def _rule_for(node: Node) -> Callable[[str, dict[str, Any]], torch.Tensor] | Non
         return _by_shape
     if nodes.op(node) in ("conv1d", "conv_transpose1d") and nodes.dynamic_axes(node) > 1:
         return _in_two_dimensions
-    if node.target is torch.ops.aten.view.default and _views_attention(node):
-        return _after_a_copy
+    if (
+        nodes.op(node) == "scaled_dot_product_attention"
+        and nodes.example(node).ndim == 4
+        and _is_viewed(node)
+    ):
+        return _in_a_fixed_layout
     return None
 
 
-def _views_attention(node: Node) -> bool:
-    while nodes.op(node) in _VIEWS:
-        node = node.args[0]
-    return nodes.op(node) == "scaled_dot_product_attention"
+def _is_viewed(node: Node) -> bool:
+    users = [user for user in node.users if nodes.op(user) in _VIEWS]
+    return any(nodes.op(user) == "view" or _is_viewed(user) for user in users)
 
 
-def _after_a_copy(name: str, given: dict[str, Any]) -> torch.Tensor:
+def _in_a_fixed_layout(name: str, given: dict[str, Any]) -> torch.Tensor:
     """Decomposed, attention lays its result out in another way, of which the model's view cannot be taken."""
-    return given["self"].clone(memory_format=torch.contiguous_format).view(given["size"])
+    result = functional.scaled_dot_product_attention(**given)
+    return result.transpose(1, 2).clone(memory_format=torch.contiguous_format).transpose(1, 2)
 
 
 def _by_shape(name: str, given: dict[str, Any]) -> torch.Tensor:

@@ -24,7 +24,9 @@ def to_tensor(array: Any) -> torch.Tensor:
     """A copy."""
     if array.dtype == ml_dtypes.bfloat16:
         return torch.from_numpy(array.astype(np.float32)).bfloat16()
-    return torch.from_numpy(np.array(array, order="C"))
+    tensor = torch.from_numpy(np.array(array, order="C"))
+    # NumPy gives an empty array strides of 0, on which ExecuTorch aborts.
+    return tensor if tensor.numel() else tensor.new_empty(tensor.shape)
 
 
 def to_value(array: Any, like: Any) -> Any:
