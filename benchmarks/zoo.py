@@ -36,6 +36,7 @@ STEPS = {
     "diff": "diff raw.pt2 fast.onnx",
     ".pte": "apply raw.pt2 -o model.pte",
 }
+LEFT_OUT = {("VITS", ".pte")}
 
 
 def run(step: str, model: str, folder: Path) -> dict:
@@ -91,7 +92,7 @@ def main(models: list[str], steps: list[str], root: Path) -> None:
         cells = []
         for step in STEPS:
             earlier = folder / f"{step.lstrip('.')}.json"
-            if step not in steps and not earlier.exists():
+            if (step not in steps and not earlier.exists()) or (model, step) in LEFT_OUT:
                 cells.append("")
                 continue
             report = run(step, model, folder) if step in steps else json.loads(earlier.read_text())

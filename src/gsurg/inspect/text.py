@@ -1,6 +1,9 @@
 """How names and figures are written, wherever they are shown."""
 
+import re
 import unicodedata
+
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#!@]|:(?=[/\w])|(?<=www)\.|^[-+=]|(?<=^\d)\.")
 
 
 def printable(text: str) -> str:
@@ -8,6 +11,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text)
+
+
+def as_markdown(text: str) -> str:
+    """Neither markup nor HTML, nor a link, an emoji or a mention, even inside a table."""
+    return _MARKDOWN.sub(lambda mark: f"\\{mark[0]}", printable(text))
 
 
 def size(count: int) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import gsurg
+from gsurg.inspect.text import as_markdown
 from gsurg.recipes.outcome import Outcome
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.scratch import Scratch
@@ -135,9 +136,7 @@ def _text(text: str) -> str:
 
 
 def _inline(text: str) -> str:
-    """As plain text in GitHub's Markdown, even inside a table."""
-    marks = re.compile(r"[\\`*_\[\]<>|&~$#!@]|:(?=[/\w])|(?<=www)\.")
-    return marks.sub(lambda mark: f"\\{mark[0]}", " ".join(_text(text).split()))
+    return as_markdown(" ".join(text.split()))
 
 
 _FORMS: dict[str, Callable[[Document], str]] = {
