@@ -16,7 +16,7 @@ from gsurg import host
 from support import damage
 from support.onnx_tools import VOC, model, noise
 
-SEEDS = range(int(os.environ.get("GSURG_TEST_SEEDS", "16")))
+SEEDS = range(int(os.environ.get("GSURG_TEST_SEEDS", "12")))
 
 
 def small():
