@@ -51,7 +51,10 @@ if __name__ == "__main__":
     print(f"numerics      {time.perf_counter() - started:5.2f} s")
     time.sleep(2)
     screen.press("")
-    times = [seconds * 1e3 for key in 3 * KEYS if (seconds := screen.press(key)) is not None]
-    print(f"{len(times)} keys       median {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms")
+    times = sorted((seconds * 1e3, key) for key in 3 * KEYS if (seconds := screen.press(key)) is not None)
+    slowest = ", ".join(f"{key!r} {ms:.0f}" for ms, key in times[:-6:-1])
+    print(
+        f"{len(times)} keys       median {statistics.median(ms for ms, _ in times):.0f} ms; slowest {slowest}"
+    )
     os.write(screen.fd, b"q")
     screen.process.wait()

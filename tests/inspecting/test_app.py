@@ -242,3 +242,10 @@ def test_without_a_terminal_it_prints_a_summary(cli, run_folder):
     assert outcome.code == 0
     assert all(text in outcome.out for text in ("strip-istft", "138.4 dB", "part of a variance", "Changes"))
     assert "Nearest to overflowing" in cli("inspect", VOC).out
+
+
+@synchronous
+async def test_the_cursor_stays_in_view_as_the_tree_grows_and_shrinks():
+    async with inspecting(VOC, size=SMALL) as user:
+        assert "Div  audio" in await user.press("Z", "G")
+        assert "output  audio" in await user.press("z")

@@ -184,7 +184,7 @@ class Inspector(App[None]):
 
     def _jump(self, entry: Entry | None, otherwise: str) -> None:
         if entry is None:
-            self._say(otherwise)
+            self.nodes.border_subtitle = otherwise
             return
         self._trail += [self.nodes.selected] if self.nodes.selected else []
         self.nodes.go_to(entry)

@@ -211,8 +211,12 @@ class NodeList(ScrollView, can_focus=True):
 
     def _rebuild(self, around: Entry | None) -> None:
         self.lines = self.outline.lines(self.filter or None)
-        self.virtual_size = Size(0, len(self.lines) + 1)
+        # Assigning the size would lay the whole screen out again, which takes longer than all the rest.
+        self.set_reactive(NodeList.virtual_size, Size(0, len(self.lines) + 1))
+        self.vertical_scrollbar.window_virtual_size = len(self.lines) + 1
+        self.scroll_y = min(self.scroll_y, self.max_scroll_y)
         self._drawn.clear()
+        self.refresh()
         findings, narrowed = self.outline.findings, self.filter.describe()
         stages = " → ".join(each.name for each in (findings.a, findings.b) if each)
         self.border_title = Content(text.printable(f"{stages}, only {narrowed}" if narrowed else stages))
@@ -222,9 +226,12 @@ class NodeList(ScrollView, can_focus=True):
         )
 
     def _select(self, index: int) -> None:
-        self.cursor = max(min(index, len(self.lines) - 1), 0)
+        before, self.cursor = self.cursor, max(min(index, len(self.lines) - 1), 0)
         self.scroll_to_region(Region(0, self.cursor, 1, 2), animate=False, immediate=True, force=True)
-        self.refresh()
+        if self.border_subtitle:
+            self.border_subtitle = None
+        for line in (before, self.cursor):
+            self.refresh_line(line + 1)
         self.post_message(self.Selected())
 
 
