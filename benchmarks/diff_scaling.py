@@ -10,15 +10,15 @@ import tempfile
 from pathlib import Path
 
 import onnx
-from optimize_scaling import stack
+from scaling import onnx_model
 
 import gsurg
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         a, b = Path(folder, "a.onnx"), Path(folder, "b.onnx")
-        for blocks in (12, 120, 1200):
-            onnx.save(stack(blocks), a)
+        for blocks in (30, 300):
+            onnx.save(onnx_model(blocks, "features"), a)
             nodes = gsurg.apply(a, ["optimize"], b, verify=False).report["stages"][0]["nodes"]
             before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
             subprocess.run([sys.executable, "-m", "gsurg", "diff", a, b], check=True, capture_output=True)

@@ -249,3 +249,10 @@ async def test_the_cursor_stays_in_view_as_the_tree_grows_and_shrinks():
     async with inspecting(VOC, size=SMALL) as user:
         assert "Div  audio" in await user.press("Z", "G")
         assert "output  audio" in await user.press("z")
+
+
+def test_a_mask_beside_an_error_is_no_overflow(cli, tmp_path):
+    text = "g (float[4] x) => (float[4] y) { h = Mul(x, w)  m = Add(h, mask)  y = Softmax(m) }"
+    source = model(text, w=noise(4), mask=[0, 0, 0, -np.inf])
+    found = cli("inspect", *saved(tmp_path, a=source, b=scaled(source, "w")), "--json").json
+    assert [each["value"] for each in found["nearest_to_overflow"]].count("m") == 1

@@ -75,7 +75,7 @@ class Findings:
         found, drift = self.sketches(1).get(name), self.drifts.get(name)
         if found is None or not found.non_finite:
             return False
-        return drift.kind != "agrees" if drift else not found.is_mask
+        return drift.total.problem is not None if drift else not found.is_mask
 
 
 def first_pair(stages: Sequence[Snapshot]) -> tuple[int, int]:
