@@ -1,8 +1,10 @@
 """Whatever is wrong with a file, the answer is a message. `GSURG_TEST_SEEDS` sets how many kinds are tried."""
 
 import io
+import json
 import os
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from gsurg import host
 from support import damage
 from support.onnx_tools import VOC, model, noise
 
+RECIPE = Path(__file__).parents[1] / "promises/stored/recipe-1/gsurg.toml"
 SEEDS = range(int(os.environ.get("GSURG_TEST_SEEDS", "12")))
 
 
@@ -120,3 +123,13 @@ def test_run_folders(gsurg_process, stripped, seed):
     file = rng.choice([Path("voc.run/report.json")] * 3 + sorted(Path("voc.run/stages").iterdir()))
     file.write_bytes((damage.in_json if seed % 4 else damage.blindly)(file.read_bytes(), rng))
     check(gsurg_process, "inspect voc.run")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_recipes(gsurg_process, seed):
+    rng, text = random.Random(seed), RECIPE.read_text()
+    setting = rng.choice(list(re.finditer(r'= ("[^"]*"|[\w.]+)', text)))
+    retyped = f"{text[: setting.start(1)]}{json.dumps(rng.choice(damage.ODD_VALUES))}{text[setting.end(1) :]}"
+    Path("gsurg.toml").write_bytes(retyped.encode() if seed % 2 else damage.blindly(text.encode(), rng))
+    shutil.copy(VOC, ".")
+    check(gsurg_process, "run --list")
