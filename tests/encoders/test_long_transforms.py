@@ -1,6 +1,7 @@
 """A transform of a whole clip must not cost the square of its length."""
 
 import numpy as np
+import pytest
 import torch
 
 import gsurg
@@ -29,3 +30,13 @@ def test_onnx_lowers_the_start_of_a_clip():
     [found] = onnx_tools.session(lowered)({"x": CLIP.numpy()[..., None]}).values()
     assert "DFT" not in onnx_tools.ops(lowered)
     assert snr(torch.fft.fft(CLIP, 8), found) > 100
+
+
+def test_strip_stft_declines_audio_whose_time_is_not_last():
+    source = onnx_tools.model(
+        "g (float[B,S,1] x) => (float[B,?,33,2] y) { s = STFT(x, hop, window)  y = Tanh(s) }",
+        hop=np.int64(16),
+        window=np.hanning(64),
+    )
+    with pytest.raises(gsurg.CheckError, match="time as its last axis"):
+        gsurg.apply(source, ["strip-stft"])

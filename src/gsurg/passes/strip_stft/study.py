@@ -79,6 +79,10 @@ class Study:
             return None
 
     def deepest(self, at: str) -> tuple[ir.Value, fit.Step]:
+        if self._traces[0][name_of(self._source)].shape[-1] == 1:
+            raise NoFrontEnd(
+                "the host takes audio with time as its last axis, and this has an axis of 1 after it"
+            )
         base = {
             "step": "stft",
             "input": name_of(self._source),
