@@ -1,6 +1,6 @@
 """Lays a crash on the model that caused it, if that model is not valid.
 
-Checking every model in full on loading would cost a tenth of a run, and refuse some that do run.
+Checking every model in full on loading would slow each run, and refuse some that do run.
 """
 
 import os

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 import torch
@@ -36,9 +35,6 @@ class Editor:
         }
         """The tensors that never change, by their placeholder."""
         self._by_content: dict[object, Node] = {}
-        self._specs: dict[Node, InputSpec] = {}
-        self._first_input: Node | None = None
-        self._variable: set[Node] = set()
 
     def constant(self, tensor: torch.Tensor, name: str) -> Node:
         """Adds a weight, unless an equal one was added before."""
@@ -47,8 +43,9 @@ class Editor:
         if (known := self._by_content.get(content)) and torch.equal(self.weights[known], tensor):
             return known
 
-        place, first_input = self._end_of_weights()
-        with self.graph.inserting_before(first_input):
+        inputs = nodes.placeholders(self.program)
+        place = next((i for i, (_, spec) in enumerate(inputs) if spec.kind == InputKind.USER_INPUT), 0)
+        with self.graph.inserting_before(list(self.graph.nodes)[place]):
             node = self.graph.placeholder(f"c_{name}")
         node.target = key = node.name
         while key in self.program.constants or key in self.program.state_dict:
@@ -57,24 +54,13 @@ class Editor:
         spec = InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), key)
         self.program.graph_signature.input_specs.insert(place, spec)
         self.program.constants[key] = self.weights[node] = tensor
-        self._by_content[content], self._specs[node] = node, spec
+        self._by_content[content] = node
         return node
-
-    def _end_of_weights(self) -> tuple[int, Node]:
-        """The first user input's place and node. Those come last, so this does not walk the weights."""
-        specs = self.program.graph_signature.input_specs
-        place = len(specs)
-        while place and specs[place - 1].kind == InputKind.USER_INPUT:
-            place -= 1
-        node = self._first_input
-        if node is None or node._erased or place == len(specs) or node.name != specs[place].arg.name:
-            node = self._first_input = next(islice(self.graph.nodes, place, None))
-        return place, node
 
     def parameter(self, tensor: torch.Tensor, name: str) -> Node:
         """Like `constant`, for a weight that several operators may share, which ExecuTorch fails to lower as one."""
         node, program = self.constant(tensor, name), self.program
-        spec = self._specs[node]
+        spec = next(spec for each, spec in nodes.placeholders(program) if each is node)
         if spec.kind == InputKind.CONSTANT_TENSOR:
             spec.kind = InputKind.PARAMETER
             program.state_dict[spec.target] = torch.nn.Parameter(program.constants.pop(spec.target), False)
@@ -82,16 +68,12 @@ class Editor:
 
     def value(self, node: Node) -> Any:
         """What the node computes, if that follows from the weights alone. Otherwise None."""
-        needed = sorted(nodes.ancestors([node], self._variable.__contains__))
-        for each in needed:
-            is_fixed = each in self.weights or (each.op == "call_function" and not nodes.is_random(each))
-            if not is_fixed or not self._variable.isdisjoint(each.all_input_nodes):
-                self._variable.add(each)
-        if node in self._variable:
+        needed = nodes.ancestors([node])
+        if not all(n in self.weights or (n.op == "call_function" and not nodes.is_random(n)) for n in needed):
             return None
         values: dict[Node, Any] = {}
         with torch.no_grad():
-            for each in needed:
+            for each in filter(needed.__contains__, self.graph.nodes):
                 values[each] = self.weights[each] if each in self.weights else compute(each, values)
         return values[node]
 
