@@ -28,7 +28,7 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/lint-imports
 
 docs: $(VENV)/base.stamp
-	$(BIN)/python -c "from gsurg.passes import builtin, reference; print(reference.markdown(builtin.PASSES), end='')" > docs/passes.md
+	$(BIN)/python -c "from gsurg.catalog import builtin, reference; print(reference.markdown(builtin.PASSES), end='')" > docs/passes.md
 
 bench: $(VENV)/dev.stamp
 	$(INSTALL) -r benchmarks/requirements.txt

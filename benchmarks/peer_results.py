@@ -8,9 +8,9 @@ import numpy as np
 from measure import gsurg
 
 from gsurg import Error
-from gsurg.surgery import formats
-from gsurg.surgery.formats.program import Probe
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.programs.loading import load_program
+from gsurg.surgery.runtimes.session import Probe
+from gsurg.surgery.storage.scratch import Scratch
 from gsurg.surgery.verify.floor import Distance
 from gsurg.surgery.verify.metrics import EXACT_SNR
 
@@ -22,7 +22,7 @@ def judge(model, rows):
     """Adds each result's nodes, size, accuracy and latency to its row, and a row for the input."""
     feeds, runnable = dict(np.load(model.test)), {"input": model.file}
     with Scratch() as scratch:
-        original = formats.load(model.file, scratch)
+        original = load_program(model.file, scratch)
         truth = original.session()(feeds)
         rows["input"] = _outline(original)
         for tool, row in rows.items():
@@ -46,7 +46,7 @@ def _accuracy(path, scratch, original, feeds, truth):
     """With the original's noise, and in true half precision."""
     found = {}
     try:
-        result = formats.load(path, scratch)
+        result = load_program(path, scratch)
         found |= _outline(result)
         result.follow(original)
         result.session(Probe(as_shipped=True))(feeds)

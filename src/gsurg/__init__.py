@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gsurg._api import Result, apply, export
-    from gsurg.surgery.context import Context
     from gsurg.surgery.errors import CheckError, Error, InputError
-    from gsurg.surgery.protocol import Option, Pass
+    from gsurg.surgery.run.context import Context
+    from gsurg.surgery.run.protocol import Option, Pass
 
 __version__ = "0.1.0"
 __all__ = ["CheckError", "Context", "Error", "InputError", "Option", "Pass", "Result", "apply", "export"]
@@ -18,11 +18,11 @@ __all__ = ["CheckError", "Context", "Error", "InputError", "Option", "Pass", "Re
 # Loaded on first use, so that `gsurg.host` and `gsurg --help` import no graph library.
 _HOMES = {
     "CheckError": "gsurg.surgery.errors",
-    "Context": "gsurg.surgery.context",
+    "Context": "gsurg.surgery.run.context",
     "Error": "gsurg.surgery.errors",
     "InputError": "gsurg.surgery.errors",
-    "Option": "gsurg.surgery.protocol",
-    "Pass": "gsurg.surgery.protocol",
+    "Option": "gsurg.surgery.run.protocol",
+    "Pass": "gsurg.surgery.run.protocol",
     "Result": "gsurg._api",
     "apply": "gsurg._api",
     "export": "gsurg._api",

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gsurg import catalog
 from gsurg.exporters.request import Request
 from gsurg.exporters.run import run as run_export
 from gsurg.host import Steps
-from gsurg.passes import catalog
-from gsurg.surgery import runner
-from gsurg.surgery.job import Job, Target
-from gsurg.surgery.protocol import Call
-from gsurg.surgery.report import Silent
+from gsurg.surgery.run import runner
+from gsurg.surgery.run.job import Job, Target
+from gsurg.surgery.run.protocol import Call
+from gsurg.surgery.run.report import Silent
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ def make_job(
 
 
 def _target(name: str, output: Path | None) -> Target:
-    from gsurg.inspect.targets import check_output, target
+    from gsurg.targets import check_output, target
 
     check_output(name, output)
     return target.Target(name)

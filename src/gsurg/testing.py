@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gsurg import catalog
 from gsurg._api import Result, apply
-from gsurg.passes import catalog
-from gsurg.surgery import formats
 from gsurg.surgery.errors import CheckError, Error
-from gsurg.surgery.formats.program import Signature
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.graph.ports import Signature
+from gsurg.surgery.programs.loading import load_program
+from gsurg.surgery.storage.scratch import Scratch
 
 __all__ = ["check_pass"]
 
@@ -38,7 +38,7 @@ def check_pass(
     """
     promise = catalog.resolve(pass_).declaration.promise
     with tempfile.TemporaryDirectory() as folder, Scratch() as scratch:
-        before = formats.load(model, scratch)
+        before = load_program(model, scratch)
         signature, was_valid, content = before.signature(), before.defect() is None, _content(model)
         try:
             result = apply(model, [pass_], Path(folder, "out.onnx"), inputs, dims=dims)
@@ -51,7 +51,7 @@ def check_pass(
             "the pass changed the model" if changed else "the pass changed nothing",
         )
 
-        after = formats.load(result.model, scratch)
+        after = load_program(result.model, scratch)
         _require(not was_valid or after.defect() is None, f"the result is not valid: {after.defect()}")
         if keeps_dynamic_axes:
             _check_axes(signature, after.signature())

@@ -5,8 +5,8 @@ import pytest
 from support.forked import Forker
 
 MODULES = (
-    "gsurg.surgery.runner",
-    "gsurg.surgery.formats.onnx.program",
+    "gsurg.surgery.run.runner",
+    "gsurg.surgery.programs.onnx",
     "gsurg.passes.optimize",
     "gsurg.inspect.workbench",
 )

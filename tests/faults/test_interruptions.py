@@ -75,7 +75,7 @@ def test_a_place_without_permission(gsurg_process, earlier, locked):
 
 
 def test_two_runs_on_one_output(gsurg_process, earlier):
-    rival = Forker("gsurg.surgery.runner", "gsurg.surgery.formats.onnx.program", "gsurg.passes.optimize")
+    rival = Forker("gsurg.surgery.run.runner", "gsurg.surgery.programs.onnx", "gsurg.passes.optimize")
     rival("--version")
     for _ in range(5):
         rival.start(*AGAIN, "--pass", "rename:spec=other", "--external-data")

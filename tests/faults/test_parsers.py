@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gsurg
-from gsurg.passes import builtin, catalog
-from gsurg.surgery.formats.program import Port
-from gsurg.surgery.samples.dims import Dims, parse_ranges
+from gsurg import catalog
+from gsurg.catalog import builtin
+from gsurg.surgery.graph.dims import Dims, parse_ranges
+from gsurg.surgery.graph.ports import Port
 
 NUMBERS = ["0", "1", "-1", "32", "1e9", "1e999", "nan", "0x10", "9" * 4400, "²", "٣", "1_0", "1.5"]
 SIGNS = [*",=:[]\"'()+-*/.? \\\n\0é", "..", "**", "//"]

@@ -7,8 +7,8 @@ import click
 
 import gsurg
 from gsurg import host, testing
+from gsurg.catalog import builtin
 from gsurg.cli import main
-from gsurg.passes import builtin
 
 PROMISED = Path(__file__).with_name("surface.txt")
 

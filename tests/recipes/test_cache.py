@@ -16,7 +16,7 @@ import pytest
 from gsurg import host
 from gsurg.recipes import cache as caching
 from gsurg.recipes.cache import Cache
-from gsurg.surgery import publish
+from gsurg.surgery.storage import publish
 from support.onnx_tools import VOC, model, noise, session, two_layers
 
 VOCODER = f"""[jobs.voc]

@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 import click
 
-from gsurg.surgery.collector import seldom_collecting, skip_collection_at_exit
-from gsurg.surgery.damage import blamed_on
 from gsurg.surgery.errors import Error, brief
+from gsurg.surgery.run.collector import seldom_collecting, skip_collection_at_exit
+from gsurg.surgery.run.damage import blamed_on
 
 Document = dict[str, Any]
 

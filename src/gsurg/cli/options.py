@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gsurg.inspect.targets import SUFFIXES
+from gsurg.targets import SUFFIXES
 
 Decorator = Callable[[Any], Any]
 
@@ -21,7 +21,7 @@ TRUST_REMOTE_CODE = click.option(
 
 
 def pass_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from gsurg.passes import catalog
+    from gsurg import catalog
 
     return [each.name for each in catalog.everything()[0] if each.name.startswith(typed)]
 

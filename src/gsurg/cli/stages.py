@@ -11,7 +11,7 @@ from gsurg.cli.terminal import Piece, Terminal
 from gsurg.inspect.text import size
 
 if TYPE_CHECKING:
-    from gsurg.surgery.report import Report, Stage
+    from gsurg.surgery.run.report import Report, Stage
 
 _DECLINED_SHOWN = 5
 _WIDTHS = (7, 10, 11, 8)

@@ -16,10 +16,10 @@ from gsurg.exporters.flat import Flat, untouched
 from gsurg.exporters.specs import Inputs
 from gsurg.exporters.substitutes import KeepSizesDynamic, integer_buffers, integers_as_constants
 from gsurg.surgery.errors import CheckError, InputError, brief
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.interface import Interface, bounds
-from gsurg.surgery.formats.aten.rebuild import drop_unused
-from gsurg.surgery.formats.aten.retrace import dynamic_shapes, rename, tracing
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.interface import Interface, bounds
+from gsurg.surgery.graph.aten.rebuild import drop_unused
+from gsurg.surgery.graph.aten.retrace import dynamic_shapes, rename, tracing
 
 LAST_LEGACY_OPSET = 20
 _STRICT, _FROZEN = "strict torch.export", "torch.export with its integer buffers as constants"

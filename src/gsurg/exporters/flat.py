@@ -12,9 +12,9 @@ from gsurg.exporters.calling import Caller
 from gsurg.exporters.source import failure
 from gsurg.exporters.specs import Inputs
 from gsurg.surgery.errors import InputError, RunError
-from gsurg.surgery.formats.aten.arrays import to_array, to_tensor
-from gsurg.surgery.formats.aten.noise import FixedNoise
-from gsurg.surgery.formats.program import Arrays
+from gsurg.surgery.graph.aten.arrays import to_array, to_tensor
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.runtimes.probing.torch_noise import FixedNoise
 
 Path = tuple[tuple[bool, Any], ...]
 """The way to a tensor in a result: for each step, whether it is an attribute, and its key."""

@@ -14,11 +14,11 @@ from gsurg.exporters.flat import Eager, Flat, untouched
 from gsurg.exporters.request import Request
 from gsurg.exporters.specs import Inputs
 from gsurg.surgery.errors import InputError, RunError
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.program import Arrays, Port
-from gsurg.surgery.job import Job
-from gsurg.surgery.protocol import DEFAULT_OPSET
-from gsurg.surgery.report import Listener
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.ports import Arrays, Port
+from gsurg.surgery.run.job import Job
+from gsurg.surgery.run.protocol import DEFAULT_OPSET
+from gsurg.surgery.run.report import Listener
 from gsurg.surgery.samples import audio
 from gsurg.surgery.samples.given import read_arrays, read_samples
 from gsurg.surgery.samples.invent import Inventor

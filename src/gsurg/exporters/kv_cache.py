@@ -10,7 +10,7 @@ from gsurg.exporters.calling import Caller
 from gsurg.exporters.specs import Inputs
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.extras import require
-from gsurg.surgery.formats.program import Port
+from gsurg.surgery.graph.ports import Port
 
 _ENCODED = "encoder_hidden_states"
 

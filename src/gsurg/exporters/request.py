@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from gsurg.exporters.specs import Inputs
-from gsurg.surgery import publish
 from gsurg.surgery.errors import InputError, suggest
+from gsurg.surgery.storage import publish
 
 _EXPORTERS = ("dynamo", "legacy")
 _DTYPES = ("float32", "float16", "bfloat16")

@@ -4,11 +4,11 @@ from typing import Any
 
 from gsurg.exporters.request import Request
 from gsurg.host.steps import Steps
-from gsurg.surgery import runner
 from gsurg.surgery.extras import require
-from gsurg.surgery.job import Job
-from gsurg.surgery.report import Listener, Report
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.run import runner
+from gsurg.surgery.run.job import Job
+from gsurg.surgery.run.report import Listener, Report
+from gsurg.surgery.storage.scratch import Scratch
 
 
 def run(request: Request, job: Job, listener: Listener) -> tuple[Any, Report, Steps]:

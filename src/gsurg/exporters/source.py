@@ -16,7 +16,7 @@ from torch import nn
 
 from gsurg.exporters import hub
 from gsurg.surgery.errors import InputError, brief, suggest
-from gsurg.surgery.formats.aten.nodes import source_line
+from gsurg.surgery.graph.aten.nodes import source_line
 
 _CASTS = {"float32": nn.Module.float, "float16": nn.Module.half, "bfloat16": nn.Module.bfloat16}
 """Unlike `to`, these leave complex buffers complex."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gsurg.surgery.errors import InputError, suggest
-from gsurg.surgery.formats.program import Bounds, Port
-from gsurg.surgery.samples.dims import Dims, parse_ranges
+from gsurg.surgery.graph.dims import Dims, parse_ranges
+from gsurg.surgery.graph.ports import Bounds, Port
 from gsurg.surgery.samples.sample import Sample
 
 TYPES = {

@@ -13,7 +13,7 @@ from gsurg.inspect.diff.matching import Matching, match
 from gsurg.inspect.diff.numerics import Numerics
 from gsurg.inspect.diff.sketch import Sketch
 from gsurg.inspect.snapshot import Snapshot
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.verify.metrics import worst
 
 

@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from gsurg.host.steps import describe
-from gsurg.surgery import formats, meta
-from gsurg.surgery.lineage import flatten
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.graph.lineage import flatten
+from gsurg.surgery.programs.loading import load_program
+from gsurg.surgery.storage import meta
+from gsurg.surgery.storage.scratch import Scratch
 
 
 def describe_model(path: Path, *, trust_pt2: bool = False) -> dict[str, Any]:
     with Scratch() as scratch:
-        program = formats.load(path, scratch, trust_pt2=trust_pt2)
+        program = load_program(path, scratch, trust_pt2=trust_pt2)
     signature, rows = program.signature(), list(flatten(program.rows()))
     steps, warnings = meta.inherited_steps(path)
     modules = Counter(".".join(row.scope.split(".")[:2]) for row in rows if row.scope)

@@ -12,8 +12,8 @@ from typing import Any, Self, TypeVar, cast
 
 from gsurg.inspect.diff.tracing import Progress
 from gsurg.inspect.workbench import Request, Workbench
-from gsurg.surgery.collector import seldom_collecting
 from gsurg.surgery.errors import CheckError, Error, brief
+from gsurg.surgery.run.collector import seldom_collecting
 
 _T = TypeVar("_T")
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gsurg.inspect.snapshot import Record, Snapshot
-from gsurg.surgery import report
-from gsurg.surgery.context import Declined
 from gsurg.surgery.errors import InputError, brief
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
+from gsurg.surgery.run import report
+from gsurg.surgery.run.context import Declined
 from gsurg.surgery.verify.metrics import Comparison
 
 _T = TypeVar("_T")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gsurg.surgery.context import Declined
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
+from gsurg.surgery.run.context import Declined
 from gsurg.surgery.verify.metrics import Comparison
 
 

@@ -18,13 +18,14 @@ from gsurg.inspect.diff.sketch import Sketch, as_audio, has_audio, sketch
 from gsurg.inspect.diff.tracing import Progress, Survey, survey
 from gsurg.inspect.run_reader import read_run
 from gsurg.inspect.snapshot import Snapshot
-from gsurg.surgery import formats, meta
 from gsurg.surgery.errors import Error, InputError
-from gsurg.surgery.formats.program import Program
-from gsurg.surgery.lineage import Row, flatten
+from gsurg.surgery.graph.lineage import Row, flatten
+from gsurg.surgery.programs.loading import load_program
+from gsurg.surgery.programs.program import Program
 from gsurg.surgery.samples import Case, Sampler, saved
 from gsurg.surgery.samples.sampler import stated_rate
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.storage import meta
+from gsurg.surgery.storage.scratch import Scratch
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class Workbench:
 
     def _load(self, path: Path) -> Program:
         if path not in self._programs:
-            self._programs[path] = formats.load(path, self._scratch, trust_pt2=self._request.trust_pt2)
+            self._programs[path] = load_program(path, self._scratch, trust_pt2=self._request.trust_pt2)
         return self._programs[path]
 
     def _side(self, stage: int) -> Side:

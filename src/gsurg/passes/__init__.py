@@ -1,1 +1,4 @@
-"""The passes. `catalog` declares them all, and imports none."""
+"""One file or folder for each pass. `catalog.builtin` declares them.
+
+No pass imports another: what two of them need lives in `_shared`. May import `surgery` and `host`.
+"""

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError, InputError, suggest
-from gsurg.surgery.formats.onnx.analysis import Analysis
-from gsurg.surgery.formats.onnx.analysis.sizes import Size, as_linear, lone_unknown, spell
-from gsurg.surgery.formats.onnx.builder import Builder, Writer
-from gsurg.surgery.formats.onnx.graphs import ancestors, name_of, prune, reads, values_of
-from gsurg.surgery.formats.onnx.rows import scope_of
-from gsurg.surgery.formats.program import Probe
+from gsurg.surgery.graph.onnx.analysis import Analysis
+from gsurg.surgery.graph.onnx.analysis.sizes import Size, as_linear, lone_unknown, spell
+from gsurg.surgery.graph.onnx.builder import Builder, Writer
+from gsurg.surgery.graph.onnx.graphs import ancestors, name_of, prune, reads, values_of
+from gsurg.surgery.graph.onnx.rows import scope_of
+from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.runtimes.session import Probe
 
 
 def run(

@@ -7,10 +7,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.edge.writer import EDGE, Writer, is_static
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.edge_writer import EDGE, Writer, is_static
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.run.context import PassContext
 
 
 def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:

@@ -5,9 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError, suggest
-from gsurg.surgery.formats.onnx.graphs import Names, name_of, nested_graphs, values_of
+from gsurg.surgery.graph.onnx.graphs import Names, name_of, nested_graphs, values_of
+from gsurg.surgery.run.context import PassContext
 
 
 def run(model: ir.Model, context: PassContext, *, names: dict[str, Any] | None) -> None:

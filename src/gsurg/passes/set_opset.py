@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from gsurg.surgery.context import Context
 from gsurg.surgery.errors import InputError
-from gsurg.surgery.formats.onnx import opsets
+from gsurg.surgery.graph.onnx import opsets
+from gsurg.surgery.run.context import Context
 
 _FIRST_IR_WITH_4_BITS = 10
 

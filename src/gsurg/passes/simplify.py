@@ -4,9 +4,9 @@ import sys
 
 import onnx_ir as ir
 
-from gsurg.surgery.context import Context
 from gsurg.surgery.errors import CheckError, brief
 from gsurg.surgery.formats.onnx import roundtrip
+from gsurg.surgery.run.context import Context
 
 
 def run(model: ir.Model, context: Context, *, skip: list[str] | None) -> ir.Model:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import gsurg
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.storage.scratch import Scratch
 
 _LAYOUT = "gsurg-cache-1"
 _MANIFEST = "manifest"

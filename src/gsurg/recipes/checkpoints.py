@@ -13,11 +13,11 @@ from weakref import WeakKeyDictionary
 
 from gsurg.recipes.cache import Cache
 from gsurg.surgery.errors import Error
-from gsurg.surgery.formats.program import Program
-from gsurg.surgery.progress import Progress
-from gsurg.surgery.protocol import Call
-from gsurg.surgery.route import Leg
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.progress import Progress
+from gsurg.surgery.run.protocol import Call
+from gsurg.surgery.run.route import Leg
+from gsurg.surgery.storage.scratch import Scratch
 
 _MODELS = {"onnx": "model.onnx", "aten": "model.pt2"}
 """An edge program can be read back only by unpickling it, and a `.pte` is the job's own result."""

@@ -11,15 +11,16 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from gsurg import targets
 from gsurg.exporters.specs import TYPES
-from gsurg.inspect import targets
 from gsurg.surgery.errors import suggest
-from gsurg.surgery.lineage import flatten
+from gsurg.surgery.graph.lineage import flatten
 
 if TYPE_CHECKING:
     from gsurg.recipes.fields import Table
-    from gsurg.surgery.formats.program import Port, Program
-    from gsurg.surgery.report import Stage
+    from gsurg.surgery.graph.ports import Port
+    from gsurg.surgery.programs.program import Program
+    from gsurg.surgery.run.report import Stage
     from gsurg.surgery.verify.metrics import Comparison
 
 _NUMERIC = ("min_snr", "min_cosine", "max_error", "warn_error")
@@ -129,7 +130,7 @@ def test(wanted: dict[str, Any], model: Program, size: int, numerics: dict[str, 
 
 
 def test_target(name: str, model: Program, *, verified: bool) -> Check:
-    from gsurg.inspect.targets.target import Target, summary
+    from gsurg.targets.target import Target, summary
 
     assessment = Target(name).assess(model, verified=verified)
     if failing := assessment.having("fail"):
@@ -152,7 +153,7 @@ def _operators(key: str, patterns: Sequence[str], model: Program) -> Check:
         for pattern in patterns
     }
     if model.level == "onnx":  # a misspelt name would always be absent
-        from gsurg.surgery.formats.onnx.providers import operator_names
+        from gsurg.surgery.runtimes.providers import operator_names
 
         for name in (each for each in patterns if each.isidentifier() and not counts[each]):
             if name not in operator_names():

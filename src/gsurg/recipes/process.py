@@ -18,10 +18,10 @@ from gsurg.recipes.cache import Cache
 from gsurg.recipes.fields import in_recipe_terms
 from gsurg.recipes.outcome import Outcome
 from gsurg.recipes.recipe import JobSpec
-from gsurg.surgery.collector import seldom_collecting, skip_collection_at_exit
 from gsurg.surgery.errors import Error, brief
-from gsurg.surgery.report import Listener, Report, Stage
-from gsurg.surgery.run_folder import RunFolder
+from gsurg.surgery.run.collector import seldom_collecting, skip_collection_at_exit
+from gsurg.surgery.run.report import Listener, Report, Stage
+from gsurg.surgery.storage.run_folder import RunFolder
 
 _GRACE_SECONDS = 10
 

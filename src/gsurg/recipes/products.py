@@ -11,10 +11,10 @@ from gsurg.recipes.cache import Cache, Entry
 from gsurg.recipes.outcome import Outcome
 from gsurg.recipes.reader import python_file
 from gsurg.recipes.recipe import Export, JobSpec
-from gsurg.surgery import meta, publish
-from gsurg.surgery.run_folder import RunFolder
 from gsurg.surgery.samples import saved
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.storage import meta, publish
+from gsurg.surgery.storage.run_folder import RunFolder
+from gsurg.surgery.storage.scratch import Scratch
 
 _RUN_FILES = ("report.json", "stages")
 _SAVED_INPUTS = ("[0-9][0-9][0-9].npy", "[0-9][0-9][0-9]/*.npy")

@@ -8,15 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gsurg import catalog, targets
+from gsurg.catalog.builtin import PASSES
 from gsurg.exporters.request import Request
-from gsurg.inspect import targets
-from gsurg.passes import catalog
-from gsurg.passes.builtin import PASSES
 from gsurg.recipes import expect, text
 from gsurg.recipes.fields import Table
 from gsurg.recipes.recipe import VERSION, Export, JobSpec, Recipe
-from gsurg.surgery import formats, meta, publish, route
 from gsurg.surgery.errors import suggest
+from gsurg.surgery.graph.levels import OUTPUT_LEVELS
+from gsurg.surgery.run import route
+from gsurg.surgery.storage import meta, publish
 
 REPORTS = ("report", "junit", "markdown")
 _SOURCES = ("model", "export", "from")
@@ -97,8 +98,8 @@ class Reader:
         table.only(_JOB_KEYS, f"the job {name!r}")
         if (output := table.path("output")) is None:
             raise table.error(f'the job {name!r} has no output. Add one, as in output = "dist/{name}.onnx".')
-        if output.suffix.lower() not in formats.OUTPUT_LEVELS:
-            suffixes = " or ".join(formats.OUTPUT_LEVELS)
+        if output.suffix.lower() not in OUTPUT_LEVELS:
+            suffixes = " or ".join(OUTPUT_LEVELS)
             raise table.error(f"the suffix of {output} picks the format. Use {suffixes}.", "output")
         return output
 
@@ -236,7 +237,7 @@ def _check_route(table: Table, job: JobSpec) -> None:
         suffix = job.source.suffix.lower()
     calls = [catalog.resolve(each) for each in job.passes if not python_file(_name_of(each))]
     with table.blaming("passes" if calls else "output"):
-        route.plan(calls, formats.OUTPUT_LEVELS.get(suffix, "onnx"), job.output, catalog.resolve)
+        route.plan(calls, OUTPUT_LEVELS.get(suffix, "onnx"), job.output, catalog.resolve)
 
 
 def _dims(table: Table) -> list[str]:

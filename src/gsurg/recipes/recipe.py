@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gsurg.exporters.request import Request
-from gsurg.surgery import meta
 from gsurg.surgery.errors import InputError, suggest
+from gsurg.surgery.storage import meta
 
 VERSION = 1
 

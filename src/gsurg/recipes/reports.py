@@ -12,7 +12,7 @@ import gsurg
 from gsurg.inspect.text import as_markdown
 from gsurg.recipes.outcome import Outcome
 from gsurg.surgery.errors import InputError
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.storage.scratch import Scratch
 
 FORMAT = "gsurg.recipe-report"
 VERSION = 1

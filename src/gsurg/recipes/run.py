@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, chdir, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from gsurg.passes import catalog
+from gsurg import catalog
 from gsurg.recipes import process
 from gsurg.recipes.cache import Cache
 from gsurg.recipes.outcome import Outcome
@@ -14,7 +14,7 @@ from gsurg.recipes.products import Products
 from gsurg.recipes.reader import Reader
 from gsurg.recipes.recipe import JobSpec
 from gsurg.surgery.errors import Error
-from gsurg.surgery.report import Listener
+from gsurg.surgery.run.report import Listener
 
 
 class Audience(Protocol):

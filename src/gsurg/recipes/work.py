@@ -6,9 +6,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from gsurg import catalog
 from gsurg._api import make_job
 from gsurg.exporters.run import run as run_export
-from gsurg.passes import catalog
 from gsurg.recipes import expect
 from gsurg.recipes.cache import Cache
 from gsurg.recipes.checkpoints import StageCache
@@ -17,13 +17,13 @@ from gsurg.recipes.products import source_digests
 from gsurg.recipes.reader import is_builtin
 from gsurg.recipes.recipe import Export, JobSpec
 from gsurg.recipes.watch import Watch
-from gsurg.surgery import runner
 from gsurg.surgery.errors import CheckError
-from gsurg.surgery.formats.program import Program
-from gsurg.surgery.progress import Progress
-from gsurg.surgery.protocol import Call
-from gsurg.surgery.report import Listener, Stage
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run import runner
+from gsurg.surgery.run.progress import Progress
+from gsurg.surgery.run.protocol import Call
+from gsurg.surgery.run.report import Listener, Stage
+from gsurg.surgery.storage.scratch import Scratch
 
 _READING = ("sample_rate", "channel", "verify")
 """The settings that an export shares with the passes after it."""

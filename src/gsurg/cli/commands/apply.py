@@ -10,11 +10,11 @@ import click
 
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
-from gsurg.inspect.targets import SUFFIXES
+from gsurg.targets import SUFFIXES
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
-    from gsurg.surgery.protocol import Call
+    from gsurg.surgery.run.protocol import Call
 
 
 @click.command(short_help="Run passes on a model, checking each.")
@@ -58,8 +58,8 @@ def apply(
     **settings: Any,
 ) -> Document:
     """Run passes on MODEL, check each by running it, and write the result with its .meta.json."""
+    from gsurg import catalog
     from gsurg.cli.stages import StagePrinter
-    from gsurg.passes import catalog
 
     calls = [catalog.resolve(text) for text in passes]
     output = (
@@ -68,7 +68,7 @@ def apply(
     names = [call.name for call in calls] + ["split-complex"] * (model.suffix == ".pt2" or bool(target))
     with StagePrinter(terminal, names) as printer:
         from gsurg._api import make_job
-        from gsurg.surgery import runner
+        from gsurg.surgery.run import runner
 
         job = make_job(model, calls, output, list(inputs) or None, not no_verify, target=target, **settings)
         _, report, _ = runner.run(job, printer)

@@ -32,13 +32,13 @@ def check(
 
     Exits with 1 if something would fail. Nothing is written.
     """
+    from gsurg import catalog
     from gsurg.cli.stages import Spinner
-    from gsurg.passes import catalog
-    from gsurg.surgery.job import Job
+    from gsurg.surgery.run.job import Job
 
     job = Job(model, [], inputs=list(inputs) or None, find=catalog.resolve, **settings)
     with Spinner(terminal) as spinner:
-        from gsurg.inspect.targets.check import check
+        from gsurg.targets.check import check
 
         result = check(job, target, spinner)
     _show(terminal, result)
@@ -52,7 +52,7 @@ def check(
 
 
 def _show(terminal: Terminal, result: Document) -> None:
-    from gsurg.inspect.targets.findings import Place
+    from gsurg.targets.findings import Place
 
     line = terminal.line
     line((result["model"], "bold"), f" on {result['target']}: {result['basis']}.")

@@ -32,8 +32,8 @@ def host(terminal: Terminal, meta: Path, language: str | None, output: Path | No
     """Write the host steps in META, a .meta.json file or the model beside one, as a standalone file."""
     from gsurg.host import MetaError, load, standalone
     from gsurg.host.meta import read
-    from gsurg.surgery.formats import OUTPUT_LEVELS
-    from gsurg.surgery.meta import meta_path
+    from gsurg.surgery.graph.levels import OUTPUT_LEVELS
+    from gsurg.surgery.storage.meta import meta_path
 
     meta = meta_path(meta) if meta.suffix.lower() in OUTPUT_LEVELS else meta
     try:
@@ -60,7 +60,7 @@ def host(terminal: Terminal, meta: Path, language: str | None, output: Path | No
 
 
 def _write(output: Path, text: str, mark: str) -> None:
-    from gsurg.surgery.scratch import Scratch
+    from gsurg.surgery.storage.scratch import Scratch
 
     try:
         if output.exists():

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 @reporting
 def passes(terminal: Terminal, name: str | None) -> Document:
     """List the passes, or show the options and the promise of the one called NAME."""
-    from gsurg.passes import catalog, reference
+    from gsurg import catalog
+    from gsurg.catalog import reference
 
     if name is None:
         declarations, broken = catalog.everything()

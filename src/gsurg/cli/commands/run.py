@@ -100,7 +100,7 @@ def run(
 
 
 def _files_of(recipe: Recipe) -> list[Path]:
-    from gsurg.surgery.meta import meta_path
+    from gsurg.surgery.storage.meta import meta_path
 
     files = [
         path

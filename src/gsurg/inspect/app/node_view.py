@@ -11,7 +11,7 @@ from gsurg.inspect.app import look
 from gsurg.inspect.app.look import plain
 from gsurg.inspect.diff.changes import Item
 from gsurg.inspect.snapshot import first_output
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
 
 _MOST_LINES, _LONGEST_VALUE, _SHORTEST_NAME = 12, 160, 16
 

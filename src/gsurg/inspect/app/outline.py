@@ -12,7 +12,7 @@ from gsurg.inspect.diff.drift import Drift
 from gsurg.inspect.diff.sketch import Sketch
 from gsurg.inspect.findings import Findings
 from gsurg.inspect.snapshot import first_output
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
 
 Role = Literal["module", "repeat", "node", "output"]
 _OPEN_LINES, _LONGEST_RUN = 40, 12

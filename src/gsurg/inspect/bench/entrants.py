@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gsurg.surgery import formats, meta
 from gsurg.surgery.errors import InputError
-from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.loading import load_program
+from gsurg.surgery.programs.program import Program
 from gsurg.surgery.samples import Sampler, saved
 from gsurg.surgery.samples.sample import Sample, misfit
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.storage import meta
+from gsurg.surgery.storage.scratch import Scratch
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def enter(
             f"{torch_program} is a torch program, which is not what ships. "
             f"Convert it first: gsurg apply {torch_program} -o OUT.onnx, or -o OUT.pte."
         )
-    programs = [formats.load(path, scratch) for path in paths]
+    programs = [load_program(path, scratch) for path in paths]
     entrants: list[Entrant] = []
     for path, program in zip(paths, programs, strict=True):
         notes = []

@@ -11,10 +11,10 @@ from typing import Any
 from gsurg.inspect.bench import figures
 from gsurg.inspect.bench.entrants import Entrant, enter
 from gsurg.surgery.errors import InputError, RunError
-from gsurg.surgery.formats.program import Program
-from gsurg.surgery.formats.timing.process import TimedModel
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.timing.process import TimedModel
 from gsurg.surgery.samples import Sampler
-from gsurg.surgery.scratch import Scratch
+from gsurg.surgery.storage.scratch import Scratch
 
 _SECONDS_A_MODEL, _MOST_ROUNDS = 2.0, 500
 _PROFILE_SECONDS, _MOST_PROFILED_RUNS = 0.5, 10

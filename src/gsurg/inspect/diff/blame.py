@@ -6,7 +6,7 @@ from gsurg.inspect.diff.changes import align
 from gsurg.inspect.diff.drift import Drift
 from gsurg.inspect.diff.matching import Matching
 from gsurg.inspect.snapshot import Snapshot
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
 
 
 def false_pairs(a: Snapshot, b: Snapshot, matching: Matching, drifts: Sequence[Drift]) -> set[str]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from gsurg.inspect.snapshot import Snapshot, first_output
-from gsurg.surgery import lineage
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph import lineage
+from gsurg.surgery.graph.lineage import Row
 
 Kind = Literal["same", "added", "removed", "changed"]
 

@@ -10,7 +10,8 @@ from gsurg.inspect.diff.matching import Matching
 from gsurg.inspect.diff.sketch import Sketch
 from gsurg.inspect.diff.tracing import Cursor, Survey, batches
 from gsurg.surgery.errors import RunError
-from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
 from gsurg.surgery.verify.metrics import HALF_ROUNDING_SNR, Comparison, compare
 
 Kind = Literal["agrees", "inherits", "introduces"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gsurg.inspect.snapshot import Snapshot
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
 
 How = Literal["interface", "name", "structure", "numerics"]
 _MOST_CONFLICTS = 0.1

@@ -8,7 +8,7 @@ import numpy as np
 from gsurg.inspect.diff.matching import Matching, follow_structure, read_alike
 from gsurg.inspect.diff.sketch import Sketch
 from gsurg.inspect.diff.tracing import Survey
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
 
 _EQUAL, _SIMILAR = 70.0, 15.0
 """In dB. Equal is looser than rounding, since a sketch holds few elements."""

@@ -10,7 +10,9 @@ from gsurg.host.steps import Step, Steps, describe
 from gsurg.inspect.diff.matching import Matching, pair_ports
 from gsurg.inspect.snapshot import Snapshot
 from gsurg.surgery.errors import CheckError, InputError, RunError, brief
-from gsurg.surgery.formats.program import Arrays, Port, Probe, Program
+from gsurg.surgery.graph.ports import Arrays, Port
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Probe
 from gsurg.surgery.samples import Case
 from gsurg.surgery.samples.sample import misfit
 from gsurg.surgery.samples.sampler import sizes_in

@@ -10,8 +10,10 @@ import numpy as np
 
 from gsurg.inspect.diff.sketch import Sketch, as_audio, sketch
 from gsurg.surgery.errors import RunError
-from gsurg.surgery.formats.program import Arrays, Probe, Program
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Probe
 
 Progress = Callable[[str, float], None]
 """Is told what is being done, and the share of it that is done."""

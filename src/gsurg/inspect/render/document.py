@@ -10,7 +10,7 @@ from gsurg.inspect.diff.drift import Drift
 from gsurg.inspect.diff.sketch import Sketch
 from gsurg.inspect.findings import Findings
 from gsurg.inspect.snapshot import Snapshot, first_output
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.verify.metrics import worst
 
 Document = dict[str, Any]

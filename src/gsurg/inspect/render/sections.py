@@ -11,7 +11,7 @@ from gsurg.inspect.diff.drift import Drift
 from gsurg.inspect.findings import Findings
 from gsurg.inspect.render.document import operators
 from gsurg.inspect.snapshot import Snapshot, first_output
-from gsurg.surgery.lineage import flatten
+from gsurg.surgery.graph.lineage import flatten
 from gsurg.surgery.verify.metrics import Comparison, worst
 
 Tone = Literal["plain", "good", "bad"]

@@ -9,9 +9,9 @@ from torch.export import ExportedProgram
 from torch.nn import functional
 
 from gsurg.passes.add_mel.plan import WHISPER_SCALING, Plan
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.refeed import Tensors, examples_for, refed
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.refeed import Tensors, examples_for, refed
+from gsurg.surgery.run.context import PassContext
 
 
 def run(program: ExportedProgram, context: PassContext, **options: Any) -> ExportedProgram:

@@ -6,9 +6,9 @@ from typing import Any
 import onnx_ir as ir
 
 from gsurg.passes.add_mel.plan import WHISPER_SCALING, Plan
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError
-from gsurg.surgery.formats.onnx.builder import Builder, Writer
+from gsurg.surgery.graph.onnx.builder import Builder, Writer
+from gsurg.surgery.run.context import PassContext
 
 _FIRST_OPSET = 11
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from gsurg.host import features
 from gsurg.host.formula import Array
-from gsurg.passes import dft
+from gsurg.passes._shared import dft
 from gsurg.passes.add_mel.settings import Settings
 from gsurg.passes.strip_stft import LOGARITHM_BUDGET
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError, suggest
-from gsurg.surgery.formats.program import Port
+from gsurg.surgery.graph.ports import Port
+from gsurg.surgery.run.context import PassContext
 
 WHISPER_SCALING = 1 / 40, 1.0  # (log10 + 4) / 4, in decibels
 

@@ -8,8 +8,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.nn import functional
 
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
 
 _VIEWS = frozenset({"view", "reshape", "transpose", "permute", "contiguous", "alias", "dropout"})
 _ACROSS = {"stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}

@@ -2,7 +2,7 @@
 
 from torch.export import ExportedProgram
 
-from gsurg.surgery.formats.aten.rebuild import drop_dead_nodes, fake_mode
+from gsurg.surgery.graph.aten.rebuild import drop_dead_nodes, fake_mode
 
 
 def mend(program: ExportedProgram) -> None:

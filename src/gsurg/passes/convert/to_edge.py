@@ -7,11 +7,10 @@ from torch.export import ExportedProgram
 from gsurg.passes.convert.for_xnnpack import respell
 from gsurg.passes.convert.mend import mend
 from gsurg.passes.fold.aten import fold
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError, brief
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.retrace import with_ranges
-from gsurg.surgery.formats.edge import lower
+from gsurg.surgery.graph.aten import lower, nodes
+from gsurg.surgery.graph.aten.retrace import with_ranges
+from gsurg.surgery.run.context import PassContext
 
 _MAX_GROWTH_MB = 256.0
 

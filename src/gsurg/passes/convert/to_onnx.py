@@ -7,14 +7,14 @@ import torch
 from torch.export import ExportedProgram
 
 from gsurg.passes.convert.mend import mend
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError, brief
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.rebuild import flatten_call
-from gsurg.surgery.formats.aten.retrace import inherited_names, marked, tracing
-from gsurg.surgery.formats.onnx import opsets
-from gsurg.surgery.formats.onnx.graphs import Names, all_graphs, values_of
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.rebuild import flatten_call
+from gsurg.surgery.graph.aten.retrace import inherited_names, marked, tracing
+from gsurg.surgery.graph.onnx import opsets
+from gsurg.surgery.graph.onnx.graphs import Names, all_graphs, values_of
+from gsurg.surgery.run.context import PassContext
 
 _LOWEST_NATIVE_OPSET = 18
 _FAILED_NODE = re.compile(r"translating node %(\w+)")

@@ -5,14 +5,13 @@ from collections import Counter
 from torch.export import ExportedProgram
 
 from gsurg.passes.convert.to_edge import explain
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.rebuild import clone
-from gsurg.surgery.formats.aten.rows import rows_of
-from gsurg.surgery.formats.edge import lower
-from gsurg.surgery.formats.edge.pte import Outline, PteProgram
+from gsurg.surgery.graph.aten import lower, nodes
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.rebuild import clone
+from gsurg.surgery.graph.aten.rows import rows_of
+from gsurg.surgery.programs.pte import Outline, PteProgram
+from gsurg.surgery.run.context import PassContext
 
 _DELEGATE = "executorch_call_delegate"
 _HEAVY = frozenset({"convolution", "linear", "addmm", "mm", "bmm"})

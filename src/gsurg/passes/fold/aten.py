@@ -7,11 +7,11 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from gsurg.passes.rewrite.storing import ALWAYS_ALLOWED_BYTES
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.aten.runtime import compute
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.aten.nodes import compute
+from gsurg.surgery.graph.onnx.rewrite.storing import ALWAYS_ALLOWED_BYTES
+from gsurg.surgery.run.context import PassContext
 
 
 def run(program: ExportedProgram, context: PassContext, *, max_growth_mb: float) -> ExportedProgram:

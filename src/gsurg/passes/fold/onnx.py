@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import RuleSet, rewrite
-from gsurg.surgery.context import Context
+from gsurg.surgery.graph.onnx.rewrite import RuleSet, rewrite
+from gsurg.surgery.run.context import Context
 
 
 def run(model: ir.Model, context: Context, *, max_growth_mb: float) -> None:

@@ -7,11 +7,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from gsurg.passes.fp16.aten_flow import SHAPE_READERS, AtenFlow
-from gsurg.passes.fp16.choose import DELICATE_PORT, choose
-from gsurg.passes.fp16.flow import Op
-from gsurg.passes.fp16.plan import Plan
-from gsurg.passes.lossy.aten import (
+from gsurg.passes._shared.lossy.aten import (
     add_cast,
     decisions,
     drop_type_assertions,
@@ -19,11 +15,17 @@ from gsurg.passes.lossy.aten import (
     retype,
     with_ports,
 )
-from gsurg.passes.lossy.ports import bridge_types
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes, rebuild
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.program import Arrays, Probe, Program
+from gsurg.passes._shared.lossy.ports import bridge_types
+from gsurg.passes.fp16.aten_flow import SHAPE_READERS, AtenFlow
+from gsurg.passes.fp16.choose import DELICATE_PORT, choose
+from gsurg.passes.fp16.flow import Op
+from gsurg.passes.fp16.plan import Plan
+from gsurg.surgery.graph.aten import nodes, rebuild
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.runtimes.session import Probe
 from gsurg.surgery.verify.gauge import Decisions
 
 

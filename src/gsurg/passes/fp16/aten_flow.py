@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch.fx import Node
 
+from gsurg.passes._shared.lossy.aten import CASTS, dtype_of, is_float, label
 from gsurg.passes.fp16.flow import Op, Value
-from gsurg.passes.lossy.aten import CASTS, dtype_of, is_float, label
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
 
 _HALF_KINDS = {
     "MatMul": "matmul mm bmm einsum",

@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Protocol
 
+from gsurg.passes._shared.lossy.budget import Budget, open_gauge, report_loss
+from gsurg.passes._shared.lossy.keep import select
+from gsurg.passes._shared.lossy.search import Search
 from gsurg.passes.fp16 import ranges, structure
 from gsurg.passes.fp16.flow import Op, Value, values_of
 from gsurg.passes.fp16.plan import Plan, large_weights, place
-from gsurg.passes.lossy.budget import Budget, open_gauge, report_loss
-from gsurg.passes.lossy.keep import select
-from gsurg.passes.lossy.search import Search
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.floor import MARGIN
 from gsurg.surgery.verify.gauge import Decisions, Gauge, Reading, lowest
 from gsurg.surgery.verify.metrics import EXACT_SNR

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gsurg.passes.lossy.keep import Label
+from gsurg.passes._shared.lossy.keep import Label
 from gsurg.surgery.bands import by_band
 
 PRODUCTS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Attention", "LSTM", "GRU", "RNN"})

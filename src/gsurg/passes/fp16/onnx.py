@@ -6,19 +6,21 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
+from gsurg.passes._shared.lossy.onnx import cast_input, cast_output, decisions, inline_products
+from gsurg.passes._shared.lossy.ports import bridge_types
 from gsurg.passes.fp16.choose import DELICATE_PORT, choose
 from gsurg.passes.fp16.flow import Op, Value
 from gsurg.passes.fp16.onnx_flow import FLOAT, OnnxFlow
 from gsurg.passes.fp16.onnx_rewrite import HALF, rewrite
 from gsurg.passes.fp16.plan import Plan
-from gsurg.passes.lossy.onnx import cast_input, cast_output, decisions, inline_products
-from gsurg.passes.lossy.ports import bridge_types
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import RunError
-from gsurg.surgery.formats.onnx import graphs
-from gsurg.surgery.formats.onnx.graphs import name_of
-from gsurg.surgery.formats.onnx.tensors import ConvertedTensor
-from gsurg.surgery.formats.program import Arrays, Probe, Program
+from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.onnx.graphs import name_of
+from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.runtimes.session import Probe
 from gsurg.surgery.verify.gauge import Decisions
 
 _PEAKS = "gsurg::peaks"

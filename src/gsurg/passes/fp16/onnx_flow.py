@@ -7,13 +7,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from gsurg.passes._shared.lossy.onnx import SPARED, is_float, label, nodes_of
 from gsurg.passes.fp16.flow import Op, Value
-from gsurg.passes.lossy.onnx import SPARED, is_float, label, nodes_of
-from gsurg.surgery.formats.onnx import graphs
-from gsurg.surgery.formats.onnx.dtypes import CONTRIB_TYPE_SOURCES, element_types
-from gsurg.surgery.formats.onnx.graphs import name_of, op
-from gsurg.surgery.formats.onnx.schemas import schema
-from gsurg.surgery.formats.onnx.tensors import opened
+from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.onnx.dtypes import CONTRIB_TYPE_SOURCES, element_types
+from gsurg.surgery.graph.onnx.graphs import name_of, op
+from gsurg.surgery.graph.onnx.schemas import schema
+from gsurg.surgery.graph.onnx.tensors import opened
 
 FLOAT = ir.DataType.FLOAT
 SHAPE_READERS = frozenset({"Shape", "Size"})

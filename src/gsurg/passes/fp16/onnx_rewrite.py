@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from gsurg.passes._shared.lossy.onnx import SPARED, add_cast, drop_unused, nodes_of
 from gsurg.passes.fp16.onnx_flow import FLOAT, SHAPE_READERS, OnnxFlow
 from gsurg.passes.fp16.plan import Plan
-from gsurg.passes.lossy.onnx import SPARED, add_cast, drop_unused, nodes_of
-from gsurg.surgery.formats.onnx import graphs
-from gsurg.surgery.formats.onnx.graphs import name_of, op
+from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.onnx.graphs import name_of, op
 
 HALF = ir.DataType.FLOAT16
 Use = tuple[ir.Node, int]

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from gsurg.passes._shared.lossy.filters import is_fixed_transform
 from gsurg.passes.fp16.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value, flood, values_of
-from gsurg.passes.lossy.filters import is_fixed_transform
 
 FRONT_END = "it is part of a spectral front end, whose quiet bins half precision loses"
 ANGLE = "it computes a phase, a position or a rotary angle"

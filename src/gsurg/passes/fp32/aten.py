@@ -4,8 +4,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from gsurg.passes.fp32.check import check
-from gsurg.passes.lossy.aten import (
+from gsurg.passes._shared.lossy.aten import (
     CASTS,
     decisions,
     drop_type_assertions,
@@ -15,10 +14,11 @@ from gsurg.passes.lossy.aten import (
     retype,
     with_ports,
 )
-from gsurg.passes.lossy.ports import bridge_types
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.passes._shared.lossy.ports import bridge_types
+from gsurg.passes.fp32.check import check
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.run.context import PassContext
 
 NARROW = (torch.float16, torch.bfloat16)
 

@@ -1,9 +1,10 @@
 """Checks a widened model, which differs from its original by that one's own rounding."""
 
-from gsurg.passes.lossy.budget import audible, open_gauge, report_loss
-from gsurg.surgery.context import PassContext
+from gsurg.passes._shared.lossy.budget import audible, open_gauge, report_loss
 from gsurg.surgery.errors import CheckError, RunError
-from gsurg.surgery.formats.program import Probe, Program
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.runtimes.session import Probe
 from gsurg.surgery.verify.gauge import Decisions, lowest
 from gsurg.surgery.verify.metrics import EXACT_SNR
 

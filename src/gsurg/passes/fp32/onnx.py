@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from gsurg.passes._shared.lossy.onnx import SPARED, cast_input, cast_output, decisions, nodes_of
+from gsurg.passes._shared.lossy.ports import bridge_types
 from gsurg.passes.fp32.check import check
-from gsurg.passes.lossy.onnx import SPARED, cast_input, cast_output, decisions, nodes_of
-from gsurg.passes.lossy.ports import bridge_types
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.onnx import graphs, tensors
-from gsurg.surgery.formats.onnx.dtypes import TYPE_ATTRIBUTES, element_types
-from gsurg.surgery.formats.onnx.graphs import name_of, op
+from gsurg.surgery.graph.onnx import graphs, tensors
+from gsurg.surgery.graph.onnx.dtypes import TYPE_ATTRIBUTES, element_types
+from gsurg.surgery.graph.onnx.graphs import name_of, op
+from gsurg.surgery.run.context import PassContext
 
 FLOAT = ir.DataType.FLOAT
 NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)

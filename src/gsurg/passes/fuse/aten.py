@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from gsurg.passes.fuse.families import choose, report
 from gsurg.passes.fuse.polyphase import Polyphase
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.run.context import PassContext
 
 
 def run(

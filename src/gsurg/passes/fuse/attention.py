@@ -13,10 +13,10 @@ from gsurg.passes.fuse import scores as reading
 from gsurg.passes.fuse.editing import Operand, contrib, floats, need_float32, reshape, size_list, size_of
 from gsurg.passes.fuse.heads import join_heads, reshapes_to, split_heads
 from gsurg.passes.fuse.scores import Scores
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.facts import Shape
-from gsurg.surgery.formats.onnx.analysis.shapes import broadcast_shapes
-from gsurg.surgery.formats.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.analysis.facts import Shape
+from gsurg.surgery.graph.onnx.analysis.shapes import broadcast_shapes
+from gsurg.surgery.graph.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 

@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from gsurg.passes.fuse.editing import Operand, contrib, size_list, size_of
 from gsurg.passes.fuse.heads import alike, join_heads
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.graphs import attribute, operand
+from gsurg.surgery.graph.onnx.graphs import attribute, operand
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES, FOR_WEBGPU = RuleSet(), RuleSet()
 _FUSED = "com.microsoft::MultiHeadAttention"

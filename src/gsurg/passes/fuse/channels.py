@@ -6,9 +6,9 @@ import onnx_ir as ir
 from gsurg.passes.fuse.editing import Operand, along, floats, only_reader, reshape
 from gsurg.passes.optimize.layers import rescaled
 from gsurg.passes.optimize.norms import squared
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.facts import Array
-from gsurg.surgery.formats.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.analysis.facts import Array
+from gsurg.surgery.graph.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 ADAPTIVE_NORM, SNAKE = RuleSet(), RuleSet()
 _MILD_FREQUENCIES = (1e-4, 1e4)

@@ -5,8 +5,8 @@ from typing import Self
 
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import Editor
-from gsurg.surgery.formats.onnx.graphs import attribute, operand
+from gsurg.surgery.graph.onnx.graphs import attribute, operand
+from gsurg.surgery.graph.onnx.rewrite import Editor
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import Decline, Editor
-from gsurg.surgery.formats.onnx.analysis.contrib import DOMAIN
-from gsurg.surgery.formats.onnx.analysis.facts import Array
-from gsurg.surgery.formats.onnx.graphs import op
+from gsurg.surgery.graph.onnx.analysis.contrib import DOMAIN
+from gsurg.surgery.graph.onnx.analysis.facts import Array
+from gsurg.surgery.graph.onnx.graphs import op
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor
 
 Operand = ir.Value | None
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError, suggest
+from gsurg.surgery.run.context import PassContext
 
 ONNXRUNTIME = frozenset({"cpu", "web", "webgpu"})
 _NATIVE, _GPU, _EDGE = frozenset({"cpu"}), frozenset({"webgpu"}), frozenset({"xnnpack"})

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from gsurg.passes.fuse.editing import contrib, floats, only_reader
 from gsurg.passes.optimize.activations import find_gelu
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 

@@ -7,10 +7,10 @@ means "copy", or is 1 and broadcasts, and loses track of the heads. Here a size 
 import onnx_ir as ir
 
 from gsurg.passes.fuse.editing import Operand, reshape
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.facts import Shape
-from gsurg.surgery.formats.onnx.analysis.sizes import Size, divide_exactly, lone_unknown, product
-from gsurg.surgery.formats.onnx.graphs import attribute, operand
+from gsurg.surgery.graph.onnx.analysis.facts import Shape
+from gsurg.surgery.graph.onnx.analysis.sizes import Size, divide_exactly, lone_unknown, product
+from gsurg.surgery.graph.onnx.graphs import attribute, operand
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 SWAP = (0, 2, 1, 3)

@@ -13,9 +13,9 @@ from gsurg.passes.fuse.editing import (
     other_operand,
 )
 from gsurg.passes.optimize.norms import squared
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.shapes import reduced_axes
-from gsurg.surgery.formats.onnx.graphs import attribute, operand
+from gsurg.surgery.graph.onnx.analysis.shapes import reduced_axes
+from gsurg.surgery.graph.onnx.graphs import attribute, operand
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RMS, SKIP, NO_SKIP = RuleSet(), RuleSet(), RuleSet()
 _SKIP_RMS = "SkipSimplifiedLayerNormalization"

@@ -22,13 +22,13 @@ from gsurg.passes.fuse import (
 )
 from gsurg.passes.fuse.families import ONNXRUNTIME, choose, report
 from gsurg.passes.lower_stft.onnx import rules_for
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
-from gsurg.passes.rewrite.rules import Rule
-from gsurg.surgery.context import Context, PassContext
 from gsurg.surgery.errors import CheckError
-from gsurg.surgery.formats.onnx import opsets
-from gsurg.surgery.formats.onnx.analysis.contrib import DOMAIN
-from gsurg.surgery.formats.onnx.graphs import clone, op
+from gsurg.surgery.graph.onnx import opsets
+from gsurg.surgery.graph.onnx.analysis.contrib import DOMAIN
+from gsurg.surgery.graph.onnx.graphs import clone, op
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
+from gsurg.surgery.graph.onnx.rewrite.rules import Rule
+from gsurg.surgery.run.context import Context, PassContext
 
 _ROUNDS = (
     {

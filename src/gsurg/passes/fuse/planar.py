@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from gsurg.passes.fuse.convolution import Convolution
 from gsurg.passes.fuse.editing import Operand
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _BLOCK = 16

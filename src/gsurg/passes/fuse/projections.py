@@ -6,9 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.passes.fuse.editing import along, only_reader, other_operand
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.facts import Array
-from gsurg.surgery.formats.onnx.graphs import op
+from gsurg.surgery.graph.onnx.analysis.facts import Array
+from gsurg.surgery.graph.onnx.graphs import op
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _MOST_MERGED = 4

@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from gsurg.passes.fuse.editing import Operand, contrib, cut, need_float32, reshape, size_list, size_of
 from gsurg.passes.fuse.heads import join_heads, split_heads
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis import slices
-from gsurg.surgery.formats.onnx.analysis.shapes import UNARY
-from gsurg.surgery.formats.onnx.graphs import attribute, op
+from gsurg.surgery.graph.onnx.analysis import slices
+from gsurg.surgery.graph.onnx.analysis.shapes import UNARY
+from gsurg.surgery.graph.onnx.graphs import attribute, op
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _KEEPS_ROWS = ("Expand", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from gsurg.passes.fuse.editing import Operand, floats
-from gsurg.passes.rewrite import Decline, Editor
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor
 
 _ABSORBS_ANY_SCORE = -1e20
 _MOST_STEPS = 6

@@ -5,9 +5,9 @@ import onnx_ir as ir
 from gsurg.passes.fuse.convolution import Convolution
 from gsurg.passes.fuse.editing import cut, reshape
 from gsurg.passes.fuse.polyphase import Polyphase
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.slices import TO_THE_END
-from gsurg.surgery.formats.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
+from gsurg.surgery.graph.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _MOST_OUTPUTS = 128

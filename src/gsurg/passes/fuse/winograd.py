@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from gsurg.passes.fuse.convolution import Convolution
 from gsurg.passes.fuse.editing import floats, reshape, size_list, size_of
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.facts import Array
+from gsurg.surgery.graph.onnx.analysis.facts import Array
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _TILE = 4

@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
+from gsurg.passes._shared.lossy.aten import decisions
 from gsurg.passes.int4.aten_find import Use, find
 from gsurg.passes.int4.aten_record import record
 from gsurg.passes.int4.choose import Request, quantize
 from gsurg.passes.int4.gptq import Moments
 from gsurg.passes.int4.grid import Quantized, Scheme
 from gsurg.passes.int4.matrix import Matrix, Results
-from gsurg.passes.lossy.aten import decisions
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.extras import require
-from gsurg.surgery.formats.aten import nodes, rebuild
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.graph.aten import nodes, rebuild
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.gauge import Decisions
 
 _SMALLEST_BLOCK = 32

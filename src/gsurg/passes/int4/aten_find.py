@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from torch.fx import Node
 
+from gsurg.passes._shared.lossy.aten import CASTS, dtype_of, is_float, label
+from gsurg.passes._shared.lossy.keep import select
 from gsurg.passes.int4.grid import Floats, Scheme
 from gsurg.passes.int4.matrix import Left, Matrix
-from gsurg.passes.lossy.aten import CASTS, dtype_of, is_float, label
-from gsurg.passes.lossy.keep import select
-from gsurg.surgery.context import Context
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.run.context import Context
 
 _OPERANDS = {
     "linear": ("input", "weight", "bias"),

@@ -16,12 +16,12 @@ from torch.fx import Node
 from gsurg.passes.int4.aten_find import Use
 from gsurg.passes.int4.gptq import Moments
 from gsurg.passes.int4.matrix import Matrix, Results
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.arrays import to_value
-from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.noise import FixedNoise
-from gsurg.surgery.formats.aten.runtime import compute
-from gsurg.surgery.formats.program import Arrays
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.arrays import to_value
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.nodes import compute
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.runtimes.probing.torch_noise import FixedNoise
 
 _Values = dict[Node, Any]
 

@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 
+from gsurg.passes._shared.lossy.budget import Budget, audible, open_gauge, report_loss, worst_point
+from gsurg.passes._shared.lossy.search import Search
 from gsurg.passes.int4.grid import Quantized, Scheme, plain_grid, searched_grid
 from gsurg.passes.int4.logits import report_logits
 from gsurg.passes.int4.matrix import Level, Matrix
 from gsurg.passes.int4.shelf import Shelf
 from gsurg.passes.int4.without_data import quantize_all
-from gsurg.passes.lossy.budget import Budget, audible, open_gauge, report_loss, worst_point
-from gsurg.passes.lossy.search import Search
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError, InputError, RunError
-from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.floor import MARGIN
 from gsurg.surgery.verify.gauge import Gauge, Reading, lowest
 from gsurg.surgery.verify.metrics import EXACT_SNR

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gsurg.surgery.context import PassContext
+from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.gauge import Runs
 
 _SMALLEST_VOCABULARY = 4096

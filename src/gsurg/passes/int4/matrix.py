@@ -6,11 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
+from gsurg.passes._shared.lossy.filters import survey
 from gsurg.passes.int4.gptq import Moments
 from gsurg.passes.int4.grid import Floats, Quantized, Scheme
-from gsurg.passes.lossy.filters import survey
 from gsurg.surgery.bands import Sliceable
-from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
 from gsurg.surgery.verify.gauge import Decisions
 
 

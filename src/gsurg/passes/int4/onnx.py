@@ -6,16 +6,17 @@ from typing import Any
 
 import onnx_ir as ir
 
+from gsurg.passes._shared.lossy.onnx import decisions, inline_products, nodes_of
 from gsurg.passes.int4.choose import Request, quantize
 from gsurg.passes.int4.gptq import Moments
 from gsurg.passes.int4.matrix import Matrix, Results
 from gsurg.passes.int4.onnx_find import Use, find
 from gsurg.passes.int4.onnx_record import record
 from gsurg.passes.int4.onnx_rewrite import Packed, Rewriter
-from gsurg.passes.lossy.onnx import decisions, inline_products, nodes_of
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.onnx import graphs
-from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.gauge import Decisions
 
 

@@ -6,16 +6,16 @@ from functools import partial
 
 import onnx_ir as ir
 
+from gsurg.passes._shared.lossy.keep import select
+from gsurg.passes._shared.lossy.onnx import is_float, label, nodes_of
 from gsurg.passes.int4.grid import Scheme
 from gsurg.passes.int4.matrix import Left, Matrix
-from gsurg.passes.lossy.keep import select
-from gsurg.passes.lossy.onnx import is_float, label, nodes_of
 from gsurg.surgery.bands import in_order
-from gsurg.surgery.context import Context
-from gsurg.surgery.formats.onnx import graphs
-from gsurg.surgery.formats.onnx.dtypes import Types, element_types
-from gsurg.surgery.formats.onnx.graphs import attribute, name_of, op
-from gsurg.surgery.formats.onnx.tensors import TransposedTensor, opened
+from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.onnx.dtypes import Types, element_types
+from gsurg.surgery.graph.onnx.graphs import attribute, name_of, op
+from gsurg.surgery.graph.onnx.tensors import TransposedTensor, opened
+from gsurg.surgery.run.context import Context
 
 _KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 _OTHER_WEIGHT_USERS = frozenset({"Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Einsum"})

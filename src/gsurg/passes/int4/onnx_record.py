@@ -14,9 +14,11 @@ from gsurg.passes.int4.gptq import Moments
 from gsurg.passes.int4.grid import Floats
 from gsurg.passes.int4.matrix import Matrix, Results
 from gsurg.passes.int4.onnx_find import Use
-from gsurg.surgery.formats.onnx import graphs
-from gsurg.surgery.formats.onnx.graphs import attribute, name_of
-from gsurg.surgery.formats.program import Arrays, Probe, Program
+from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.onnx.graphs import attribute, name_of
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Probe
 
 _Tap = tuple[ir.Value, bool]
 """A product's left operand, and whether it is read transposed."""

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from gsurg.passes._shared.lossy.onnx import drop_unused, lazily
 from gsurg.passes.int4.grid import Quantized
 from gsurg.passes.int4.onnx_find import Use
-from gsurg.passes.lossy.onnx import drop_unused, lazily
-from gsurg.surgery.formats.onnx import graphs
-from gsurg.surgery.formats.onnx.graphs import attribute, name_of, operand
-from gsurg.surgery.formats.onnx.tensors import ConvertedTensor
+from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.onnx.graphs import attribute, name_of, operand
+from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
 
 DOMAIN = "com.microsoft"
 _FIRST_SLICE_WITH_INPUTS = 10

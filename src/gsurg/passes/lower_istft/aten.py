@@ -7,6 +7,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from gsurg.passes._shared.torch_stft import settings_of
 from gsurg.passes.lower_istft import search
 from gsurg.passes.lower_istft.in_torch import synthesize
 from gsurg.passes.lower_istft.synthesis import Synthesis
@@ -17,11 +18,10 @@ from gsurg.passes.strip_istft.aten import input_of
 from gsurg.passes.strip_istft.head import Head
 from gsurg.passes.strip_istft.mirror import Mirror
 from gsurg.passes.strip_istft.stacked import unstack
-from gsurg.passes.torch_stft import settings_of
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.aten.rebuild import clone
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.aten.rebuild import clone
+from gsurg.surgery.run.context import PassContext
 
 
 def run(program: ExportedProgram, context: PassContext, *, form: str) -> ExportedProgram:

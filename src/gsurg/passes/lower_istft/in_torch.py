@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from gsurg.host.formula import Array
 from gsurg.passes.lower_istft.synthesis import SMALLEST_ENVELOPE, Synthesis
-from gsurg.surgery.formats.aten.rebuild import hint
+from gsurg.surgery.graph.aten.rebuild import hint
 
 
 def constant(array: Array, like: torch.Tensor) -> torch.Tensor:

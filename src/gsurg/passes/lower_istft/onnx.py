@@ -10,8 +10,8 @@ from gsurg.host.formula import Array
 from gsurg.passes.lower_istft import search
 from gsurg.passes.lower_istft.synthesis import SMALLEST_ENVELOPE, Synthesis
 from gsurg.passes.strip_istft.head import Head
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.onnx.graphs import Names, clone, prune
+from gsurg.surgery.graph.onnx.graphs import Names, clone, prune
+from gsurg.surgery.run.context import PassContext
 
 _FIRST_OPSET = 11
 _END = np.iinfo(np.int64).max

@@ -11,9 +11,9 @@ from gsurg.passes.strip_istft.flow import Flow, Group
 from gsurg.passes.strip_istft.head import Head
 from gsurg.passes.strip_istft.search import Search, allow_for_inexact
 from gsurg.passes.strip_istft.study import Probed
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.onnx.graphs import name_of
-from gsurg.surgery.formats.program import Program
+from gsurg.surgery.graph.onnx.graphs import name_of
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import PassContext
 
 _MOST_ENDS = 16
 

@@ -8,13 +8,13 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.nn import functional
 
-from gsurg.passes import dft
+from gsurg.passes._shared import dft
+from gsurg.passes._shared.torch_stft import settings_of
 from gsurg.passes.lower_istft.in_torch import constant
 from gsurg.passes.lower_stft import objection
-from gsurg.passes.torch_stft import settings_of
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.run.context import PassContext
 
 Lowered = tuple[int, Callable[[torch.Tensor], torch.Tensor]]
 """The size of the transform, and its code. The basis is made only as that runs, since it may be huge."""

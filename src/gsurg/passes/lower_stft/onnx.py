@@ -3,12 +3,12 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes import dft
+from gsurg.passes._shared import dft
 from gsurg.passes.lower_stft import objection
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
-from gsurg.surgery.context import Context
-from gsurg.surgery.formats.onnx.analysis.facts import Array
-from gsurg.surgery.formats.onnx.graphs import attribute, op, operand
+from gsurg.surgery.graph.onnx.analysis.facts import Array
+from gsurg.surgery.graph.onnx.graphs import attribute, op, operand
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
+from gsurg.surgery.run.context import Context
 
 
 def run(model: ir.Model, context: Context, *, force: bool) -> None:

@@ -14,8 +14,8 @@ from gsurg.passes.optimize import (
     slices,
     views,
 )
-from gsurg.passes.rewrite import RuleSet, rewrite
-from gsurg.surgery.context import Context
+from gsurg.surgery.graph.onnx.rewrite import RuleSet, rewrite
+from gsurg.surgery.run.context import Context
 
 # Where several rules share a root, they are tried in this order.
 RULES = RuleSet(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 Polynomial = dict[tuple[int, int], float]

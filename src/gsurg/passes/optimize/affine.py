@@ -5,10 +5,10 @@ import onnx_ir as ir
 
 from gsurg.passes.optimize.activations import find_gelu
 from gsurg.passes.optimize.layers import Layer, rescaled
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.facts import Array
-from gsurg.surgery.formats.onnx.analysis.shapes import pad_amounts
-from gsurg.surgery.formats.onnx.graphs import attribute, operand
+from gsurg.surgery.graph.onnx.analysis.facts import Array
+from gsurg.surgery.graph.onnx.analysis.shapes import pad_amounts
+from gsurg.surgery.graph.onnx.graphs import attribute, operand
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _MOST_CHANNELS = 1 << 18

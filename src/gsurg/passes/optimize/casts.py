@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _PLAIN = frozenset(

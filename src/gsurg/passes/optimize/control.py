@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.shapes import axes_of
-from gsurg.surgery.formats.onnx.analysis.slices import TO_THE_END
-from gsurg.surgery.formats.onnx.graphs import attribute, op, operand
+from gsurg.surgery.graph.onnx.analysis.shapes import axes_of
+from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
+from gsurg.surgery.graph.onnx.graphs import attribute, op, operand
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _MOST_PIECES = 256

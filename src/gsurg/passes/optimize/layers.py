@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import Decline, Editor
-from gsurg.passes.rewrite.storing import ALWAYS_ALLOWED_BYTES
-from gsurg.surgery.formats.onnx.analysis.facts import SMALL_ELEMENTS, Array
-from gsurg.surgery.formats.onnx.graphs import attribute, name_of, operand
+from gsurg.surgery.graph.onnx.analysis.facts import SMALL_ELEMENTS, Array
+from gsurg.surgery.graph.onnx.graphs import attribute, name_of, operand
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor
+from gsurg.surgery.graph.onnx.rewrite.storing import ALWAYS_ALLOWED_BYTES
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "InstanceNormalization", "LayerNormalization")
 

@@ -3,10 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.constants import is_repeatable
-from gsurg.surgery.formats.onnx.analysis.shapes import BROADCASTING, broadcast_shapes
-from gsurg.surgery.formats.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.analysis.constants import is_repeatable
+from gsurg.surgery.graph.onnx.analysis.shapes import BROADCASTING, broadcast_shapes
+from gsurg.surgery.graph.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False}

@@ -3,10 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.facts import static
-from gsurg.surgery.formats.onnx.analysis.shapes import reduced_axes
-from gsurg.surgery.formats.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.analysis.facts import static
+from gsurg.surgery.graph.onnx.analysis.shapes import reduced_axes
+from gsurg.surgery.graph.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _LARGEST_SCALE = 1 << 14

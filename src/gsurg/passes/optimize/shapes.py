@@ -4,9 +4,9 @@ import itertools
 
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.sizes import Size, Symbolic
-from gsurg.surgery.formats.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.analysis.sizes import Size, Symbolic
+from gsurg.surgery.graph.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _REARRANGING = ("Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze", "Where")

@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.sizes import Size, Symbolic
-from gsurg.surgery.formats.onnx.analysis.slices import TO_THE_END, Cut, cuts, selected
-from gsurg.surgery.formats.onnx.graphs import op
+from gsurg.surgery.graph.onnx.analysis.sizes import Size, Symbolic
+from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END, Cut, cuts, selected
+from gsurg.surgery.graph.onnx.graphs import op
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _MOST_SIBLINGS = 64

@@ -2,12 +2,12 @@
 
 import onnx_ir as ir
 
-from gsurg.passes.axes import added_ones
-from gsurg.passes.rewrite import Editor, Replacement, RuleSet
-from gsurg.surgery.formats.onnx.analysis.facts import Shape
-from gsurg.surgery.formats.onnx.analysis.shapes import UNARY, permutation
-from gsurg.surgery.formats.onnx.analysis.sizes import at_least
-from gsurg.surgery.formats.onnx.graphs import attribute
+from gsurg.passes._shared.axes import added_ones
+from gsurg.surgery.graph.onnx.analysis.facts import Shape
+from gsurg.surgery.graph.onnx.analysis.shapes import UNARY, permutation
+from gsurg.surgery.graph.onnx.analysis.sizes import at_least
+from gsurg.surgery.graph.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _VIEWS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")

@@ -8,9 +8,9 @@ from torch.fx import Node
 from torch.nn import functional
 
 from gsurg.passes.same_padding import split_padding
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.run.context import PassContext
 
 _CONVOLUTIONS = {"conv1d": functional.conv1d, "conv2d": functional.conv2d, "conv3d": functional.conv3d}
 _PAD_MODES = {"constant_pad_nd": "constant", "reflection": "reflect", "replication": "replicate"}

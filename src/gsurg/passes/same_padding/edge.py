@@ -3,10 +3,10 @@
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.edge.writer import Writer, is_static
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.edge_writer import Writer, is_static
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.run.context import PassContext
 
 _MOST_RUNS = 64
 

@@ -5,12 +5,12 @@ import onnx_ir as ir
 
 from gsurg.passes.optimize.affine import pad_into_conv
 from gsurg.passes.optimize.no_ops import zero_width_pad
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
 from gsurg.passes.same_padding import split_padding
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.onnx.analysis import Analysis
-from gsurg.surgery.formats.onnx.analysis.facts import static
-from gsurg.surgery.formats.onnx.graphs import attribute, name_of, nested_graphs, op
+from gsurg.surgery.graph.onnx.analysis import Analysis
+from gsurg.surgery.graph.onnx.analysis.facts import static
+from gsurg.surgery.graph.onnx.graphs import attribute, name_of, nested_graphs, op
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
+from gsurg.surgery.run.context import PassContext
 
 _RULES = RuleSet()
 _RULES.at("Pad")(zero_width_pad)

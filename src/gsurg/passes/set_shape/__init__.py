@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError, suggest
-from gsurg.surgery.formats.program import Port, Signature
-from gsurg.surgery.samples.dims import evaluate
+from gsurg.surgery.graph.dims import evaluate
+from gsurg.surgery.graph.ports import Port, Signature
+from gsurg.surgery.run.context import PassContext
 
 Dim = int | str
 

@@ -6,9 +6,9 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from gsurg.passes.set_shape import Request
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.refeed import examples_for, refed
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.refeed import examples_for, refed
+from gsurg.surgery.run.context import PassContext
 
 
 def run(

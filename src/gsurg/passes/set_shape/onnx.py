@@ -5,10 +5,10 @@ from typing import Any
 import onnx_ir as ir
 
 from gsurg.passes.set_shape import Request
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.onnx.analysis import Analysis
-from gsurg.surgery.formats.onnx.graphs import nested_graphs, values_of
-from gsurg.surgery.formats.onnx.rows import port
+from gsurg.surgery.graph.onnx.analysis import Analysis
+from gsurg.surgery.graph.onnx.graphs import nested_graphs, values_of
+from gsurg.surgery.graph.onnx.rows import port
+from gsurg.surgery.run.context import PassContext
 
 
 def run(model: ir.Model, context: PassContext, *, dims: dict[str, Any] | None, fit: bool) -> None:

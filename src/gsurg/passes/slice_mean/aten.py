@@ -8,13 +8,13 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from gsurg.passes.slice_mean import NOTHING_FOUND, compose
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.rebuild import clone, set_outputs
-from gsurg.surgery.formats.aten.retrace import functional
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.rebuild import clone, set_outputs
+from gsurg.surgery.graph.aten.retrace import functional
+from gsurg.surgery.run.context import PassContext
 
 _PASSES_ON = ("_to_copy", "alias", "clone", "contiguous", "detach", "to")
 _KEEPS_MEAN = (*_PASSES_ON, "add", "div", "mul", "permute", "squeeze", "sub", "transpose", "unsqueeze")

@@ -6,16 +6,14 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from gsurg.passes.optimize import casts, control, no_ops, slices
-from gsurg.passes.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
 from gsurg.passes.slice_mean import NOTHING_FOUND, compose
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError
-from gsurg.surgery.formats.onnx.analysis import Analysis
-from gsurg.surgery.formats.onnx.analysis.facts import Array
-from gsurg.surgery.formats.onnx.analysis.shapes import permutation
-from gsurg.surgery.formats.onnx.analysis.slices import cuts
-from gsurg.surgery.formats.onnx.builder import Builder
-from gsurg.surgery.formats.onnx.graphs import (
+from gsurg.surgery.graph.onnx.analysis import Analysis
+from gsurg.surgery.graph.onnx.analysis.facts import Array
+from gsurg.surgery.graph.onnx.analysis.shapes import permutation
+from gsurg.surgery.graph.onnx.analysis.slices import cuts
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.graphs import (
     ancestors,
     attribute,
     clone,
@@ -26,6 +24,8 @@ from gsurg.surgery.formats.onnx.graphs import (
     prune,
     reads,
 )
+from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
+from gsurg.surgery.run.context import PassContext
 
 # They leave every export's split as one Split node with constant weights before it.
 _TIDYING = RuleSet(no_ops.RULES, casts.RULES, control.RULES, slices.RULES)

@@ -10,15 +10,15 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils import _pytree as pytree
 
+from gsurg.passes._shared.torch_stft import settings_of
 from gsurg.passes.split_complex.pair import Pair, Unsupported
 from gsurg.passes.split_complex.rules import RULES, Rule
-from gsurg.passes.torch_stft import settings_of
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.rebuild import fake_mode
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.rebuild import fake_mode
+from gsurg.surgery.run.context import PassContext
 
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "pow"})
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gsurg.passes import dft
+from gsurg.passes._shared import dft
 from gsurg.passes.lower_istft import synthesis
 from gsurg.passes.lower_istft.in_torch import constant, synthesize
 from gsurg.passes.split_complex import pair

@@ -9,8 +9,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.onnx.graphs import Names, attribute, constant, name_of, op, operand, prune
+from gsurg.surgery.graph.onnx.graphs import Names, attribute, constant, name_of, op, operand, prune
+from gsurg.surgery.run.context import PassContext
 
 _FIRST_OPSET = 13
 """The first in which axes are inputs."""

@@ -12,11 +12,11 @@ from gsurg.passes.strip_istft.mirror import Mirror
 from gsurg.passes.strip_istft.search import Search, tell
 from gsurg.passes.strip_istft.sizes import Length
 from gsurg.passes.strip_istft.stacked import unstack
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.rebuild import clone, set_outputs
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.rebuild import clone, set_outputs
+from gsurg.surgery.run.context import PassContext
 
 
 def run(program: ExportedProgram, context: PassContext, *, at: str) -> ExportedProgram:

@@ -14,9 +14,9 @@ from gsurg.host.formula import Array
 from gsurg.passes.strip_istft.flow import Flow
 from gsurg.passes.strip_istft.formulas import PerBin, simplify
 from gsurg.passes.strip_istft.operators import ELEMENTWISE, REDUCTIONS, Term, moves_data
-from gsurg.surgery.formats.onnx.evaluate import EvaluationError, evaluate
-from gsurg.surgery.formats.onnx.graphs import name_of, op, reads
-from gsurg.surgery.formats.onnx.rows import describe_node
+from gsurg.surgery.graph.onnx.evaluate import EvaluationError, evaluate
+from gsurg.surgery.graph.onnx.graphs import name_of, op, reads
+from gsurg.surgery.graph.onnx.rows import describe_node
 
 EVALUATE = "gsurg.evaluate"
 """In the `meta` of a node that only mirrors another level's: the function that computes it."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import onnx_ir as ir
 
 from gsurg.passes.strip_istft.operators import ELEMENTWISE, REDUCTIONS, moves_data
-from gsurg.surgery.formats.onnx.graphs import RANDOM_OPS, attribute, op, reads, subgraphs
+from gsurg.surgery.graph.onnx.graphs import RANDOM_OPS, attribute, op, reads, subgraphs
 
 Group = tuple[ir.Node, ...]
 

@@ -14,9 +14,10 @@ from gsurg.passes.strip_istft import formulas, sizes
 from gsurg.passes.strip_istft.layout import Part
 from gsurg.passes.strip_istft.refusal import NoHead, Progress
 from gsurg.passes.strip_istft.study import Candidate, Probed, Spectrum, Study
-from gsurg.surgery.formats.onnx.graphs import name_of
-from gsurg.surgery.formats.onnx.rows import describe_node
-from gsurg.surgery.formats.program import Arrays, Probe
+from gsurg.surgery.graph.onnx.graphs import name_of
+from gsurg.surgery.graph.onnx.rows import describe_node
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.runtimes.session import Probe
 from gsurg.surgery.verify.metrics import Comparison, compare_runs, worst
 
 

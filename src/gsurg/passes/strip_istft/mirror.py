@@ -11,12 +11,13 @@ from torch.fx import Node
 
 from gsurg.passes.strip_istft.elements import EVALUATE
 from gsurg.surgery.errors import brief
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.arrays import to_array, to_value
-from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.runtime import compute
-from gsurg.surgery.formats.onnx.evaluate import EvaluationError
-from gsurg.surgery.formats.program import Probe, Program, Session
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.arrays import to_array, to_value
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.nodes import compute
+from gsurg.surgery.graph.onnx.evaluate import EvaluationError
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Probe, Session
 
 # The ONNX operator that stands for each kind of ATen operator.
 _MOVES = {

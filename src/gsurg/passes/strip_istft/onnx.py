@@ -6,8 +6,8 @@ from onnx_ir.passes.common import InlinePass
 from gsurg.passes.strip_istft import sizes
 from gsurg.passes.strip_istft.head import Head
 from gsurg.passes.strip_istft.search import Search, tell
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.onnx.graphs import Names, name_of, nested_graphs, prune, values_of
+from gsurg.surgery.graph.onnx.graphs import Names, name_of, nested_graphs, prune, values_of
+from gsurg.surgery.run.context import PassContext
 
 
 def run(model: ir.Model, context: PassContext, *, at: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gsurg.surgery.formats.onnx.graphs import attribute, op, subgraphs
+from gsurg.surgery.graph.onnx.graphs import attribute, op, subgraphs
 
 Term = Any
 """A number, a variable, a PerBin, or a tuple of a host function's name and its arguments."""

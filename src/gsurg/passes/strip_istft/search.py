@@ -9,11 +9,12 @@ from gsurg.passes.strip_istft.formulas import outline
 from gsurg.passes.strip_istft.head import Head, find_head
 from gsurg.passes.strip_istft.refusal import NoHead, Progress, TooShort
 from gsurg.passes.strip_istft.study import Candidate, Probed
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError, RunError
-from gsurg.surgery.formats.onnx.graphs import op
-from gsurg.surgery.formats.onnx.rows import describe_node
-from gsurg.surgery.formats.program import Arrays, Program
+from gsurg.surgery.graph.onnx.graphs import op
+from gsurg.surgery.graph.onnx.rows import describe_node
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import PassContext
 
 Ends = Callable[[Flow, Group, ir.Value], Iterable[ir.Value]]
 """The values at which a head may end, on the way from its transform to an output."""

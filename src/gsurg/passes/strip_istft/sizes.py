@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from gsurg.host.formula import Array
 from gsurg.passes.strip_istft.refusal import NoHead, Progress
-from gsurg.surgery.formats.onnx.graphs import attribute, name_of, op
-from gsurg.surgery.formats.program import Arrays
+from gsurg.surgery.graph.onnx.graphs import attribute, name_of, op
+from gsurg.surgery.graph.ports import Arrays
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ Some heads do that with the frames and their envelope. The search could then not
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
 
 _ROW_BY_ROW = {
     "col2im": (),

@@ -15,8 +15,9 @@ from gsurg.passes.strip_istft.flow import Flow, Group
 from gsurg.passes.strip_istft.layout import Grid, Part, part_of, readings
 from gsurg.passes.strip_istft.operators import Term, moves_data
 from gsurg.passes.strip_istft.refusal import NoHead, Progress
-from gsurg.surgery.formats.onnx.graphs import name_of, reads
-from gsurg.surgery.formats.program import Arrays, Probe, Session
+from gsurg.surgery.graph.onnx.graphs import name_of, reads
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.runtimes.session import Probe, Session
 
 # How closely the tail must match an exact iSTFT. A basis computed in float32 reaches about 75 dB.
 MIN_SNR, HALF_MIN_SNR = 55.0, 40.0

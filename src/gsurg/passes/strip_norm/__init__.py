@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from gsurg.host import features
-from gsurg.passes.axes import added_ones
-from gsurg.passes.gates import gates
-from gsurg.surgery.context import PassContext
+from gsurg.passes._shared.axes import added_ones
+from gsurg.passes._shared.gates import gates
 from gsurg.surgery.errors import CheckError
-from gsurg.surgery.formats.program import Probe
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
+from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.runtimes.session import Probe
 from gsurg.surgery.verify.metrics import compare
 
 _LAYERS = ("conv", "gemm", "gru", "linear", "lstm", "matmul", "stft", "dft", "fft")

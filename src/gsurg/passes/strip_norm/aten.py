@@ -6,9 +6,9 @@ import torch
 from torch.export import ExportedProgram
 
 from gsurg.passes.strip_norm import find
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.aten.interface import Interface
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.run.context import PassContext
 
 
 def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:

@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from gsurg.passes.strip_norm import find
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.onnx.builder import Builder
-from gsurg.surgery.formats.onnx.graphs import prune, values_of
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.graphs import prune, values_of
+from gsurg.surgery.run.context import PassContext
 
 
 def run(model: ir.Model, context: PassContext) -> None:

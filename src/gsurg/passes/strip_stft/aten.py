@@ -7,15 +7,15 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
+from gsurg.passes._shared.torch_stft import settings_of
 from gsurg.passes.strip_istft.mirror import Mirror
 from gsurg.passes.strip_stft.search import find, record
-from gsurg.passes.torch_stft import settings_of
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.aten import nodes
-from gsurg.surgery.formats.aten.editor import Editor
-from gsurg.surgery.formats.aten.interface import Interface
-from gsurg.surgery.formats.aten.rebuild import hint
-from gsurg.surgery.formats.aten.refeed import Tensors, examples_for, refed
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.rebuild import hint
+from gsurg.surgery.graph.aten.refeed import Tensors, examples_for, refed
+from gsurg.surgery.run.context import PassContext
 
 
 def run(program: ExportedProgram, context: PassContext, *, at: str) -> ExportedProgram:

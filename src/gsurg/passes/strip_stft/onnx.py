@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from gsurg.passes import extract
 from gsurg.passes.strip_stft.search import find, record
-from gsurg.surgery.context import PassContext
-from gsurg.surgery.formats.onnx.graphs import values_of
+from gsurg.surgery.graph.onnx.graphs import values_of
+from gsurg.surgery.run.context import PassContext
 
 
 def run(model: ir.Model, context: PassContext, *, at: str) -> None:

@@ -8,9 +8,9 @@ from gsurg.passes.strip_stft import LOGARITHM_BUDGET
 from gsurg.passes.strip_stft.fit import Step
 from gsurg.passes.strip_stft.study import Study
 from gsurg.passes.strip_stft.transform import NoFrontEnd
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import CheckError
-from gsurg.surgery.formats.onnx.rows import describe_node
+from gsurg.surgery.graph.onnx.rows import describe_node
+from gsurg.surgery.run.context import PassContext
 
 
 def find(view: Probed, context: PassContext, at: str) -> tuple[ir.Value, ir.Value, Step]:

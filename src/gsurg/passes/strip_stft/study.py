@@ -7,18 +7,18 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.host.formula import Array
-from gsurg.passes.gates import gates
+from gsurg.passes._shared.gates import gates
 from gsurg.passes.strip_istft import formulas
 from gsurg.passes.strip_istft.elements import Inexpressible, Tracer
 from gsurg.passes.strip_istft.flow import Flow
 from gsurg.passes.strip_istft.study import Probed
 from gsurg.passes.strip_stft import fit
 from gsurg.passes.strip_stft.transform import NoFrontEnd, framing, padding
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import RunError
-from gsurg.surgery.formats.onnx.graphs import ancestors, name_of, op, reads, values_of
-from gsurg.surgery.formats.onnx.rows import rows_of
-from gsurg.surgery.formats.program import Probe
+from gsurg.surgery.graph.onnx.graphs import ancestors, name_of, op, reads, values_of
+from gsurg.surgery.graph.onnx.rows import rows_of
+from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.runtimes.session import Probe
 
 _TRANSFORMS = ("Conv", "STFT")
 _LOUDNESS = (0.1, 1e-4, 0.0)

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.host.formula import Array
-from gsurg.surgery.formats.onnx.graphs import attribute, name_of, op, operand
-from gsurg.surgery.formats.program import Arrays
+from gsurg.surgery.graph.onnx.graphs import attribute, name_of, op, operand
+from gsurg.surgery.graph.ports import Arrays
 
 
 class NoFrontEnd(Exception):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gsurg.surgery.errors import InputError, brief
-from gsurg.surgery.formats.program import Port
+from gsurg.surgery.graph.ports import Port
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gsurg.surgery.formats.program import Arrays
+from gsurg.surgery.graph.ports import Arrays
 
 
 def save_inputs(folder: Path, samples: Sequence[Arrays]) -> None:

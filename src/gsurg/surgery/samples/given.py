@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gsurg.surgery.errors import InputError, brief
-from gsurg.surgery.formats.program import Arrays, Port
+from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.samples import audio
 from gsurg.surgery.samples.sample import Sample, misfit
 

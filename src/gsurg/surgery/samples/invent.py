@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gsurg.surgery.errors import InputError, RunError
-from gsurg.surgery.formats.program import Arrays, InputUse, Port, Session
+from gsurg.surgery.graph.dims import Dims, Range
+from gsurg.surgery.graph.ports import Arrays, InputUse, Port
+from gsurg.surgery.runtimes.session import Session
 from gsurg.surgery.samples import sizes
-from gsurg.surgery.samples.dims import Dims, Range
 from gsurg.surgery.samples.sample import Sample
 from gsurg.surgery.samples.values import STYLES, Filler, Signal, Style
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gsurg.surgery.errors import suggest
-from gsurg.surgery.formats.program import Arrays, Port
+from gsurg.surgery.graph.ports import Arrays, Port
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,11 @@ from typing import Any
 
 from gsurg.host.steps import Steps, nest
 from gsurg.surgery.errors import InputError, RunError
-from gsurg.surgery.formats.program import Arrays, Port, Program, Session
+from gsurg.surgery.graph.dims import Dims, Range, parse_ranges
+from gsurg.surgery.graph.ports import Arrays, Port
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Session
 from gsurg.surgery.samples import audio
-from gsurg.surgery.samples.dims import Dims, Range, parse_ranges
 from gsurg.surgery.samples.given import read_samples
 from gsurg.surgery.samples.invent import Case, Inventor
 from gsurg.surgery.samples.sample import Sample, misfit

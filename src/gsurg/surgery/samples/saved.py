@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gsurg.host import meta as stored
-from gsurg.surgery.meta import companion
 from gsurg.surgery.samples.invent import Case
 from gsurg.surgery.samples.sample import Sample
+from gsurg.surgery.storage.meta import companion
 
 
 @dataclass(frozen=True)

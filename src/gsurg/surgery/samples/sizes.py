@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gsurg.surgery.samples.dims import Dims, Range
+from gsurg.surgery.graph.dims import Dims, Range
 
 # Unrelated sizes come first, since they expose the most. Then come the multiples that strided models need,
 # and last the few sizes that a model with a tiny limit takes.

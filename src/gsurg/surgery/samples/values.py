@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gsurg.surgery.formats.program import Arrays, InputUse, Port
+from gsurg.surgery.graph.ports import Arrays, InputUse, Port
 
 Signal = Literal["noise", "tone", "silence"]
 Style = Literal["varied", "positive", "zeros"]

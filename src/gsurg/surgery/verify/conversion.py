@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gsurg.surgery.formats.program import Program
+from gsurg.surgery.programs.program import Program
 from gsurg.surgery.verify.floor import Run, measure_floor
 from gsurg.surgery.verify.metrics import Comparison, worst
 from gsurg.surgery.verify.verdict import Verdict

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gsurg.surgery.errors import RunError
-from gsurg.surgery.formats.program import Program
-from gsurg.surgery.lineage import Change
+from gsurg.surgery.graph.lineage import Change
+from gsurg.surgery.programs.program import Program
 from gsurg.surgery.samples.sample import Sample
 from gsurg.surgery.verify.floor import Distance, Floor, Run, measure_floor
 from gsurg.surgery.verify.metrics import EXACT_SNR, Comparison, worst

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from gsurg.surgery.errors import RunError
-from gsurg.surgery.formats.program import NUDGE, Arrays, Probe, Program
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import NUDGE, Probe
 from gsurg.surgery.samples.sample import Sample
 from gsurg.surgery.verify.metrics import EXACT_SNR, compare, spectrogram_snr
 

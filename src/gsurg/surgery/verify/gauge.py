@@ -6,7 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gsurg.surgery.formats.program import Arrays, Probe, Program, Session
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Probe, Session
 from gsurg.surgery.verify.metrics import EXACT_SNR, compare_runs, may_be_audio, spectrogram_snr
 
 

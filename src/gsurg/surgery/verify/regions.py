@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from gsurg.surgery.errors import RunError
-from gsurg.surgery.formats.program import Arrays, Probe, Program
-from gsurg.surgery.lineage import Change, Row
+from gsurg.surgery.graph.lineage import Change, Row
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Probe
 from gsurg.surgery.samples.sample import Sample
 from gsurg.surgery.verify.metrics import Comparison, compare
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gsurg.surgery.errors import CheckError
-from gsurg.surgery.lineage import Row
+from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.samples.sample import Sample
 from gsurg.surgery.verify.metrics import Comparison, worst
 

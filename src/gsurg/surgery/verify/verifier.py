@@ -1,15 +1,18 @@
 """Follows a run from stage to stage, and holds each to its promise."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from gsurg.host.steps import Steps, nest
-from gsurg.surgery.context import PassContext
 from gsurg.surgery.errors import InputError, RunError
-from gsurg.surgery.formats.program import Arrays, Probe, Program
-from gsurg.surgery.lineage import Change
-from gsurg.surgery.protocol import Promise
+from gsurg.surgery.graph.lineage import Change
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Probe
 from gsurg.surgery.samples import Case, Sampler
 from gsurg.surgery.samples.sample import Sample, misfit
 from gsurg.surgery.verify import conversion
@@ -18,6 +21,10 @@ from gsurg.surgery.verify.floor import MARGIN, Run
 from gsurg.surgery.verify.metrics import Comparison, compare_runs, worst
 from gsurg.surgery.verify.regions import producer
 from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
+
+if TYPE_CHECKING:
+    from gsurg.surgery.run.context import PassContext
+    from gsurg.surgery.run.protocol import Promise
 
 DEFAULT_BUDGET = 20.0
 

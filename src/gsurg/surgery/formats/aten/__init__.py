@@ -1,1 +1,1 @@
-"""Programs from `torch.export`: at the ATen level, as `.pt2` files hold them, and at the edge level."""
+"""Reads `.pt2` files without running code that they hold."""

@@ -1,7 +1,3 @@
-"""The ONNX level, on onnx-ir."""
+"""Reads and writes ONNX files, leaving their weights on disk until they are needed."""
 
-from gsurg.surgery.deferred import deferring
-
-# Only arithmetic on onnx-ir's symbolic sizes needs these, and they are a third of a short run.
-with deferring("sympy", "onnx_ir._symbolic_shapes"):
-    import onnx_ir  # noqa: F401
+import gsurg.surgery.graph.onnx  # noqa: F401

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from gsurg.surgery.errors import InputError, brief
 from gsurg.surgery.formats.onnx import limits, wire
-from gsurg.surgery.formats.onnx.tensors import FileTensor, WeightFile, slots
+from gsurg.surgery.graph.onnx.tensors import FileTensor, WeightFile, slots
 
 _TEXT_FORMATS = {
     ".onnxtxt": "onnxtxt",

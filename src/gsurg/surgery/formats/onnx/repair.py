@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from gsurg.surgery.errors import InputError
-from gsurg.surgery.formats.onnx.graphs import Names, all_graphs, name_of, nested_graphs, op, reads, values_of
-from gsurg.surgery.formats.onnx.schemas import element_type
+from gsurg.surgery.graph.onnx.graphs import Names, all_graphs, name_of, nested_graphs, op, reads, values_of
+from gsurg.surgery.graph.onnx.schemas import element_type
 
 _INT64_INDICES = ("ScatterND", "GatherND")
 

@@ -3,9 +3,8 @@
 import onnx
 import onnx_ir as ir
 
-from gsurg.surgery.formats.onnx.graphs import all_graphs
-from gsurg.surgery.formats.onnx.skeleton import is_weight
-from gsurg.surgery.formats.onnx.tensors import slots
+from gsurg.surgery.graph.onnx.graphs import all_graphs
+from gsurg.surgery.graph.onnx.tensors import is_weight, slots
 
 _DESCRIPTIVE = ("doc_string", "domain", "model_version", "producer_name", "producer_version")
 

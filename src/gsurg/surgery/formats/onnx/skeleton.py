@@ -6,11 +6,7 @@ from dataclasses import dataclass
 import onnx
 import onnx_ir as ir
 
-from gsurg.surgery.formats.onnx.tensors import slots
-
-_WEIGHT_BYTES = 1024
-# Runtimes infer shapes from lists of sizes and scales, and will not read those from a data file.
-_LIST_BYTES = 1 << 16
+from gsurg.surgery.graph.onnx.tensors import is_weight, slots
 
 
 @dataclass(frozen=True)
@@ -53,13 +49,6 @@ class Skeleton:
 
     def weight(self, stand_in: onnx.TensorProto) -> ir.TensorProtocol:
         return self.weights[int(stand_in.external_data[0].value[1:])]
-
-
-def is_weight(tensor: ir.TensorProtocol) -> bool:
-    if tensor.dtype == ir.DataType.STRING:
-        return False
-    is_list = len(tensor.shape) <= 1 and tensor.dtype in (ir.DataType.INT64, ir.DataType.INT32)
-    return tensor.nbytes >= (_LIST_BYTES if is_list else _WEIGHT_BYTES)
 
 
 def stand_ins(proto: onnx.ModelProto) -> list[onnx.TensorProto]:

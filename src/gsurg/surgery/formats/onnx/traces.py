@@ -4,8 +4,8 @@ import re
 
 import onnx_ir as ir
 
-from gsurg.surgery.formats.onnx.graphs import all_graphs
-from gsurg.surgery.formats.onnx.rows import source_of
+from gsurg.surgery.graph.onnx.graphs import all_graphs
+from gsurg.surgery.graph.onnx.rows import source_of
 
 _TRACE = "pkg.torch.onnx.stack_trace"
 # The legacy exporter writes a doc string with a line `/folder/model.py(12): forward` for each frame.

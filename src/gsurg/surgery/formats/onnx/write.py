@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from gsurg.surgery.formats.onnx import wire
 from gsurg.surgery.formats.onnx.skeleton import Skeleton, point_at, stand_ins
-from gsurg.surgery.formats.onnx.tensors import chunks
+from gsurg.surgery.graph.onnx.tensors import chunks
 
 # A protobuf holds under 2 GiB. The margin is for the fields that frame each tensor.
 SINGLE_FILE_BYTES = (2 << 30) - (4 << 20)

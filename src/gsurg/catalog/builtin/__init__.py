@@ -1,0 +1,12 @@
+"""The declarations of gsurg's own passes, by family."""
+
+from gsurg.catalog.builtin import encoders, fusion, general, levels, precision, spectral
+
+PASSES = (
+    *spectral.PASSES,
+    *encoders.PASSES,
+    *general.PASSES,
+    *fusion.PASSES,
+    *precision.PASSES,
+    *levels.PASSES,
+)

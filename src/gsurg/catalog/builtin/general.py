@@ -1,0 +1,83 @@
+"""Passes that clean up a graph, or cut and reshape its interface."""
+
+from gsurg.surgery.run.protocol import Option, Pass
+
+_GROWTH = Option(
+    "max_growth_mb",
+    float,
+    "How much larger the folded constants may be than what they replace. A result under 64 kB is always allowed.",
+    default=0.0,
+)
+
+PASSES = (
+    Pass(
+        "fold",
+        "Evaluate what is constant, and remove what is dead.",
+        {
+            "onnx": "gsurg.passes.fold.onnx:run",
+            "aten": "gsurg.passes.fold.aten:run",
+            "edge": "gsurg.passes.fold.aten:run",
+        },
+        [_GROWTH],
+    ),
+    Pass(
+        "optimize",
+        "Fold, and make every clean-up that is right at all sizes, with standard operators.",
+        {"onnx": "gsurg.passes.optimize:run"},
+        [
+            _GROWTH,
+            Option("inline", bool, "Inline the model's functions, and optimize through them.", default=False),
+        ],
+    ),
+    Pass(
+        "simplify",
+        "Run onnxsim, and check its result like any other.",
+        {"onnx": "gsurg.passes.simplify:run"},
+        [Option("skip", list, "The names of onnxsim's optimizers to leave out.")],
+    ),
+    Pass(
+        "extract",
+        "Keep one part of the graph, given by its values or by a module's path.",
+        {"onnx": "gsurg.passes.extract:run"},
+        [
+            Option("outputs", list, "The values to end at. By default, the module's or the model's outputs."),
+            Option(
+                "inputs", list, "The values to start from. By default, the module's or the model's inputs."
+            ),
+            Option("scope", str, "A module's path, or a clear end of it. `gsurg info` lists modules."),
+        ],
+        promise="interface",
+    ),
+    Pass(
+        "rename",
+        "Rename inputs and outputs.",
+        {"onnx": "gsurg.passes.rename:run"},
+        [Option("names", dict, "An input or output and its new name, as in `rename:x=mel,div=audio`.")],
+        promise="interface",
+    ),
+    Pass(
+        "set-shape",
+        "Pin a dynamic dimension, or name it.",
+        {"onnx": "gsurg.passes.set_shape.onnx:run", "aten": "gsurg.passes.set_shape.aten:run"},
+        [
+            Option(
+                "dims",
+                dict,
+                "`T=100` pins, `s37=frames` names, `x[1]=T` picks an axis, `x=[1,80,T]` sets them all.",
+            ),
+            Option(
+                "fit",
+                bool,
+                "Record a host step that pads with zeros or cuts to each pinned size.",
+                default=False,
+            ),
+        ],
+        promise="interface",
+    ),
+    Pass(
+        "set-opset",
+        "Convert to another opset, up or down, or fail and name the operator.",
+        {"onnx": "gsurg.passes.set_opset:run"},
+        [Option("version", int, "The opset to convert to.")],
+    ),
+)

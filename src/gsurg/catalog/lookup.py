@@ -1,0 +1,71 @@
+"""Finds a pass from what the user wrote: one of ours, an installed plug-in, or their own code."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from gsurg.catalog import user
+from gsurg.catalog.builtin import PASSES
+from gsurg.surgery.errors import InputError, brief, suggest
+from gsurg.surgery.run.protocol import Call, Pass
+from gsurg.surgery.run.spelling import parse_options
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+_BUILTIN = {declaration.name: declaration for declaration in PASSES}
+_IN_FILE = re.compile(r"(.+?\.py(?::\w+)?)(?::(.*))?", re.DOTALL)
+
+
+def everything() -> tuple[list[Pass], list[str]]:
+    """All passes, and a line for each plug-in that does not load."""
+    passes, broken = list(PASSES), []
+    for entry in _plugins().values():
+        try:
+            passes.append(_load_plugin(entry))
+        except InputError as error:
+            broken.append(str(error))
+    return passes, broken
+
+
+def find(name: str) -> Pass:
+    if name in _BUILTIN:
+        return _BUILTIN[name]
+    if _IN_FILE.fullmatch(name):
+        return user.from_file(name)
+    plugins = _plugins()
+    if name not in plugins:
+        raise InputError(f"there is no pass {name!r}. {suggest(name, [*_BUILTIN, *plugins], limit=30)}")
+    return _load_plugin(plugins[name])
+
+
+def resolve(wanted: Any) -> Call:
+    """From `NAME[:key=value,...]`, a mapping with `name`, a Pass, or a function or rule."""
+    if isinstance(wanted, str):
+        name, _, text = wanted.partition(":")
+        if name not in _BUILTIN and (in_file := _IN_FILE.fullmatch(wanted)):
+            name, text = in_file[1], in_file[2] or ""
+        declaration = find(name.strip())
+        return Call.of(declaration, parse_options(declaration, text))
+    if isinstance(wanted, Mapping):
+        if "name" not in wanted:
+            raise InputError(f"the pass {dict(wanted)} has no 'name'. Add one.")
+        options = {key: value for key, value in wanted.items() if key != "name"}
+        return Call.of(resolve(wanted["name"]).declaration, options)
+    return Call(wanted if wanted in PASSES else user.declare(wanted))
+
+
+def _plugins() -> dict[str, "EntryPoint"]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group="gsurg.passes") if entry.name not in _BUILTIN}
+
+
+def _load_plugin(entry: "EntryPoint") -> Pass:
+    try:
+        loaded = entry.load()
+    except Exception as error:
+        raise InputError(
+            f"the plug-in pass {entry.name!r} does not load from {entry.value}: {brief(error)}. Reinstall it."
+        ) from error
+    return user.declare(loaded, entry.name)

@@ -1,0 +1,139 @@
+"""Edits an exported program. New code is written as plain torch, and traced into the graph."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
+from torch.fx import Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
+
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.nodes import compute
+from gsurg.surgery.graph.aten.rebuild import drop_unused, fake_mode
+from gsurg.surgery.graph.aten.retrace import functional, tracing
+
+_PROVENANCE = ("stack_trace", "nn_module_stack", "torch_fn")
+_SAME_TENSOR = ("lift_fresh_copy", "lift_fresh", "detach", "detach_", "alias")
+
+
+class Editor:
+    """`program` may be a new one, free of in-place operators, so a pass returns what `finish` gives."""
+
+    def __init__(self, program: ExportedProgram) -> None:
+        self.program = functional(program)
+        self.graph = self.program.graph
+        written = {spec.target for spec in self.program.graph_signature.output_specs}
+        state = {node for node, spec in nodes.placeholders(self.program) if spec.target in written}
+        self.weights = {
+            node: tensor
+            for node, tensor in nodes.weights(self.program).items()
+            if node not in state and isinstance(tensor, torch.Tensor)
+        }
+        """The tensors that never change, by their placeholder."""
+        self._by_content: dict[object, Node] = {}
+
+    def constant(self, tensor: torch.Tensor, name: str) -> Node:
+        """Adds a weight, unless an equal one was added before."""
+        tensor = tensor.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
+        content = tensor.dtype, tensor.shape, zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy())
+        if (known := self._by_content.get(content)) and torch.equal(self.weights[known], tensor):
+            return known
+
+        inputs = nodes.placeholders(self.program)
+        place = next((i for i, (_, spec) in enumerate(inputs) if spec.kind == InputKind.USER_INPUT), 0)
+        with self.graph.inserting_before(list(self.graph.nodes)[place]):
+            node = self.graph.placeholder(f"c_{name}")
+        node.target = key = node.name
+        while key in self.program.constants or key in self.program.state_dict:
+            key += "_"
+        node.meta["val"] = fake_mode(self.program).from_tensor(tensor, static_shapes=True)
+        spec = InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), key)
+        self.program.graph_signature.input_specs.insert(place, spec)
+        self.program.constants[key] = self.weights[node] = tensor
+        self._by_content[content] = node
+        return node
+
+    def parameter(self, tensor: torch.Tensor, name: str) -> Node:
+        """Like `constant`, for a weight that several operators may share, which ExecuTorch fails to lower as one."""
+        node, program = self.constant(tensor, name), self.program
+        spec = next(spec for each, spec in nodes.placeholders(program) if each is node)
+        if spec.kind == InputKind.CONSTANT_TENSOR:
+            spec.kind = InputKind.PARAMETER
+            program.state_dict[spec.target] = torch.nn.Parameter(program.constants.pop(spec.target), False)
+        return node
+
+    def value(self, node: Node) -> Any:
+        """What the node computes, if that follows from the weights alone. Otherwise None."""
+        needed = nodes.ancestors([node])
+        if not all(n in self.weights or (n.op == "call_function" and not nodes.is_random(n)) for n in needed):
+            return None
+        values: dict[Node, Any] = {}
+        with torch.no_grad():
+            for each in filter(needed.__contains__, self.graph.nodes):
+                values[each] = self.weights[each] if each in self.weights else compute(each, values)
+        return values[node]
+
+    def trace(self, function: Callable[..., Any], *arguments: Any, at: Node) -> Any:
+        """Puts `function(*arguments)` into the graph just before `at`, whose module and source line it gets.
+
+        Nodes among the arguments reach the function as tensors or sizes, and those that it returns come back
+        as nodes. A tensor from `torch.from_numpy` becomes a weight.
+        """
+        leaves, structure = pytree.tree_flatten(arguments)
+        inputs = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Node)))
+        returned: list[Any] = []
+
+        def flat(*values: Any) -> list[Any]:
+            given = dict(zip(inputs, values, strict=True))
+            filled = [given[leaf] if isinstance(leaf, Node) else leaf for leaf in leaves]
+            results, shape = pytree.tree_flatten(function(*pytree.tree_unflatten(filled, structure)))
+            returned.append(shape)
+            return list(results)
+
+        mode = fake_mode(self.program)
+        strict, mode.allow_non_fake_inputs = mode.allow_non_fake_inputs, True
+        try:
+            with tracing(), mode:
+                examples = [_fresh(nodes.example(node)) for node in inputs]
+                traced = make_fx(flat, tracing_mode="symbolic", pre_dispatch=True)(*examples)
+        finally:
+            mode.allow_non_fake_inputs = strict
+        return pytree.tree_unflatten(self._inline(traced, inputs, at), returned[0])
+
+    def _inline(self, traced: torch.fx.GraphModule, inputs: list[Node], at: Node) -> list[Any]:
+        copies = dict(zip(traced.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        output = traced.graph.output_node()
+        needed = nodes.ancestors([output])
+        for node in filter(needed.__contains__, traced.graph.nodes):
+            if node.op == "get_attr":
+                copies[node] = self.constant(getattr(traced, node.target), at.name)
+            elif nodes.op(node) in _SAME_TENSOR:
+                copies[node] = copies[node.args[0]]
+            elif node.op == "call_function":
+                args, kwargs = torch.fx.map_arg((node.args, node.kwargs), copies.__getitem__)
+                name = f"{at.name}_{nodes.op(node).strip('_')}"
+                with self.graph.inserting_before(at):
+                    copies[node] = self.graph.create_node(node.op, node.target, args, kwargs, name)
+                provenance = {key: at.meta[key] for key in _PROVENANCE if key in at.meta}
+                copies[node].meta = {"val": nodes.example(node), **provenance}
+        return list(torch.fx.map_arg(output.args[0], copies.__getitem__))
+
+    def replace(self, old: Node, new: Node) -> None:
+        """`new` computes the same value, so it takes over the name if it was traced in for this."""
+        is_new = new.op == "call_function" and not new.users and new.name.startswith(f"{old.name}_")
+        old.replace_all_uses_with(new, delete_user_cb=lambda user: user is not new)
+        if is_new:
+            old.name, new.name = new.name, old.name
+
+    def finish(self) -> ExportedProgram:
+        drop_unused(self.program)
+        return self.program
+
+
+def _fresh(value: Any) -> Any:
+    """Two nodes may share one example, which the tracer would take for one value."""
+    return value.detach() if isinstance(value, torch.Tensor) else value

@@ -1,0 +1,160 @@
+"""Small questions about an exported program and its nodes."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
+
+from gsurg.surgery.graph.lineage import Row
+
+_SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)[^\n]*(?:\n +(?!File ")([^\n]+))?')
+_PLUMBING = re.compile(r"(-packages[/\\]torch|[/\\]gsurg[/\\](exporters|surgery))[/\\]|^<")
+_ONLY_IN_TRAINING = ("train", "training", "dropout_p")
+_FOURIER = re.compile(r"_?fft_(?!.*(shift|freq))|i?stft$")
+
+
+def op(node: Node) -> str:
+    """The operator without its overload, and without its namespace if that is ATen: `add`, `getitem`."""
+    if node.op != "call_function":
+        return str(node.op)
+    schema = getattr(node.target, "_schema", None)
+    return str(schema.name.removeprefix("aten::") if schema else node.target.__name__)
+
+
+def example(node: Node) -> Any:
+    """A stand-in for the node's value, with its type and symbolic shape."""
+    return node.meta.get("val")
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """An operator's arguments by name, defaults included."""
+    declared = node.target._schema.arguments
+    named = {each.name: each.default_value for each in declared if each.has_default_value()}
+    return (
+        named | {each.name: value for each, value in zip(declared, node.args, strict=False)} | {**node.kwargs}
+    )
+
+
+def is_tensor(node: Node) -> bool:
+    return isinstance(example(node), torch.Tensor)
+
+
+def dynamic_axes(node: Node) -> int:
+    return sum(not isinstance(size, int) for size in example(node).shape)
+
+
+def holds_tensors(node: Node) -> bool:
+    return any(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(example(node)))
+
+
+def is_complex(node: Node) -> bool:
+    return any(isinstance(x, torch.Tensor) and x.is_complex() for x in pytree.tree_leaves(example(node)))
+
+
+def is_fourier(node: Node) -> bool:
+    return node.op == "call_function" and bool(_FOURIER.match(op(node)))
+
+
+def is_random(node: Node) -> bool:
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    given = arguments(node)
+    return all(given[name] for name in _ONLY_IN_TRAINING if name in given)
+
+
+def is_assertion(node: Node) -> bool:
+    return node.op == "call_function" and op(node).startswith(("_assert", "sym_constrain_range"))
+
+
+def mutates(node: Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    return bool(schema and schema.is_mutable)
+
+
+def calls(module: GraphModule) -> Iterator[Node]:
+    """Every operator, those in branches and loops too."""
+    for each in module.modules():
+        if isinstance(each, GraphModule):
+            yield from (node for node in each.graph.nodes if node.op == "call_function")
+
+
+def ancestors(nodes: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> set[Node]:
+    """The nodes and all that they need. The walk does not go past one for which `stop` holds."""
+    pending, found = list(nodes), set()
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += [] if stop(node) else node.all_input_nodes
+    return found
+
+
+def placeholders(program: ExportedProgram) -> list[tuple[Node, Any]]:
+    """Each with its entry in the signature."""
+    found = program.graph.find_nodes(op="placeholder")
+    return list(zip(found, program.graph_signature.input_specs, strict=True))
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    """Without the arguments whose value was fixed by the export."""
+    return [
+        node
+        for node, spec in placeholders(program)
+        if spec.kind == InputKind.USER_INPUT and not isinstance(spec.arg, ConstantArgument)
+    ]
+
+
+def user_outputs(program: ExportedProgram) -> list[Node]:
+    results = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)
+    return [node for node, spec in results if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)]
+
+
+def weights(program: ExportedProgram) -> dict[Node, Any]:
+    """The parameters, buffers and constants, by their placeholder."""
+    stored = {**program.constants, **program.state_dict}
+    return {node: stored[spec.target] for node, spec in placeholders(program) if spec.target in stored}
+
+
+def provenance(node: Node) -> dict[str, Any]:
+    """The metadata that says where it came from, for the nodes that are written in its place."""
+    return {key: node.meta[key] for key in ("stack_trace", "nn_module_stack") if key in node.meta}
+
+
+def scope_of(node: Node) -> str:
+    """The path of the module that the node came from."""
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    return str(stack[-1][0]) if stack else ""
+
+
+def source_of(node: Node) -> str:
+    return source_line(node.meta.get("stack_trace") or "")[0]
+
+
+def source_line(trace: str) -> tuple[str, str]:
+    """The innermost place outside torch and gsurg, as `file.py:12`, and the code there."""
+    own = [frame for frame in _SOURCE_LINE.finditer(trace) if not _PLUMBING.search(frame[1])]
+    if not own:
+        return "", ""
+    file = re.split(r"[/\\]", own[-1][1])[-1]
+    return f"{file}:{own[-1][2]}", (own[-1][3] or "").strip()
+
+
+def describe_node(node: Node) -> str:
+    """For messages."""
+    return Row(node.name, op(node), {}, [], [], [], {}, scope_of(node), source_of(node)).describe()
+
+
+def locate(node: Node) -> str:
+    """For errors: the node, and on a second line the code that made it."""
+    place, code = source_line(node.meta.get("stack_trace") or "")
+    return f"the {describe_node(node)}" + (f"\n  {place}: {code}" if code else "")
+
+
+def compute(node: Node, values: Mapping[Node, Any]) -> Any:
+    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+    return node.target(*args, **kwargs)

@@ -1,0 +1,159 @@
+"""Copies a program, and brings its signature and types up to date after an edit."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
+from torch.export.graph_signature import (
+    ConstantArgument,
+    ExportGraphSignature,
+    InputKind,
+    OutputKind,
+    OutputSpec,
+    TensorArgument,
+)
+from torch.fx import Graph, GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.nodes import compute
+
+
+def clone(program: ExportedProgram) -> ExportedProgram:
+    """A copy that shares nothing but tensors and symbols."""
+    duplicate = copy.copy(program)
+    duplicate._graph_module = _clone_module(program.graph_module)
+    duplicate._graph_signature = ExportGraphSignature(
+        *(
+            [replace(spec, arg=copy.copy(spec.arg)) for spec in specs]
+            for specs in (program.graph_signature.input_specs, program.graph_signature.output_specs)
+        )
+    )
+    for field in ("_state_dict", "_constants", "_range_constraints", "_module_call_graph"):
+        setattr(duplicate, field, copy.copy(getattr(program, field)))
+    return duplicate
+
+
+def _clone_module(module: GraphModule) -> GraphModule:
+    graph = Graph()
+    copies: dict[Node, Node] = {}
+    for node in module.graph.nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+        copies[node].name = node.name  # fx would change one that shadows a builtin, such as `input`
+    duplicate = GraphModule(module, graph)
+    duplicate.meta.update(module.meta)
+    for name, child in module.named_children():
+        if isinstance(child, GraphModule):
+            setattr(duplicate, name, _clone_module(child))
+    return duplicate
+
+
+def fake_mode(program: ExportedProgram) -> FakeTensorMode:
+    found = detect_fake_mode([nodes.example(node) for node in program.graph.find_nodes(op="placeholder")])
+    return found or FakeTensorMode(allow_non_fake_inputs=True)
+
+
+def settle(program: ExportedProgram) -> None:
+    """Gives new nodes their types, and the signature the names of the nodes that are now the outputs."""
+    graph = program.graph
+    for node in graph.nodes:
+        if node.op == "call_function" and "val" not in node.meta and not nodes.is_assertion(node):
+            with fake_mode(program), torch._dispatch.python.enable_python_dispatcher():
+                node.meta["val"] = compute(node, {each: nodes.example(each) for each in node.all_input_nodes})
+    for spec, node in zip(program.graph_signature.output_specs, graph.output_node().args[0], strict=True):
+        if isinstance(node, Node):
+            spec.arg.name = node.name
+    program.graph_module.recompile()
+
+
+def drop_dead_nodes(program: ExportedProgram) -> None:
+    """Whatever writes in place stays, and so does a block, which may."""
+    graph = program.graph
+    has_writes = any(map(nodes.mutates, nodes.calls(program.graph_module)))
+    blocks = (user for node in graph.find_nodes(op="get_attr") for user in node.users if has_writes)
+    live = nodes.ancestors([graph.output_node(), *filter(nodes.mutates, graph.nodes), *blocks])
+    # An assertion stays only if it keeps no tensor alive.
+    for node in filter(nodes.is_assertion, graph.nodes):
+        needs = nodes.ancestors([node], live.__contains__) - live
+        live |= set() if any(map(nodes.holds_tensors, needs)) else needs
+    for node in reversed(graph.nodes):
+        if node not in live and node.op != "placeholder":
+            graph.erase_node(node)
+
+
+def drop_unused(program: ExportedProgram) -> int:
+    """Removes the nodes and weights that no output needs, and returns the number of those weights."""
+    graph, signature = program.graph, program.graph_signature
+    drop_dead_nodes(program)
+    written = {spec.target for spec in signature.output_specs}
+    before, kept = len(signature.input_specs), []
+    for node, spec in nodes.placeholders(program):
+        if node.users or spec.kind in (InputKind.USER_INPUT, InputKind.TOKEN) or spec.target in written:
+            kept.append(spec)
+        else:
+            graph.erase_node(node)
+    signature.input_specs[:] = kept
+    targets = {spec.target for spec in kept}
+    program._state_dict = {key: value for key, value in program.state_dict.items() if key in targets}
+    program._constants = {key: value for key, value in program.constants.items() if key in targets}
+    program._module_call_graph[1:] = [ModuleCallEntry(each.fqn) for each in program.module_call_graph[1:]]
+    settle(program)
+    return before - len(kept)
+
+
+def set_outputs(program: ExportedProgram, outputs: Sequence[Node]) -> None:
+    """The program then returns these tensors: one by itself, or several as a tuple."""
+    output, specs = program.graph.output_node(), program.graph_signature.output_specs
+    state = [
+        pair for pair in zip(output.args[0], specs, strict=True) if pair[1].kind != OutputKind.USER_OUTPUT
+    ]
+    output.args = ((*(node for node, _ in state), *outputs),)
+    output.meta["val"] = tuple(map(nodes.example, output.args[0]))
+    specs[:] = [spec for _, spec in state]
+    specs += [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None) for node in outputs]
+    _set_call(program, out_spec=pytree.tree_structure(0 if len(outputs) == 1 else (0,) * len(outputs)))
+
+
+def flatten_call(program: ExportedProgram) -> None:
+    """The program then takes its inputs by position, with no fixed arguments, and returns no constants."""
+    for node, spec in nodes.placeholders(program):
+        if isinstance(spec.arg, ConstantArgument):
+            for user in list(node.users):
+                fixed = {node: spec.arg.value}
+                user.args, user.kwargs = torch.fx.map_arg(
+                    (user.args, user.kwargs), lambda n, f=fixed: f.get(n, n)
+                )
+            program.graph.erase_node(node)
+    specs = program.graph_signature.input_specs
+    specs[:] = [spec for spec in specs if not isinstance(spec.arg, ConstantArgument)]
+    inputs = nodes.user_inputs(program)
+    tree = pytree.tree_structure(((0,) * len(inputs), {}))
+    _set_call(program, in_spec=tree, forward_arg_names=[node.name for node in inputs])
+    program._example_inputs = tuple(_zeros_like(nodes.example(node)) for node in inputs), {}
+    program._guards_code = []  # they name the inputs by their old places
+    if all(map(nodes.is_tensor, outputs := nodes.user_outputs(program))):
+        set_outputs(program, outputs)
+    settle(program)
+
+
+def _set_call(program: ExportedProgram, **changes: Any) -> None:
+    signature: ModuleCallSignature = program.module_call_graph[0].signature
+    program._module_call_graph[0] = ModuleCallEntry("", replace(signature, **changes))
+
+
+def _zeros_like(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return hint(value)
+    return torch.zeros([hint(size) for size in value.shape], dtype=value.dtype)
+
+
+def hint(size: Any) -> Any:
+    """The number that a symbolic size had when it was traced."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    return int(size.node.expr.xreplace(size.node.shape_env.backed_var_to_val))

@@ -1,0 +1,90 @@
+"""Describes a program's nodes as the plain rows that lineage and reports read."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.interface import Interface, port
+from gsurg.surgery.graph.lineage import Row
+
+_SHOWN_ELEMENTS = 8
+_weight_serials = itertools.count()
+_serial_of = WeakTensorKeyDictionary()
+
+
+def rows_of(program: ExportedProgram, interface: Interface) -> list[Row]:
+    """Each output has a row of its own, which gives the value its outside name."""
+    names = interface.names(program)
+    constants = {node: describe_tensor(tensor) for node, tensor in nodes.weights(program).items()}
+    rows = _rows(program.graph_module, names, constants, interface.symbols(program))
+    for output, node in zip(interface.signature(program).outputs, nodes.user_outputs(program), strict=True):
+        fixed = {names[node]: constants[node]} if node in constants else {}
+        where = nodes.scope_of(node), nodes.source_of(node)
+        rows.append(
+            Row(output.name, "output", {}, [names[node]], [output.name], [str(output)], fixed, *where)
+        )
+    return rows
+
+
+def _rows(
+    module: GraphModule, names: Mapping[Node, str], constants: Mapping[Node, str], symbols: Any
+) -> list[Row]:
+    rows = []
+    for node in module.graph.nodes:
+        if node.op != "call_function":
+            continue
+        inputs = [each for each in node.all_input_nodes if each.op != "get_attr"]
+        bodies = [getattr(module, each.target) for each in node.all_input_nodes if each.op == "get_attr"]
+        rows.append(
+            Row(
+                name=node.name,
+                op=nodes.op(node),
+                attributes=_attributes(node, inputs),
+                inputs=[names.get(each, each.name) for each in inputs],
+                outputs=[names.get(node, node.name)],
+                types=[_type(nodes.example(node), symbols)],
+                constants={names[each]: constants[each] for each in inputs if each in constants},
+                scope=nodes.scope_of(node),
+                source=nodes.source_of(node),
+                body=[r for b in bodies if isinstance(b, GraphModule) for r in _rows(b, {}, {}, symbols)],
+            )
+        )
+    return rows
+
+
+def _attributes(node: Node, inputs: list[Node]) -> dict[str, Any]:
+    """The arguments by name. One that is another node's value is written `%0`, by its place in the inputs."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        if isinstance(value, Node):
+            return f"%{inputs.index(value)}" if value in inputs else value.target
+        return value if value is None or isinstance(value, int | float | str) else str(value)
+
+    schema = getattr(node.target, "_schema", None)
+    keys = [each.name for each in schema.arguments] if schema else map(str, range(len(node.args)))
+    return {key: plain(value) for key, value in (*zip(keys, node.args, strict=False), *node.kwargs.items())}
+
+
+def _type(value: Any, symbols: Any) -> str:
+    if not isinstance(value, torch.Tensor):
+        return ""
+    described = port("", value, symbols)
+    return f"complex {described}" if value.is_complex() else str(described)
+
+
+def describe_tensor(tensor: Any) -> str:
+    """Small tensors are told apart by content, and weights by identity."""
+    if not isinstance(tensor, torch.Tensor):
+        return type(tensor).__name__
+    kind = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+    if tensor.numel() <= _SHOWN_ELEMENTS:
+        return f"{kind}={tensor.tolist()}"
+    return f"{kind} weight {_serial_of.setdefault(tensor, next(_weight_serials))}"

@@ -1,0 +1,128 @@
+"""The dynamic dimensions of a model's inputs, and the sizes that the user asks for."""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from gsurg.surgery.errors import InputError, suggest
+from gsurg.surgery.graph.ports import Port
+
+Range = tuple[int, int]
+_NO_ARITHMETIC = (SyntaxError, ValueError, KeyError, TypeError, ArithmeticError)
+_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "floor": math.floor,
+    "ceiling": math.ceil,
+    "Max": max,
+    "Min": min,
+}
+
+
+class Dims:
+    """A dimension is a free size, or arithmetic on free sizes, as in `past + seq` or `256*frames`."""
+
+    def __init__(self, ports: Sequence[Port]) -> None:
+        self.shapes: dict[str, list[int | str]] = {}
+        for port in ports:
+            shape = enumerate((None,) if port.shape is None else port.shape)
+            self.shapes[port.name] = [f"{port.name}[{i}]" if d in (None, "", "?") else d for i, d in shape]
+        written = dict.fromkeys(
+            dim for shape in self.shapes.values() for dim in shape if isinstance(dim, str)
+        )
+        self._formulas = {text: tree for text in written if (tree := _formula(text, written)) is not None}
+        self.places: dict[str, list[tuple[Port, int]]] = {}
+        """Each free size, with the inputs and axes that depend on it."""
+        for port in ports:
+            for axis, dim in enumerate(self.shapes[port.name]):
+                for name in self._free_in(dim):
+                    self.places.setdefault(name, []).append((port, axis))
+
+    def _free_in(self, dim: int | str) -> list[str]:
+        if isinstance(dim, int):
+            return []
+        return _names(self._formulas[dim]) if dim in self._formulas else [dim]
+
+    def resolve(self, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+        def size(dim: int | str) -> int:
+            if isinstance(dim, int):
+                return dim
+            try:
+                return int(_evaluate(self._formulas[dim], sizes)) if dim in self._formulas else sizes[dim]
+            except ArithmeticError:
+                return 0
+
+        return {name: tuple(map(size, shape)) for name, shape in self.shapes.items()}
+
+
+def parse_ranges(wanted: Mapping[str, Any] | Iterable[str], dims: Dims) -> dict[str, Range]:
+    """From `["T=100", "B=1..4"]`, or from `{"T": 100, "B": (1, 4)}`."""
+    if isinstance(wanted, Mapping):
+        wanted = [
+            f"{n}={'..'.join(map(str, v)) if isinstance(v, list | tuple) else v}" for n, v in wanted.items()
+        ]
+    ranges = {}
+    for text in wanted:
+        match = re.fullmatch(r"(.+?)\s*=\s*([0-9]{1,12})(?:\s*\.\.\s*([0-9]{1,12}))?", text.strip())
+        if match is None:
+            raise InputError(
+                f"--dim {text}: expected NAME=SIZE or NAME=LOW..HIGH, such as T=100 or T=8..1000."
+            )
+        name, low, high = match[1], int(match[2]), int(match[3] or match[2])
+        if name not in dims.places:
+            raise InputError(
+                f"--dim {text}: no input has a dynamic dimension {name!r}. {suggest(name, dims.places)}"
+            )
+        if low > high:
+            raise InputError(f"--dim {text}: the range is empty. Write the smaller size first.")
+        ranges[name] = low, high
+    return ranges
+
+
+def _formula(text: str, written: Iterable[str]) -> ast.expr | None:
+    """None for a plain name, which may hold a hyphen or a space."""
+    try:
+        tree = ast.parse(text[:200], mode="eval").body
+        _evaluate(tree, dict.fromkeys(_names(tree), 7))
+    except _NO_ARITHMETIC:
+        return None
+    if isinstance(tree, ast.Name):
+        return None
+    is_hyphenated = re.fullmatch(r"[\w-]+", text) and not set(_names(tree)) <= set(written)
+    return None if is_hyphenated else tree
+
+
+def _names(tree: ast.expr) -> list[str]:
+    return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id not in _FUNCTIONS]
+
+
+def _evaluate(tree: ast.expr, sizes: Mapping[str, int]) -> Any:
+    match tree:
+        case ast.Constant(int(value)):
+            return value
+        case ast.Name(name):
+            return sizes[name]
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_evaluate(operand, sizes)
+        case ast.BinOp(left, kind, right):
+            return _OPERATORS[type(kind)](_evaluate(left, sizes), _evaluate(right, sizes))
+        case ast.Call(ast.Name(name), arguments):
+            return _FUNCTIONS[name](*(_evaluate(argument, sizes) for argument in arguments))
+    raise ValueError("not arithmetic")
+
+
+def evaluate(text: str) -> int | None:
+    """The value of arithmetic that has no names left in it."""
+    try:
+        return int(_evaluate(ast.parse(text[:200], mode="eval").body, {}))
+    except _NO_ARITHMETIC:
+        return None

@@ -1,0 +1,105 @@
+"""Converts a model between opsets. It honours the number, or fails and names the operator.
+
+onnx's own converter has few adapters downward, and drops metadata. Here the schemas decide whether a node
+fits, `changes` lists the operators whose spelling or meaning changed, and `expansions` spells out those that
+the target does not have.
+"""
+
+from collections import deque
+
+import onnx
+import onnx_ir as ir
+
+from gsurg.surgery.errors import CheckError, InputError
+from gsurg.surgery.graph.onnx.analysis import Analysis
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.graphs import nested_graphs, prune, subgraphs
+from gsurg.surgery.graph.onnx.opsets.changes import CHANGES, Site, Unconvertible
+from gsurg.surgery.graph.onnx.opsets.expansions import expand
+from gsurg.surgery.graph.onnx.rows import describe_node, dtype_name
+from gsurg.surgery.graph.onnx.schemas import LATEST_OPSET, schema, type_name
+
+OLDEST_OPSET = 7
+_FIRST_IR_WITH_CONSTANT_WEIGHTS = 4
+
+
+def convert(model: ir.Model, version: int) -> ir.Model:
+    """Changes the model in place, and returns it."""
+    source = model.opset_imports.get("", version)
+    if not OLDEST_OPSET <= min(source, version) <= max(source, version) <= LATEST_OPSET:
+        raise InputError(
+            f"cannot go from opset {source} to {version}: both must be {OLDEST_OPSET} to {LATEST_OPSET}."
+        )
+    if source == version:
+        return model
+    if model.functions:
+        from onnx_ir.passes.common import InlinePass
+
+        InlinePass()(model)
+
+    known, builder = Analysis.of(model), Builder(model)
+    worklist = deque(node for graph in nested_graphs(model.graph) for node in graph)
+    while worklist:
+        node = worklist.popleft()
+        if not node.domain:
+            try:
+                written = _convert_node(Site(node, known, builder.before(node)), source, version)
+            except Unconvertible as error:
+                raise CheckError(
+                    f"the {describe_node(node)} has no form at opset {version}: {error}."
+                ) from None
+            for new in written:
+                known.visit(new)
+            inner = [each for new in written for graph in subgraphs(new) for each in graph.all_nodes()]
+            worklist.extendleft(reversed(written + inner))
+
+    prune(model.graph)
+    model.opset_imports[""] = version
+    pick = max if version > source else min  # a toolchain that wants an old opset wants its IR version too
+    model.ir_version = max(pick(model.ir_version, ir_version_for(version)), _FIRST_IR_WITH_CONSTANT_WEIGHTS)
+    return model
+
+
+def ir_version_for(opset: int) -> int:
+    return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
+
+
+def _convert_node(site: Site, source: int, target: int) -> list[ir.Node]:
+    """Returns any nodes that took this one's place. They are at the source opset, and convert in turn."""
+    node, upward = site.node, target > source
+    if expand(site, source, target):
+        return site.write.written
+    for since, change in sorted(CHANGES.get(node.op_type, {}).items(), reverse=not upward):
+        if min(source, target) < since <= max(source, target):
+            (change.up if upward else change.down)(site)
+    node.version = None
+    _check_fit(site, source, target)
+    return []
+
+
+def _check_fit(site: Site, source: int, target: int) -> None:
+    node = site.node
+    old, new = schema(node.op_type, source), schema(node.op_type, target)
+    if new is None or new.deprecated:
+        raise Unconvertible("that opset does not have the operator")
+    for name in [name for name in node.attributes if name not in new.attributes]:
+        default = old.attributes[name].default_value if old and name in old.attributes else None
+        value = node.attributes[name].value
+        is_default = (
+            default is not None
+            and bool(default.name)
+            and ir.serde.deserialize_attribute(default).value == value
+        )
+        if not (is_default or (name == "dilations" and set(value) == {1})):
+            raise Unconvertible(f"it has no attribute {name} there")
+        del node.attributes[name]
+
+    while node.inputs and node.inputs[-1] is None:
+        node.resize_inputs(len(node.inputs) - 1)
+    if not new.min_input <= len(node.inputs) <= new.max_input or len(node.outputs) > new.max_output:
+        raise Unconvertible("it takes other inputs or gives other outputs there")
+    for values, formals in ((node.inputs, new.inputs), (node.outputs, new.outputs)):
+        for index, value in enumerate(values):
+            dtype, formal = site.known[value].dtype, formals[min(index, len(formals) - 1)]
+            if dtype is not None and type_name(dtype) not in formal.types:
+                raise Unconvertible(f"it takes no {dtype_name(dtype)} there")

@@ -1,0 +1,136 @@
+"""Spells out a node that the target opset cannot express, in simpler operators of the source opset."""
+
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
+from gsurg.surgery.graph.onnx.graphs import attribute, operand, subgraphs
+from gsurg.surgery.graph.onnx.opsets.changes import Site, Unconvertible
+from gsurg.surgery.graph.onnx.schemas import schema
+
+_INT64 = ir.DataType.INT64
+
+
+def expand(site: Site, source: int, target: int) -> bool:
+    """Returns whether the node was replaced."""
+    node = site.node
+    found = schema(node.op_type, target)
+    if node.op_type == "Shape" and node.attributes and target < 15:
+        results = _sliced_shape(site)
+    elif found is not None and not found.deprecated:
+        return False
+    elif node.op_type in ("Scatter", "Upsample"):
+        _modernize(site)
+        return False
+    elif node.op_type == "CastLike":
+        results = _cast(site)
+    elif (
+        node.op_type == "LayerNormalization"
+        and len(node.outputs) == 1
+        and site.known[node.inputs[0]].dtype == ir.DataType.FLOAT
+    ):
+        results = _layer_norm(site, source)
+    else:
+        results = _function_body(site, source)
+    site.write.replace_anchor(results)
+    return True
+
+
+def _sliced_shape(site: Site) -> list[ir.Value]:
+    bounds = attribute(site.node, "start", 0), attribute(site.node, "end", TO_THE_END)
+    whole = site.write.op("Shape", site.node.inputs[0])
+    return [site.write.op("Slice", whole, *(site.write.constant([bound], _INT64) for bound in bounds))]
+
+
+def _modernize(site: Site) -> None:
+    if (scales := attribute(site.node, "scales")) is not None:
+        site.set_input(1, site.write.constant(scales, ir.DataType.FLOAT))
+        site.set("scales", None)
+    site.node.op_type = "Resize" if site.node.op_type == "Upsample" else "ScatterElements"
+
+
+def _cast(site: Site) -> list[ir.Value]:
+    dtype = site.known[site.node.inputs[1]].dtype
+    if dtype is None:
+        raise Unconvertible("the type that it casts to is unknown")
+    return [site.write.op("Cast", site.node.inputs[0], to=int(dtype))]
+
+
+def _layer_norm(site: Site, source: int) -> list[ir.Value]:
+    """Its function body flattens and reshapes; this is the form that toolchains recognise."""
+    node, write, axis = site.node, site.write, attribute(site.node, "axis", -1)
+    if axis >= 0 and site.rank() is None:
+        return _function_body(site, source)
+    axes = list(range(axis - (site.rank() or 0) if axis >= 0 else axis, 0))
+
+    def mean(value: ir.Value | None) -> ir.Value:
+        if source < 18:
+            return write.op("ReduceMean", value, axes=axes)
+        return write.op("ReduceMean", value, write.constant(axes, _INT64))
+
+    centered = write.op("Sub", node.inputs[0], mean(node.inputs[0]))
+    two, epsilon = (
+        write.constant(number, ir.DataType.FLOAT) for number in (2, attribute(node, "epsilon", 1e-5))
+    )
+    deviation = write.op("Sqrt", write.op("Add", mean(write.op("Pow", centered, two)), epsilon))
+    scaled = write.op("Mul", write.op("Div", centered, deviation), node.inputs[1])
+    return [scaled if operand(node, 2) is None else write.op("Add", scaled, node.inputs[2])]
+
+
+def _function_body(site: Site, source: int) -> list[ir.Value]:
+    """Many operators are defined in the spec as a function of others."""
+    node = site.node
+    function = ir.serde.deserialize_function(_definition(site, source))
+    if any(subgraphs(inner) for inner in function):
+        raise Unconvertible("that opset does not have the operator")
+    found = schema(node.op_type, source)
+    assert found is not None
+    given = {
+        name: ir.serde.deserialize_attribute(a.default_value)
+        for name, a in found.attributes.items()
+        if a.default_value.name
+    }
+    given |= dict(node.attributes)
+
+    values: dict[ir.Value | None, ir.Value | None] = dict(zip(function.inputs, node.inputs, strict=False))
+    for inner in function:
+        attributes = [
+            ir.Attr(name, each.type, given[each.ref_attr_name].value) if each.ref_attr_name else each
+            for name, each in inner.attributes.items()
+            if not each.ref_attr_name or each.ref_attr_name in given
+        ]
+        new = ir.Node(
+            "", inner.op_type, map(values.get, inner.inputs), attributes, num_outputs=len(inner.outputs)
+        )
+        values |= zip(inner.outputs, site.write.insert(new).outputs, strict=True)
+    return [value for output in function.outputs if (value := values[output]) is not None]
+
+
+def _definition(site: Site, source: int) -> onnx.FunctionProto:
+    node = site.node
+    found: Any = schema(node.op_type, source)  # onnx's type stubs leave out its functions
+    serialized = None
+    if found is not None and (versions := [v for v in found.function_opset_versions if v <= source]):
+        serialized = found.get_function_with_opset_version(max(versions))
+    elif found is not None and (
+        versions := [v for v in found.context_dependent_function_opset_versions if v <= source]
+    ):
+        types = []
+        for value in node.inputs:
+            facts = site.known[value]
+            dims = None if facts.shape is None else [s if isinstance(s, int) else None for s in facts.shape]
+            kind = (
+                onnx.helper.make_tensor_type_proto(int(facts.dtype), dims)
+                if facts.dtype
+                else onnx.TypeProto()
+            )
+            types.append(kind.SerializeToString())
+        proto = ir.serde.serialize_node(node).SerializeToString()
+        serialized = found.get_context_dependent_function_with_opset_version(max(versions), proto, types)
+    if not serialized:
+        raise Unconvertible("that opset does not have the operator")
+    definition = onnx.FunctionProto()
+    definition.ParseFromString(serialized)
+    return definition

@@ -1,0 +1,155 @@
+"""What a rule works with: facts about values, and a way to write the nodes that replace its root."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from gsurg.surgery.graph.onnx.analysis import Analysis
+from gsurg.surgery.graph.onnx.analysis.facts import Array, Shape
+from gsurg.surgery.graph.onnx.analysis.sizes import Size
+from gsurg.surgery.graph.onnx.graphs import Names, constant, name_of, op
+from gsurg.surgery.graph.onnx.rewrite.pool import Pool
+
+# The opset from which each operator takes its list as an input instead of an attribute.
+_LIST_AS_INPUT = {"Split": 13, "Squeeze": 13, "Unsqueeze": 13, "Slice": 10}
+
+
+class Sweep:
+    """What one pass over one graph has met so far. All of it comes before the current node."""
+
+    def __init__(self) -> None:
+        self.visited: set[ir.Node] = set()
+        self.twins: dict[Hashable, ir.Node] = {}
+        self.holders: dict[Hashable, ir.Value] = {}
+        """For the shape and elements of an integer tensor, a value that holds them."""
+        self.measured: dict[Size, tuple[ir.Value, int]] = {}
+        """For a size, a tensor and the axis that has it."""
+
+
+class Editor:
+    def __init__(self, known: Analysis, pool: Pool, names: Names, dead: set[ir.Node]) -> None:
+        self.known = known
+        self.opset = known.opset
+        self._pool, self._names, self._dead = pool, names, dead
+        self.sweep = Sweep()
+        self.root: ir.Node
+        self.written: list[ir.Node] = []
+        self.also_replaced: list[tuple[ir.Node, ir.Value]] = []
+
+    def start(self, root: ir.Node, sweep: Sweep) -> None:
+        self.root, self.sweep, self.written, self.also_replaced = root, sweep, [], []
+
+    # Reading
+
+    def shape(self, value: ir.Value | None) -> Shape | None:
+        return self.known.shape(value)
+
+    def dtype(self, value: ir.Value | None) -> ir.DataType | None:
+        return self.known[value].dtype
+
+    def small(self, value: ir.Value | None) -> Array | None:
+        return self.known.small(value)
+
+    def scalar(self, value: ir.Value | None) -> float | None:
+        """A constant with one element, of any rank."""
+        array = self.small(value)
+        return (
+            float(array.item())
+            if array is not None and array.size == 1 and array.dtype.kind in "biuf"
+            else None
+        )
+
+    def stored(self, value: ir.Value | None) -> ir.TensorProtocol | None:
+        """A constant that the file holds, as opposed to one that folding chose to leave computed."""
+        return constant(value)
+
+    def producer(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
+        node = None if value is None else value.producer()
+        return node if op(node) in op_types else None
+
+    def private_producer(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
+        """The producer, if it goes when its one consumer does. One outside a loop stays outside."""
+        node = self.producer(value, *op_types)
+        if node is None or value is None or node.graph is not self.root.graph or value.is_graph_output():
+            return None
+        others = any(each.uses() or each.is_graph_output() for each in node.outputs if each is not value)
+        return node if len(value.consumers()) == 1 and not others else None
+
+    def either_order(self, node: ir.Node) -> Iterator[tuple[ir.Value | None, ir.Value | None]]:
+        """The two inputs, and swapped too if the operator commutes."""
+        first, second = node.inputs
+        yield first, second
+        if node.op_type in ("Add", "And", "Mul", "Or"):
+            yield second, first
+
+    def keeps_shape(self, node: ir.Node, value: ir.Value | None) -> bool:
+        """Whether the node's other inputs leave this one's shape as it is when they broadcast."""
+        shape = self.shape(value)
+        if shape is not None and shape == self.shape(node.outputs[0]):
+            return True
+        return all(self.shape(other) == () for other in node.inputs if other is not value)
+
+    def holder(self, shape: tuple[int, ...], elements: Sequence[Size]) -> ir.Value | None:
+        found = self.sweep.holders.get((shape, tuple(elements)))
+        return found if found is not None and self.is_alive(found) else None
+
+    def is_alive(self, value: ir.Value) -> bool:
+        return value.producer() not in self._dead
+
+    # Writing
+
+    def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        return self.ops(op_type, inputs, attributes, outputs=1)[0]
+
+    def ops(
+        self, op_type: str, inputs: Sequence[ir.Value | None], attributes: Any, outputs: int
+    ) -> Sequence[ir.Value]:
+        given = {name: value for name, value in attributes.items() if value is not None}
+        node = ir.node(
+            op_type, inputs, given, num_outputs=outputs, metadata_props=dict(self.root.metadata_props)
+        )
+        self.written.append(node)
+        return node.outputs
+
+    def copy(self, node: ir.Node, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        """The same operator and attributes, on other inputs."""
+        return self.op(node.op_type, *inputs, **(dict(node.attributes) | attributes))
+
+    def with_lists(
+        self,
+        op_type: str,
+        x: ir.Value | None,
+        outputs: int = 1,
+        axis: int | None = None,
+        **lists: Sequence[int],
+    ) -> Sequence[ir.Value]:
+        """Writes the lists as inputs, in the order given, or as attributes at the opsets that want those."""
+        if self.opset < _LIST_AS_INPUT[op_type]:
+            return self.ops(
+                op_type, [x], {"axis": axis, **{name: list(each) for name, each in lists.items()}}, outputs
+            )
+        return self.ops(op_type, [x, *map(self.integers, lists.values())], {"axis": axis}, outputs)
+
+    def integers(self, values: Any) -> ir.Value:
+        return self.constant(np.array(values, np.int64))
+
+    def constant(self, data: Array | ir.TensorProtocol) -> ir.Value:
+        tensor = ir.Tensor(data) if isinstance(data, np.ndarray) else data
+        return self._pool.add(tensor, f"{name_of(self.root.outputs[0])}_const")
+
+    def take_over(self, graph: ir.Graph) -> list[ir.Value]:
+        """Moves a subgraph's nodes to where the root is, and returns the values that were its outputs."""
+        results, nodes = list(graph.outputs), [node for node in graph if node not in self._dead]
+        graph.outputs.clear()
+        graph.remove(nodes)
+        for node in nodes:
+            node.name = node.name and self._names.fresh(node.name)
+            for value in node.outputs:
+                value.name = value.name and self._names.fresh(value.name)
+        self.written += nodes
+        return [
+            self.constant(value.const_value) if value.graph is graph and value.const_value else value
+            for value in results
+        ]

@@ -1,0 +1,106 @@
+"""Keeps each distinct constant once, as an initializer of the main graph."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+
+import onnx_ir as ir
+
+from gsurg.surgery.graph.onnx.analysis.constants import unrounded
+from gsurg.surgery.graph.onnx.graphs import Names, constant, name_of, nested_graphs
+from gsurg.surgery.graph.onnx.tensors import FileTensor, chunks, is_weight
+
+_GLANCE_BYTES = 4096
+
+
+class Pool:
+    def __init__(self, graph: ir.Graph, names: Names) -> None:
+        self._graph, self._names = graph, names
+        self._small: dict[Hashable, ir.Value] = {}
+
+    def add(self, tensor: ir.TensorProtocol, name: str, *, name_is_free: bool = False) -> ir.Value:
+        key = _content(tensor)
+        if key is not None and key in self._small:
+            return self._small[key]
+        name = name if name_is_free else self._names.fresh(name)
+        value = ir.Value(
+            name=name,
+            type=ir.TensorType(tensor.dtype),
+            shape=ir.Shape(tensor.shape.numpy()),
+            const_value=tensor,
+        )
+        self._graph.initializers.add(value)
+        if key is not None:
+            self._small[key] = value
+        return value
+
+    def gather(self) -> list[ir.Node]:
+        """Takes in all constants, from subgraphs too. Returns the Constant nodes that are no longer read."""
+        for value in list(self._graph.initializers.values()):
+            if (tensor := constant(value)) is not None and (key := _content(tensor)) is not None:
+                _redirect(value, self._small.setdefault(key, value))
+        spent: list[ir.Node] = []
+        for graph in nested_graphs(self._graph):
+            is_main = graph is self._graph
+            literals = [node.outputs[0] for node in graph if node.op_type == "Constant"]
+            for value in literals + ([] if is_main else list(graph.initializers.values())):
+                if (tensor := constant(value)) is None or value.is_graph_output():
+                    continue
+                _redirect(value, self.add(tensor, name_of(value), name_is_free=is_main))
+                spent += filter(None, [value.producer()])
+        return spent
+
+    def merge_weights(self, most_bytes: float) -> list[str]:
+        """Lets equal weights be one. Only those that start alike are read whole. Returns what reads them."""
+        merged = []
+        weights = [
+            v
+            for v in self._graph.initializers.values()
+            if (t := constant(v)) is not None and is_weight(t) and t.nbytes <= most_bytes and v.uses()
+        ]
+        for same_shape in _groups(weights, lambda tensor: (tensor.dtype, tensor.shape.numpy())):
+            for same_start in _groups(same_shape, _glance):
+                for first, *others in _groups(same_start, _digest):
+                    for other in others:
+                        merged += [name_of(output) for user in other.consumers() for output in user.outputs]
+                        _redirect(other, first)
+        return merged
+
+    def drop_unused(self) -> None:
+        for graph in nested_graphs(self._graph):
+            for name, value in list(graph.initializers.items()):
+                if not (value.uses() or value.is_graph_output() or value.is_graph_input()):
+                    del graph.initializers[name]
+
+
+def _redirect(old: ir.Value, new: ir.Value) -> None:
+    for node, index in old.uses() if old is not new else ():
+        node.replace_input_with(index, new)
+
+
+def _content(tensor: ir.TensorProtocol) -> Hashable | None:
+    if is_weight(tensor) or tensor.dtype == ir.DataType.STRING:
+        return None
+    data = unrounded(tensor) if tensor.dtype == ir.DataType.FLOAT16 else tensor
+    return tensor.dtype, tensor.shape.numpy(), data.tobytes()
+
+
+def _groups(values: Iterable[ir.Value], key: Callable[[ir.TensorProtocol], Hashable]) -> list[list[ir.Value]]:
+    groups = defaultdict(list)
+    for value in values:
+        assert value.const_value is not None
+        groups[key(value.const_value)].append(value)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _glance(tensor: ir.TensorProtocol) -> bytes:
+    if isinstance(tensor, FileTensor):
+        return tensor.file.read(tensor.offset, min(tensor.nbytes, _GLANCE_BYTES)).tobytes()
+    return bytes(next(chunks(tensor))[:_GLANCE_BYTES])
+
+
+def _digest(tensor: ir.TensorProtocol) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in chunks(tensor):
+        digest.update(chunk)
+    return digest.digest()

@@ -1,0 +1,225 @@
+"""An ONNX model as the runner sees it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import onnx
+import onnx.inliner
+import onnx_ir as ir
+
+from gsurg.surgery.errors import InputError, brief
+from gsurg.surgery.formats.onnx import limits, read, write
+from gsurg.surgery.formats.onnx.repair import repair
+from gsurg.surgery.formats.onnx.skeleton import Skeleton
+from gsurg.surgery.formats.onnx.traces import shorten_traces
+from gsurg.surgery.graph.lineage import Row
+from gsurg.surgery.graph.onnx import graphs, rows, tensors
+from gsurg.surgery.graph.onnx.schemas import element_type
+from gsurg.surgery.graph.onnx.uses import input_uses
+from gsurg.surgery.graph.ports import Arrays, InputUse, Signature
+from gsurg.surgery.programs import onnx_contents as contents
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.onnxruntime import ONNXRUNTIME, OnnxSession, WeightStore
+from gsurg.surgery.runtimes.probing import onnx as probes
+from gsurg.surgery.runtimes.probing import onnx_half as half
+from gsurg.surgery.runtimes.probing import onnx_noise as noise
+from gsurg.surgery.runtimes.probing.seeds import assign_seeds
+from gsurg.surgery.runtimes.session import Probe, Session
+from gsurg.surgery.storage.scratch import Scratch
+
+
+class OnnxProgram(Program):
+    level = "onnx"
+    model: ir.Model
+
+    def __init__(self, model: ir.Model, store: WeightStore, sources: list[tensors.WeightFile]) -> None:
+        self.model = model
+        self.repairs = []
+        self.files = [source.path for source in sources]
+        self._store = store
+        self._sources = sources
+        self._stored_size: int | None = None
+        self._seeds: dict[str, int] = {}
+        self._may_fall_back = True
+
+    @classmethod
+    def from_file(cls, path: Path, scratch: Scratch) -> Self:
+        model, sources = read.read(path)
+        program = cls(model, WeightStore(scratch), sources)
+        program.repairs = repair(model, str(path))
+        shorten_traces(model)
+        program._stored_size = sum(source.size for source in sources)
+        return program
+
+    @classmethod
+    def from_memory(cls, source: Any, scratch: Scratch) -> Self:
+        if isinstance(source, onnx.ModelProto):
+            model = read.deserialize(source, "the model")
+        elif isinstance(source, ir.Model):
+            model = graphs.clone(source)
+        else:
+            kind = type(source).__name__
+            raise InputError(f"expected a path, an onnx.ModelProto or an onnx_ir.Model, but got a {kind}.")
+        for tensor, replace in tensors.slots(model):
+            if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir:
+                raise InputError(
+                    f"the data of {tensor.name!r} was not loaded. Pass the model's path instead."
+                )
+            replace(tensors.borrowed(tensor))
+        program = cls(model, WeightStore(scratch), [])
+        program.repairs = repair(model, "the model")
+        shorten_traces(model)
+        return program
+
+    def signature(self) -> Signature:
+        return self._signature
+
+    def metadata(self) -> dict[str, str]:
+        return dict(self.model.metadata_props)
+
+    def header(self) -> dict[str, Any]:
+        model = self.model
+        return {
+            "format": "onnx",
+            "ir_version": model.ir_version,
+            "opsets": {domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
+            "producer": f"{model.producer_name or ''} {model.producer_version or ''}".strip(),
+            "functions": len(model.functions),
+        }
+
+    def rows(self) -> list[Row]:
+        return self._rows
+
+    def node_count(self) -> int:
+        return sum(graphs.op(node) != "Constant" for graph in graphs.all_graphs(self.model) for node in graph)
+
+    def size(self) -> int:
+        return self._stored_size or self._skeleton.size()
+
+    def input_uses(self) -> dict[str, InputUse]:
+        return input_uses(self.model)
+
+    def stored_values(self) -> Iterator[tuple[str, Any]]:
+        return contents.stored_values(self)
+
+    def element_counts(self, feeds: Arrays) -> dict[str, int]:
+        return contents.element_counts(self, feeds)
+
+    def defect(self) -> str | None:
+        return self._check(full=True)
+
+    def _check(self, *, full: bool) -> str | None:
+        try:
+            onnx.checker.check_model(self._skeleton.proto, full_check=full)
+        except (
+            onnx.checker.ValidationError,
+            onnx.shape_inference.InferenceError,
+            ir.serde.SerdeError,
+        ) as error:
+            return brief(error.__cause__ or error)
+        return None
+
+    def copy_model(self) -> ir.Model:
+        return graphs.clone(self.model)
+
+    def succeeded_by(self, model: Any) -> Self:
+        if not isinstance(model, ir.Model):
+            raise TypeError(f"a pass returns None or an onnx_ir.Model, not a {type(model).__name__}")
+        successor = type(self)(model, self._store, self._sources)
+        successor.follow(self)
+        return successor
+
+    def follow(self, earlier: Self) -> None:
+        self._seeds, self.runtime = earlier._seeds, earlier.runtime
+        self._may_fall_back = earlier.runtime != ONNXRUNTIME
+
+    def session(self, probe: Probe | None = None) -> Session:
+        probe = probe or Probe()
+        proto = self._runnable()
+        self._seeds = assign_seeds(
+            [node.output[0] for node in noise.random_nodes(proto.graph.node)], self._seeds
+        )
+        opset = self.model.opset_imports.get("", 0)
+        seeded = bool(self._seeds) and noise.pin(proto.graph, self._seeds, opset)
+        if not probe.as_shipped and (fourier := self._float32_fourier_values()):
+            probes.widen_fourier_ops(proto.graph, fourier)
+        if not probe.as_shipped and self._half_values:
+            for body in (proto.graph, *proto.functions):
+                half.force_rounding(body, self._half_values)
+        outputs = probes.vary(proto.graph, probe, opset)
+        inputs = {value.name for value in proto.graph.input}
+
+        if probe == Probe(as_shipped=True) and not self._seeds and self._is_its_file():
+            path = self.files[0]
+        else:
+            path = self._store.model_file(proto, self._skeleton)
+        session = OnnxSession(
+            path,
+            inputs,
+            outputs,
+            optimize=probe.as_shipped,
+            fallback=lambda: self._may_fall_back and not self._has_malformed_node(),
+            seeded=seeded,
+            # Only with prepacking does MatMulNBits round its activations, as it will for a user.
+            prepack="MatMulNBits" in self._operators,
+            seconds=limits.loop_seconds(self.size()) if "Loop" in self._operators else None,
+        )
+
+        def run(feeds: Any) -> Arrays:
+            results = session(feeds)
+            self.runtime = session.runtime
+            return results
+
+        return run
+
+    def save(self, path: Path, *, external_data: bool) -> list[Path]:
+        return write.write(self._skeleton, path, external_data=external_data)
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.close()
+
+    def export(self, like: Any) -> Any:
+        return ir.serde.serialize_model(self.model) if isinstance(like, onnx.ModelProto) else self.model
+
+    @cached_property
+    def _signature(self) -> Signature:
+        graph = self.model.graph
+        return Signature(tuple(map(rows.port, graph.inputs)), tuple(map(rows.port, graph.outputs)))
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        return rows.rows_of(self.model.graph, self.model)
+
+    @cached_property
+    def _skeleton(self) -> Skeleton:
+        return Skeleton.of(self.model)
+
+    @cached_property
+    def _half_values(self) -> set[str]:
+        return half.half_values(self.model)
+
+    @cached_property
+    def _operators(self) -> set[str]:
+        return {node.op_type for graph in graphs.all_graphs(self.model) for node in graph}
+
+    def _has_malformed_node(self) -> bool:
+        """onnx.reference would load such a model, and then fail slowly on every input."""
+        return "Bad node spec" in (self._check(full=False) or "")
+
+    def _is_its_file(self) -> bool:
+        """Whether a runtime can load this very model from where it was read."""
+        unchanged = self._stored_size is not None and not self.repairs
+        return unchanged and self.files[0].suffix == ".onnx" and not any(f.is_symlink() for f in self.files)
+
+    def _runnable(self) -> onnx.ModelProto:
+        proto = self._skeleton.copy_proto()
+        if any(next(noise.random_nodes(function.node), None) for function in proto.functions):
+            return onnx.inliner.inline_local_functions(proto)  # each call needs noise of its own
+        return proto
+
+    def _float32_fourier_values(self) -> list[str]:
+        nodes = (node for node in self.model.graph if graphs.op(node) in ("DFT", "STFT"))
+        return [graphs.name_of(n.outputs[0]) for n in nodes if element_type(n.inputs[0]) == ir.DataType.FLOAT]

@@ -1,0 +1,47 @@
+"""What an ONNX model's values hold: the stored ones themselves, and the sizes of the computed ones."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import onnx_ir as ir
+
+from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Probe
+
+_NO_TENSOR = frozenset(
+    {"SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap"}
+    | {"SplitToSequence", "Optional"}
+)
+_PASS_ON = frozenset({"Identity", "If", "Loop", "OptionalGetElement"})
+
+
+def stored_values(program: Program) -> Iterator[tuple[str, Any]]:
+    for graph in graphs.all_graphs(program.model):
+        for value in graphs.values_of(graph):
+            if (tensor := graphs.constant(value)) is not None and tensor.dtype != ir.DataType.STRING:
+                yield graphs.name_of(value), tensor.numpy()
+
+
+def element_counts(program: Program, feeds: Arrays) -> dict[str, int]:
+    """Of the values that are sure to be tensors. The run holds none of them longer than it would anyway."""
+    model = program.copy_model()
+    names, counted = graphs.Names(model.graph), {}
+    for node in list(model.graph):
+        for value in node.outputs:
+            if value.name and _is_tensor(node, value):
+                size = ir.node("Size", [value])
+                size.outputs[0].name = counted[value.name] = names.fresh(f"{value.name}_size")
+                node.append(size)
+    if not counted or "" not in model.opset_imports:
+        return {}
+    results = program.succeeded_by(model).session(Probe(fetch=list(counted.values())))(feeds)
+    return {name: int(results[size]) for name, size in counted.items()}
+
+
+def _is_tensor(node: ir.Node, value: ir.Value) -> bool:
+    if value.type is not None:
+        return isinstance(value.type, ir.TensorType) and node.op_type != "Constant"
+    is_known = node.domain in ("", "com.microsoft")
+    return is_known and node.op_type not in _NO_TENSOR | _PASS_ON | {"Constant"}

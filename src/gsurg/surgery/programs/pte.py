@@ -1,0 +1,149 @@
+"""A `.pte` file as the runner sees it: it can be run and written, but not changed or looked into."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from executorch.exir import schema
+from executorch.exir._serialize._program import deserialize_pte_binary
+from executorch.exir.tensor import get_scalar_type
+
+from gsurg.host import meta as stored
+from gsurg.surgery.errors import InputError, RunError, brief
+from gsurg.surgery.graph.lineage import Row
+from gsurg.surgery.graph.ports import Bounds, InputUse, Port, Signature
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.executorch import PteSession
+from gsurg.surgery.runtimes.session import Probe, Session
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What is known of the program that was lowered. The file itself holds no names."""
+
+    signature: Signature
+    ranges: dict[str, Bounds]
+    rows: list[Row]
+    uses: dict[str, InputUse] = field(default_factory=dict)
+    stateful: bool = False
+    random: bool = False
+
+
+class PteProgram(Program):
+    level = "pte"
+    runtime = "ExecuTorch"
+    model: bytes
+
+    def __init__(self, data: bytes, outline: Outline | None = None) -> None:
+        self.model, self.repairs, self.files = data, [], []
+        if outline is not None:
+            self._outline = outline
+
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise InputError(f"{path} does not exist. Check the path.")
+        program = cls(path.read_bytes())
+        if program.model[4:6] != b"ET":
+            raise InputError(f"{path} is not an ExecuTorch program. Check the path.")
+        program.files = [path]
+        return program
+
+    def signature(self) -> Signature:
+        return self._outline.signature
+
+    def ranges(self) -> dict[str, Bounds]:
+        return self._outline.ranges
+
+    def has_free_noise(self) -> bool:
+        return self._outline.random
+
+    def metadata(self) -> dict[str, str]:
+        return {}
+
+    def header(self) -> dict[str, Any]:
+        return {"format": "pte", "level": self.level}
+
+    def rows(self) -> list[Row]:
+        return self._outline.rows
+
+    def node_count(self) -> int:
+        return sum(row.op not in ("output", "getitem") for row in self.rows())
+
+    def size(self) -> int:
+        return len(self.model)
+
+    def input_uses(self) -> dict[str, InputUse]:
+        return self._outline.uses
+
+    def defect(self) -> str | None:
+        return None
+
+    def copy_model(self) -> bytes:
+        return self.model
+
+    def succeeded_by(self, model: Any) -> Self:
+        return self
+
+    def follow(self, earlier: Self) -> None:
+        self._outline = earlier._outline
+
+    def session(self, probe: Probe | None = None) -> Session:
+        if probe is not None and (probe.fetch is not None or probe.override or probe.nudge):
+            raise RunError("ExecuTorch's runtime shows no inner values")
+        return PteSession(self.model, self.signature(), self.ranges(), stateful=self._outline.stateful)
+
+    def save(self, path: Path, *, external_data: bool) -> list[Path]:
+        path.write_bytes(self.model)
+        return []
+
+    def close(self) -> None:
+        """It is held in memory."""
+
+    def export(self, like: Any) -> bytes:
+        return self.model
+
+    @cached_property
+    def _outline(self) -> Outline:
+        """Read from the file, with the names from its meta file if it has one."""
+        path = self.files[0]
+        try:
+            plans = deserialize_pte_binary(self.model).program.execution_plan
+            plan = next(each for each in plans if each.name == "forward")
+        except Exception as error:
+            raise InputError(f"{path} is damaged, or has no method 'forward': {brief(error)}.") from error
+        rows = [_row(plan, i, each.instr_args) for i, each in enumerate(plan.chains[0].instructions)]
+        rows = [row for row in rows if row.op]
+        random = any(row.op.startswith("rand") for row in rows)
+        with suppress(stored.MetaError, KeyError, TypeError):
+            document = stored.read(path.with_name(f"{path.name}.meta.json"))
+            if stored.belongs_to(document, path):
+                sides = ([Port(p["name"], p["type"], tuple(p["shape"])) for p in document[k]] for k in _SIDES)
+                ranges = {name: (low, high) for name, (low, high) in document.get("dims", {}).items()}
+                return Outline(Signature(*map(tuple, sides)), ranges, rows, random=random)
+        sides = (
+            [_port(f"{k[:-1]}_{i}", plan.values[v].val) for i, v in enumerate(getattr(plan, k))]
+            for k in _SIDES
+        )
+        return Outline(Signature(*map(tuple, sides)), {}, rows, random=random)
+
+
+_SIDES = ("inputs", "outputs")
+
+
+def _port(name: str, value: Any) -> Port:
+    """A dynamic size is stored as its upper bound."""
+    if not isinstance(value, schema.Tensor):
+        return Port(name, "unknown", ())
+    return Port(name, str(get_scalar_type(value.scalar_type)).removeprefix("torch."), tuple(value.sizes))
+
+
+def _row(plan: Any, index: int, call: Any) -> Row:
+    name = ""
+    if isinstance(call, schema.KernelCall):
+        name = plan.operators[call.op_index].name.removeprefix("aten::")
+    elif isinstance(call, schema.DelegateCall):
+        name = plan.delegates[call.delegate_index].id
+    return Row(f"instruction_{index}", name, {}, [], [f"instruction_{index}"], [], {})

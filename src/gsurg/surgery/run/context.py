@@ -1,0 +1,95 @@
+"""What a running pass can tell the runner, and ask of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gsurg.host.steps import Step
+    from gsurg.surgery.graph.ports import Arrays
+    from gsurg.surgery.programs.program import Program
+    from gsurg.surgery.samples import Sampler
+
+
+@dataclass(frozen=True)
+class Declined:
+    subject: str
+    reason: str
+
+
+class Context:
+    """Given to every pass, to say what it did, and what it left and why."""
+
+    def __init__(self) -> None:
+        self._notes: list[str] = []
+        self._declined: dict[Declined, None] = {}
+        self._rules: dict[str, list[str]] = {}
+        self._min_snr: float | None = None
+
+    def note(self, text: str) -> None:
+        """A line for the user."""
+        self._notes.append(text)
+
+    def decline(self, subject: str, reason: str) -> None:
+        """`subject`, usually a node's name, looked like a candidate but stays as it is."""
+        self._declined[Declined(subject, reason)] = None
+
+    def changed(self, rule: str, values: Iterable[str]) -> None:
+        """Credits `rule` with the change to the nodes that compute these values."""
+        for value in values:
+            self._rules.setdefault(value, []).append(rule)
+
+    def budget(self, min_snr: float) -> None:
+        """The result must stay within `min_snr` dB of the pass's input, instead of within rounding."""
+        self._min_snr = min_snr
+
+
+@dataclass
+class Bridge:
+    """How a new interface relates to the old one."""
+
+    before: list[Step] = field(default_factory=list)
+    after: list[Step] = field(default_factory=list)
+    cut: bool = False
+    """Set when the names changed and no step says how: they must then be those of values in the old graph."""
+    reference: Program | None = None
+    """What the result must equal, where that is not the pass's input on the same samples."""
+    adapt: Callable[[Arrays], Arrays] | None = None
+    """For a result that takes other inputs: what the old graph takes in their place."""
+
+
+class PassContext(Context):
+    """The whole context. Its further parts are private to gsurg's own passes."""
+
+    def __init__(
+        self, program: Program, sampler: Sampler, target: str | None = None, *, verify: bool = True
+    ) -> None:
+        super().__init__()
+        self.program = program
+        """The pass's input. Run it before you change the model, which it may share."""
+        self.sampler = sampler
+        self.target = target
+        """The runtime that the output is for, if the job says: cpu, web, webgpu, tensorrt or xnnpack."""
+        self.verify = verify
+        """False under --no-verify: a pass then runs the model only to decide something."""
+        self.bridge = Bridge()
+        self.figures: dict[str, Any] = {}
+        """Measurements of the pass's own, as plain JSON for the report."""
+
+    @property
+    def notes(self) -> list[str]:
+        return self._notes
+
+    @property
+    def declined(self) -> list[Declined]:
+        return list(self._declined)
+
+    @property
+    def rules(self) -> dict[str, list[str]]:
+        return self._rules
+
+    @property
+    def min_snr(self) -> float | None:
+        return self._min_snr

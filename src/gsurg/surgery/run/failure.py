@@ -1,0 +1,51 @@
+"""Turns the error that ended a run into a message with a next step, and keeps what that step needs."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from gsurg.host.steps import Steps
+from gsurg.surgery.errors import CheckError, Error
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run import route
+from gsurg.surgery.run.job import Job
+from gsurg.surgery.run.progress import Progress
+from gsurg.surgery.storage.run_folder import RunFolder
+from gsurg.surgery.verify.verdict import BrokenPromise
+
+_SUFFIXES = {"onnx": ".onnx", "aten": ".pt2", "edge": ".pte", "pte": ".pte"}
+
+
+class Snapshot(NamedTuple):
+    stage: int
+    program: Program
+    steps: Steps
+
+
+def describe_failure(
+    error: Error, job: Job, progress: Progress, folder: RunFolder | None, last_aten: Snapshot | None
+) -> dict[str, Any]:
+    """The report's `error`. The message, which names the stage, also replaces the error's own."""
+    stage = progress.stages[-1]
+    details: dict[str, Any] = {"stage": stage.name, "first_divergence": None, "reproduce": None}
+    message = f"{stage.name} failed: {error}" if isinstance(error, CheckError) else str(error)
+    # When a conversion fails, the work on the torch program is not lost.
+    is_converted = any(each.name in route.CONVERSIONS for each in progress.stages)
+    is_temporary = job.label is not None and not job.eager
+    model, passes = None if is_temporary else job.path, progress.done
+    if isinstance(error, CheckError) and (is_converted or is_temporary) and last_aten and folder:
+        with suppress(CheckError):
+            index, program, steps = last_aten
+            last_good = folder.keep_model(index, progress.stages[index].name, program, steps)
+            details["last_good"] = str(last_good)
+            model, passes = (last_good, passes[index:]) if is_temporary else (model, passes)
+    if isinstance(error, BrokenPromise):
+        details["first_divergence"] = error.first_divergence
+        if folder is not None and not job.eager:
+            kept = error.sample is not None and folder.keep_sample(error.sample)
+            retry = folder.path / f"retry{_SUFFIXES[stage.level]}"
+            details["reproduce"] = job.command(model, passes, folder.failure if kept else None, retry)
+            message += f"\nNo model was written. To reproduce: {details['reproduce']}"
+    if "last_good" in details:
+        message += f"\nThe last good program is kept as {details['last_good']}."
+    error.args = (message,)
+    return {"message": message, "exit_code": error.exit_code, **details}

@@ -1,0 +1,229 @@
+"""Runs a job: loads the model, runs and checks each pass, then hands the result over for delivery."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from gsurg.host.steps import Steps, describe, nest, restrict
+from gsurg.surgery.errors import Error, InputError
+from gsurg.surgery.extras import require
+from gsurg.surgery.programs.loading import load_program
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run import route
+from gsurg.surgery.run.collector import seldom_collecting
+from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.run.damage import blamed_on
+from gsurg.surgery.run.delivery import Delivery
+from gsurg.surgery.run.eager import hold_to_eager
+from gsurg.surgery.run.failure import Snapshot, describe_failure
+from gsurg.surgery.run.job import Job
+from gsurg.surgery.run.progress import Progress
+from gsurg.surgery.run.protocol import Call
+from gsurg.surgery.run.report import Listener, Report, Stage
+from gsurg.surgery.run.spelling import spell
+from gsurg.surgery.run.stage import run_pass
+from gsurg.surgery.samples import Sampler, saved
+from gsurg.surgery.samples.calibration import save_inputs
+from gsurg.surgery.storage import meta, publish
+from gsurg.surgery.storage.run_folder import RunFolder
+from gsurg.surgery.storage.scratch import Scratch
+from gsurg.surgery.verify.verdict import BrokenPromise
+from gsurg.surgery.verify.verifier import Verifier
+
+
+def run(job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
+    """The resulting model, the report and all its host steps. An Error carries the report so far."""
+    with seldom_collecting(), blamed_on([job.model]), ExitStack() as cleanup:
+        try:
+            return _Run(job, listener, cleanup).execute()
+        except OSError as error:
+            where = error.filename or job.output or "a file"
+            raise InputError(
+                f"cannot write or read {where}: {error.strerror}. Check the folder's permissions and free space."
+            ) from error
+
+
+class _Run:
+    def __init__(self, job: Job, listener: Listener, cleanup: ExitStack) -> None:
+        """Refuses all that can be refused before any work."""
+        self._job, self._listener = job, listener
+        self._started = time.perf_counter()
+        listener.working(f"loading {job.label or job.path or 'the model'}")
+        self._scratch = cleanup.enter_context(Scratch())
+        self._delivery = Delivery(job, listener, self._scratch, cleanup)
+        program = self._load(job.model)
+        if job.output is not None:
+            publish.check_output(job.output, program.files[1:])
+        goal = job.target.level if job.target else None
+        calls = route.plan(job.calls, program.level, job.output, job.find, goal)
+        self._plan = route.with_fits(calls) if job.target else list[route.Leg](calls)
+        self._is_lowered = any(call.name in ("to-edge", "to-pte") for call in calls)
+        self._notes = [*job.notes, *(f"repaired: {line}" for line in program.repairs)]
+        self._now = self._beginning(program)
+        self._last_aten: Snapshot | None = None
+
+        run_dir = job.run_dir or (job.output and meta.companion(job.output, ".run"))
+        self._folder = RunFolder(run_dir, job.input_paths()) if run_dir else None
+        if self._folder is not None:
+            cleanup.enter_context(self._folder.scratch)
+
+    def _beginning(self, program: Program) -> Progress:
+        job = self._job
+        if job.target and (assumed := job.target.assumed_dims(program, job.spelled_dims())):
+            self._notes.append(
+                f"WARNING: {job.target.name} plans its memory for a largest size, and the model names none. "
+                f"Took {' and '.join(assumed)}; choose another range with --dim"
+            )
+            self._job = job = replace(job, dims=[*job.spelled_dims(), *assumed])
+        inputs_come_later = any(call.declaration.new_inputs for call in job.calls)
+        sampler = Sampler(program) if inputs_come_later else self._users_sampler(program)
+        steps, stale_steps = meta.inherited_steps(job.path) if job.path else (Steps(), [])
+        samples, stale_samples = saved.read(job.path) if job.path else (None, [])
+        self._notes += stale_steps + stale_samples
+        if samples is not None:
+            sampler.adopt(samples)
+        if self._is_lowered:
+            require("executorch", "lowering")
+            sampler.span(program)
+        if job.save_inputs is not None and job.inputs is None and (sampler.is_made_up or inputs_come_later):
+            raise InputError("--save-inputs needs real ones to save. Give them with --inputs.")
+        return Progress(program, sampler, steps, samples)
+
+    def execute(self) -> tuple[Any, Report, Steps]:
+        job = self._job
+        resumed = job.checkpoints and job.checkpoints.resume(self._now, self._plan, self._load)
+        legs_done, self._now = resumed or (0, self._now)
+        now = self._now
+        for stage in now.stages:
+            self._listener.finished(stage)
+        if job.verify and not resumed:
+            self._listener.working("running the original")
+            now.verifier = Verifier(now.program, now.sampler)
+        try:
+            if not resumed:
+                self._start()
+                self._record(0)
+            for count, leg in enumerate(self._plan[legs_done:], legs_done + 1):
+                self._travel(leg)
+                self._record(count)
+            if job.output or job.verify or job.target:
+                with self._timed(
+                    Stage("output", "failed", now.program.level, nodes=now.program.node_count())
+                ):
+                    self._delivery.deliver(now, now.stages[-1])
+        except Error as error:
+            error.report = self._report(
+                describe_failure(error, job, now, self._folder, self._last_aten)
+            ).to_json()
+            raise
+        if job.save_inputs is not None:
+            feeds = now.verifier.current_feeds() if now.verifier else now.sampler.given_feeds(now.program)
+            save_inputs(job.save_inputs, feeds)
+        return now.program.export(job.model), self._report(None), now.steps
+
+    def _users_sampler(self, program: Program) -> Sampler:
+        job = self._job
+        return Sampler(program, job.inputs, job.dims, job.sample_rate, job.channel)
+
+    def _load(self, source: Any) -> Program:
+        return load_program(source, self._scratch, trust_pt2=self._job.trust_pt2)
+
+    def _start(self) -> None:
+        program = self._now.program
+        stage = Stage("input", "loaded", program.level, notes=self._notes, rows=program.rows())
+        stage.nodes, stage.bytes = program.node_count(), program.size()
+        with self._timed(stage, self._started):
+            stage.verdict = hold_to_eager(self._now, self._job.eager)
+            self._keep(stage)
+
+    def _travel(self, leg: route.Leg) -> None:
+        job = self._job
+        if isinstance(leg, Call):
+            if leg.name in route.CONVERSIONS and self._now.program.is_complex() and not job.eager:
+                self._apply(job.find("split-complex"))
+            self._apply(leg)
+            return
+        assert job.target is not None
+        tried = list(leg.named)
+        while fix := job.target.next_fix(self._now.program, tried):
+            call = job.find(fix[0])
+            tried.append(call.name)
+            self._apply(call, picked_for=fix[1])
+
+    def _apply(self, call: Call, picked_for: str | None = None) -> None:
+        job, now = self._job, self._now
+        stage = Stage(call.name, "failed", now.program.level, dict(call.given))
+        target = job.target.name if job.target else "xnnpack" if self._is_lowered else None
+        context = PassContext(now.program, now.sampler, target, verify=job.verify)
+        if picked_for is not None:
+            context.figures["picked_for"] = picked_for
+            context.note(f"picked for {target}: {picked_for}")
+        if now.program.level == "aten":
+            self._last_aten = Snapshot(len(now.stages) - 1, now.program, now.steps)
+        now.done.append(spell(call))
+        in_place = now.verifier is None and now.program.level == "onnx"
+        with self._timed(stage):
+            self._listener.working(call.name)
+            after = run_pass(call, context, stage, self._input_is_valid, in_place=in_place)
+            if call.declaration.new_inputs:
+                now.sampler = self._users_sampler(after)
+                if now.verifier is not None:
+                    now.verifier.resample_with(now.sampler)
+            if now.verifier is not None and stage.status == "changed":
+                self._listener.working(f"checking {call.name}")
+                stage.verdict = now.verifier.check(after, context, call.declaration.promise, stage.changes)
+            now.program = after
+
+            local = Steps(context.bridge.before, context.bridge.after)
+            now.sampler.advance(local)
+            now.steps = nest(now.steps, local)
+            if context.bridge.cut:
+                now.steps = restrict(now.steps, [port.name for port in after.signature().outputs])
+            self._keep(stage)
+
+    def _input_is_valid(self) -> bool:
+        """Loads the input again, since passes may have changed it in place. Only a defect makes this needed."""
+        return self._load(self._job.model).defect() is None
+
+    @contextmanager
+    def _timed(self, stage: Stage, started: float | None = None) -> Iterator[None]:
+        started = started or time.perf_counter()
+        self._now.stages.append(stage)
+        try:
+            yield
+        except BaseException as error:
+            stage.status = "failed"
+            stage.verdict = error.verdict if isinstance(error, BrokenPromise) else stage.verdict
+            raise
+        finally:
+            stage.seconds = time.perf_counter() - started
+            self._listener.finished(stage)
+
+    def _keep(self, stage: Stage) -> None:
+        if self._job.keep_stages and self._folder is not None:
+            self._folder.keep_model(len(self._now.stages) - 1, stage.name, self._now.program, self._now.steps)
+
+    def _record(self, legs_done: int) -> None:
+        if self._job.checkpoints is not None:
+            self._job.checkpoints.record(legs_done, self._now)
+
+    def _report(self, error: dict[str, Any] | None) -> Report:
+        """Also commits it to the run folder."""
+        job, now = self._job, self._now
+        report = Report(job.label or (str(job.path) if job.path else None), stages=now.stages, error=error)
+        report.run_dir = str(self._folder.path) if self._folder else None
+        if now.verifier is not None:
+            report.runtime = self._delivery.runtime or now.program.runtime
+            report.samples = [case.sample.label for case in now.verifier.cases]
+            report.made_up, report.against_eager = now.sampler.is_made_up, now.stages[0].verdict is not None
+        if error is None:
+            report.verified = job.verify
+            report.host_steps = [step["step"] for side in describe(now.steps).values() for step in side]
+            if job.output is not None:
+                report.output, report.meta = str(job.output), str(meta.meta_path(job.output))
+        if self._folder is not None:
+            self._delivery.lock()
+            self._folder.commit(report)
+        return report

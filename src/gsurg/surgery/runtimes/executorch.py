@@ -1,0 +1,65 @@
+"""Runs a `.pte` file in ExecuTorch's runtime."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from gsurg.surgery.errors import RunError, brief
+from gsurg.surgery.graph.aten.arrays import to_array, to_tensor
+from gsurg.surgery.graph.ports import Arrays, Bounds, Signature
+
+_LOG_LINE = re.compile(r"^\[(?!program\.cpp|cpuinfo)[\w.]+:\d+\] (.+)$", re.MULTILINE)
+
+
+class PteSession:
+    def __init__(
+        self, data: bytes, signature: Signature, ranges: Mapping[str, Bounds], *, stateful: bool
+    ) -> None:
+        self._data, self._signature, self._ranges, self._stateful = data, signature, ranges, stateful
+        self._load()
+
+    def _load(self) -> None:
+        with _explained():
+            from executorch.runtime import Runtime
+
+            self._program = Runtime.get().load_program(self._data)
+            self._method = self._program.load_method("forward")
+
+    def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
+        self._check_sizes(feeds)
+        if self._stateful:
+            self._load()
+        with _explained():
+            results = self._method.execute([to_tensor(feeds[port.name]) for port in self._signature.inputs])
+        outputs = self._signature.outputs
+        return {port.name: to_array(x) for port, x in zip(outputs, results[-len(outputs) :], strict=True)}
+
+    def _check_sizes(self, feeds: Mapping[str, Any]) -> None:
+        """Below its range, a program can take the whole process down."""
+        for port in self._signature.inputs:
+            for dim, size in zip(port.shape or (), feeds[port.name].shape, strict=False):
+                low, high = self._ranges.get(str(dim), (0, None))
+                if not low <= size <= (high or size):
+                    raise RunError(f"{dim}={size} lies outside {low}..{high or ''}, for which it was lowered")
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """The runtime raises a bare error code, and prints the cause on the process's stderr."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as log:
+        saved = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            yield
+        except (RuntimeError, ImportError) as error:
+            log.seek(0)
+            causes = _LOG_LINE.findall(log.read().decode(errors="replace"))
+            raise RunError(f"ExecuTorch: {brief(Exception('; '.join(causes[:2]) or error))}") from error
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)

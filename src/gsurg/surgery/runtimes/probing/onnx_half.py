@@ -1,0 +1,58 @@
+"""Makes onnxruntime round every float16 value, as hardware that computes in half precision does.
+
+On a CPU it runs chains of float16 operators in float32 and rounds only at their end, which hides overflow
+and most of the loss.
+"""
+
+from collections.abc import Set
+
+import onnx
+import onnx_ir as ir
+
+from gsurg.surgery.formats.onnx.skeleton import proto_subgraphs
+from gsurg.surgery.graph.onnx.dtypes import element_types
+from gsurg.surgery.graph.onnx.graphs import name_of, nested_graphs
+from gsurg.surgery.runtimes.probing.onnx_noise import Writer
+
+_CONTAINER_OPS = frozenset(
+    {
+        "SequenceConstruct",
+        "SequenceEmpty",
+        "SequenceErase",
+        "SequenceInsert",
+        "SequenceMap",
+        "SplitToSequence",
+    }
+    | {"Optional", "OptionalGetElement"}
+)
+_EXACT_OPS = _CONTAINER_OPS | {"Constant", "If", "Loop", "Scan"}
+
+
+def half_values(model: ir.Model) -> set[str]:
+    """The computed values that are float16. If there are any, also those whose type cannot be told."""
+    roots = [model.graph, *(function.graph for function in model.functions.values())]
+    types = {value: dtype for root in roots for value, dtype in element_types(root).items()}
+    if ir.DataType.FLOAT16 not in types.values():
+        return set()
+    computed = (v for root in roots for graph in nested_graphs(root) for node in graph for v in node.outputs)
+    return {name_of(v) for v in computed if v.name and types.get(v) in (None, ir.DataType.FLOAT16)}
+
+
+def force_rounding(body: onnx.GraphProto | onnx.FunctionProto, values: Set[str]) -> None:
+    """Passes each of these values through two Identity nodes, which onnxruntime does run in float16.
+
+    One would not do: a lone float16 node between widened ones is widened with them.
+    """
+    nodes: list[onnx.NodeProto] = []
+    for node in body.node:
+        for subgraph in proto_subgraphs(node):
+            force_rounding(subgraph, values)
+        nodes.append(node)
+        for index, name in enumerate(node.output):
+            if name in values and node.op_type not in _EXACT_OPS:
+                write = Writer(f"half::{name}")
+                node.output[index] = f"gsurg::unrounded::{name}"
+                write.add("Identity", write.add("Identity", node.output[index]), output=name)
+                nodes += write.nodes
+    del body.node[:]
+    body.node.extend(nodes)

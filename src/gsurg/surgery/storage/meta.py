@@ -1,0 +1,89 @@
+"""Finds and writes the `.meta.json` file beside a model. `gsurg.host` reads it."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gsurg
+from gsurg.host import meta as stored
+from gsurg.host.steps import Steps, describe
+from gsurg.surgery.errors import InputError
+
+if TYPE_CHECKING:
+    from gsurg.surgery.programs.program import Program
+
+
+def companion(model: Path, suffix: str) -> Path:
+    """`voc.meta.json` for `voc.onnx`, but `voc.pte.meta.json` for `voc.pte`, so that the two can coexist."""
+    return model.with_name((model.stem if model.suffix.lower() == ".onnx" else model.name) + suffix)
+
+
+def meta_path(model: Path) -> Path:
+    return companion(model, ".meta.json")
+
+
+def backup_path(model: Path) -> Path:
+    """Holds the old meta file for the moment in which the new one is in place and the new model is not."""
+    return model.with_name(f".{meta_path(model).name}.previous")
+
+
+def inherited_steps(model: Path) -> tuple[Steps, list[str]]:
+    """The host steps that earlier runs left for this model, and warnings about those that do not apply."""
+    warnings = []
+    for path in (meta_path(model), backup_path(model)):
+        if not path.is_file() or is_foreign(path):
+            continue
+        try:
+            document = stored.read(path)
+        except stored.MetaError as error:
+            raise InputError(f"{error} To go on without its host steps, delete it.") from error
+        if not any(document["host"].values()):
+            continue
+        if stored.belongs_to(document, model):
+            return stored.steps_of(document), []
+        warnings = [f"{path.name} is stale: it was written for another model, so its host steps are left out"]
+    return Steps(), warnings
+
+
+def describes(path: Path, model: Path) -> bool:
+    try:
+        return stored.belongs_to(stored.read(path), model)
+    except (stored.MetaError, OSError):
+        return False
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether this is sound JSON that some other tool or a person wrote."""
+    try:
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return False
+    return not (isinstance(document, dict) and document.get("format") == stored.FORMAT)
+
+
+def write(path: Path, model: Path, program: Program, steps: Steps) -> None:
+    host, signature = describe(steps), program.signature()
+    document = {
+        "format": stored.FORMAT,
+        "version": stored.VERSION,
+        "gsurg": gsurg.__version__,
+        "model": stored.fingerprint(model),
+        "inputs": [port.to_json() for port in signature.inputs],
+        "outputs": [port.to_json() for port in signature.outputs],
+        **({"dims": program.ranges()} if program.ranges() else {}),
+        **next((_istft_summary(step) for step in host["after"] if step["step"] == "istft"), {}),
+        "host": host,
+    }
+    text = json.dumps(document, indent=2, allow_nan=False)
+    # A window is one line, not a thousand. Raw line breaks cannot be inside JSON strings.
+    text = re.sub(r"\[\n[-+.\de,\s]+\]", lambda numbers: f"[{' '.join(numbers[0][1:-1].split())}]", text)
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+def _istft_summary(step: dict[str, Any]) -> dict[str, Any]:
+    summary = {key: step.get(key) for key in ("n_fft", "hop_length", "padding", "frames_per_latent")}
+    summary["spec_bins"] = step["layout"]["channels"]
+    return {key: value for key, value in summary.items() if value is not None}

@@ -1,0 +1,125 @@
+"""`gsurg check`: all that stands between a model file and a target, and the command that removes it."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from gsurg import targets
+from gsurg.surgery.errors import CheckError, InputError, RunError
+from gsurg.surgery.programs.loading import load_program
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.job import Job
+from gsurg.surgery.run.progress import Progress
+from gsurg.surgery.run.report import Listener, Stage
+from gsurg.surgery.runtimes import providers
+from gsurg.surgery.runtimes.session import Probe
+from gsurg.surgery.samples import Sampler
+from gsurg.surgery.storage.scratch import Scratch
+from gsurg.targets.findings import LOSSY, Assessment, Finding, in_order, of_model, pass_name
+from gsurg.targets.target import Target
+
+_LAST_OPSET = re.compile(r"ai\.onnx is till opset (\d+)")
+
+
+def check(job: Job, name: str, listener: Listener) -> dict[str, Any]:
+    """`job` holds the model's path, and the samples for a target that is run."""
+    assert job.path is not None
+    target = Target(name)
+    listener.working(f"checking {job.path} for {name}")
+    with Scratch() as scratch:
+        program = load_program(job.path, scratch, trust_pt2=job.trust_pt2)
+        assumed = target.assumed_dims(program, job.spelled_dims()) if program.level == "aten" else []
+        if program.level == "aten":
+            assessment, passes = _rehearse(job, name, assumed, listener)
+        else:
+            assessment = _as_it_is(job, program, target)
+            passes = in_order(fix for each in assessment.findings for fix in each.problem.fixes[:1])
+
+    words = ["gsurg", "apply", str(job.path), *(word for each in passes for word in ("--pass", each))]
+    words += [word for dim in (*job.spelled_dims(), *assumed) for word in ("--dim", dim)]
+    output = job.path.with_name(f"{job.path.stem}.{name}{targets.SUFFIXES[name]}")
+    words += ["--trust-pt2"] * job.trust_pt2 + ["--target", name, "-o", str(output)]
+    unfixed = [
+        each for each in assessment.having("fail") if not (each.problem.fixes or each.problem.kind == "size")
+    ]
+    return {
+        "model": str(job.path),
+        **assessment.to_json(),
+        "basis": "converted with the fixes, and then " * (program.level == "aten") + assessment.basis(),
+        "passes": passes,
+        "lossy": [each for each in passes if each in LOSSY],
+        "unfixed": len(unfixed),
+        "command": shlex.join(words) if passes or program.level == "aten" else None,
+    }
+
+
+def _as_it_is(job: Job, program: Program, target: Target) -> Assessment:
+    assessment = target.assess(program, verified=False)
+    if program.level != target.level or target.name not in ("cpu", "xnnpack"):
+        return assessment
+    sampler = Sampler(program, job.inputs, job.dims, job.sample_rate, job.channel)
+    try:
+        cpu = providers.choose(["cpu"])
+        with cpu.in_use():
+            run = program.session(Probe(as_shipped=True))
+        cases = []
+        with suppress(*([InputError] if sampler.is_made_up else [])):  # only real inputs run some models
+            cases = sampler.cases(program)
+        for case in cases:
+            run(case.sample.feeds)
+        return replace(assessment, ran=bool(cases))
+    except RunError as error:
+        fixes = [f"set-opset:{opset}" for opset in _LAST_OPSET.findall(str(error))]
+        refusal = [] if assessment.having("fail") else [of_model("fail", "run", str(error), *fixes)]
+        return replace(assessment, findings=[*refusal, *assessment.findings], ran=True)
+
+
+def _rehearse(job: Job, name: str, assumed: list[str], listener: Listener) -> tuple[Assessment, list[str]]:
+    """What a torch program meets shows only on the way, so it is taken to the target, in memory."""
+    from gsurg.surgery.run import runner
+
+    target = _Rehearsed(name)
+    if assumed:
+        reason = (
+            f"it names no largest size, which ExecuTorch plans its memory for. Give --dim {assumed[0]} or so"
+        )
+        target.met.append(of_model("fail", "size", reason))
+    try:
+        runner.run(replace(job, target=target, verify=name in ("cpu", "xnnpack")), listener)
+    except CheckError as error:
+        target.met.append(of_model("fail", "run", str(error).partition("\nNo model was written")[0]))
+    left = target.left or Assessment(name, [], target.source())
+    lossy = in_order(fix for each in left.findings for fix in each.problem.fixes if fix in LOSSY)
+    stays = {each.subject for each in left.findings}
+    fixed = [each for each in target.met if each.problem.severity == "fail" or each.subject not in stays]
+    return replace(left, findings=[*fixed, *left.findings]), [*target.picked, *lossy]
+
+
+class _Rehearsed(Target):
+    """Notes each finding that a fix was picked for, and those that are left at the end."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.met: list[Finding] = []
+        self.picked: list[str] = []
+        self.left: Assessment | None = None
+
+    def next_fix(self, program: Program, tried: Sequence[str]) -> tuple[str, str] | None:
+        fix = super().next_fix(program, tried)
+        if fix is not None:
+            self.picked.append(fix[0])
+        if fix is not None and pass_name(fix[0]) != "optimize":
+            seen = {(each.subject, each.problem) for each in self.met}
+            found = (each for each in self.findings(program) if each.problem.fixes)
+            self.met += [each for each in found if (each.subject, each.problem) not in seen]
+        return fix
+
+    def accept(self, progress: Progress, written: Program, stage: Stage) -> None:
+        left = self.assess(written, verified=progress.verifier is not None)
+        for finding in left.findings:  # the lossless fixes have had their turn
+            fixes = tuple(fix for fix in finding.problem.fixes if fix in LOSSY)
+            finding.problem = replace(finding.problem, fixes=fixes)
+        self.left = left

@@ -1,0 +1,97 @@
+"""A target as the runner sees it: it picks the passes that a model needs, and judges the result."""
+
+from collections.abc import Sequence
+from importlib import metadata
+
+from gsurg import targets
+from gsurg.surgery.errors import CheckError
+from gsurg.surgery.graph.levels import OUTPUT_LEVELS
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.progress import Progress
+from gsurg.surgery.run.report import Stage
+from gsurg.surgery.runtimes.onnxruntime import REFERENCE
+from gsurg.targets import onnx_model, torch_program
+from gsurg.targets.findings import LOSSY, Assessment, Finding, in_order, of_model, pass_name
+
+_SHOWN = 5
+_BATCH, _LOWEST_LENGTH, _SPAN = "1..8", 8, 125
+
+
+class Target:
+    def __init__(self, name: str) -> None:
+        self.name = targets.known(name)
+        self.level = OUTPUT_LEVELS[targets.SUFFIXES[name]]
+
+    def findings(self, program: Program) -> list[Finding]:
+        """At the level that the program is at."""
+        is_onnx = program.level == "onnx"
+        if (is_onnx or program.level == "pte") and program.level != self.level:
+            reason = f"{self.name} runs {targets.SUFFIXES[self.name]} files. Start from the torch model or its .pt2"
+            return [of_model("fail", "format", reason)]
+        find = onnx_model.findings if is_onnx else torch_program.findings
+        return find(program, self.name)
+
+    def source(self) -> str:
+        if self.level == "onnx":
+            return onnx_model.source(self.name)
+        try:
+            return f"ExecuTorch {metadata.version('executorch')}"
+        except metadata.PackageNotFoundError:
+            return "gsurg's own rules"
+
+    def assess(self, program: Program, *, verified: bool) -> Assessment:
+        """`verified` says that the checks have run this very program."""
+        findings = self.findings(program)
+        ran = verified and self.name in ("cpu", "xnnpack") and program.level == self.level
+        if ran and program.runtime == REFERENCE and not any(f.problem.severity == "fail" for f in findings):
+            findings.append(of_model("fail", "run", "onnxruntime does not run it; `gsurg check` says why"))
+        return Assessment(self.name, findings, self.source(), ran)
+
+    def assumed_dims(self, program: Program, given: Sequence[str]) -> list[str]:
+        if self.level != "pte":
+            return []
+        bounded = {text.partition("=")[0].strip() for text in given if ".." in text}
+        lows = {
+            name: max(low, _LOWEST_LENGTH)
+            for name, (low, high) in program.ranges().items()
+            if high is None and name not in bounded
+        }
+        return [f"{n}={_BATCH if n[0] == 'B' else f'{low}..{_SPAN * low}'}" for n, low in lows.items()]
+
+    def next_fix(self, program: Program, tried: Sequence[str]) -> tuple[str, str] | None:
+        if program.level == "onnx" and "to-onnx" in tried and "optimize" not in tried:
+            return "optimize", "a conversion leaves casts, sequences and constants to fold"
+        if program.level == "pte":
+            return None
+        findings = self.findings(program)
+        for fix in in_order(fix for finding in findings for fix in finding.problem.fixes):
+            if pass_name(fix) not in (*tried, *LOSSY):
+                return fix, str(next(finding for finding in findings if fix in finding.problem.fixes))
+        return None
+
+    def accept(self, progress: Progress, written: Program, stage: Stage) -> None:
+        assessment = self.assess(written, verified=progress.verifier is not None)
+        picked = [each.name for each in progress.stages if "picked_for" in each.figures]
+        stage.figures["target"] = assessment.to_json() | {"picked": picked}
+        if failing := assessment.having("fail"):
+            lossy = in_order(fix for each in failing for fix in each.problem.fixes if fix in LOSSY)
+            advice = (
+                f"Name {' and '.join(lossy)} among the passes; one that changes values is never picked for you."
+                if lossy
+                else "No lossless pass removes that. Change the options of the pass that made it, or cut it out."
+            )
+            raise CheckError(f"it would not run on {self.name}:\n{listing(failing)}\n{advice}")
+        stage.notes.append(f"fit for {self.name}: {assessment.basis()}")
+        if (slow := assessment.having("fallback")) and self.level == "onnx":  # to-pte has listed its own
+            stage.notes.append(f"falls back: {summary(slow)}")
+
+
+def listing(findings: Sequence[Finding]) -> str:
+    lines = [
+        f"  {each}" + "".join(f", at {place}" for place in each.places[:1]) for each in findings[:_SHOWN]
+    ]
+    return "\n".join(lines + [f"  and {len(findings) - _SHOWN} more"] * (len(findings) > _SHOWN))
+
+
+def summary(findings: Sequence[Finding]) -> str:
+    return ", ".join(f"{each.subject} {len(each.places)}" for each in findings)

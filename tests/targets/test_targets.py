@@ -1,0 +1,224 @@
+"""`gsurg check`, `--target` and `--provider`."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+import gsurg
+from gsurg.surgery.programs.loading import load_program
+from gsurg.surgery.runtimes.providers import operator_names
+from gsurg.surgery.storage.scratch import Scratch
+from gsurg.targets import table
+from gsurg.targets.target import Target
+from support.onnx_tools import VOC, model, noise, ops, run, snr, two_layers
+from support.torch_tools import Lambda, runner
+
+CASES = Path(__file__).parents[1] / "cases"
+
+
+def findings(source, target):
+    with Scratch() as scratch:
+        found = Target(target).assess(load_program(source, scratch), verified=False).to_json()["findings"]
+    return [(each["severity"], each["kind"], each["subject"], each["fix"]) for each in found]
+
+
+def one(node, kind="float", opset=18, **weights):
+    return model(f"g ({kind}[2,3,8] x) => ({kind}[a,b,c] y) {{ {node} }}", opset, **weights)
+
+
+def stft(step):
+    text = f"g (float[1,64,1] x, int64 n) => (float[1,a,b,2] y) {{ y = STFT(x, {step}, window) }}"
+    return model(text, step=np.int64(4), window=np.ones(8))
+
+
+def scatter(reduction):
+    node = f'y = ScatterND<reduction="{reduction}">(x, i, u)'
+    return one(node, i=np.zeros((1, 1), np.int64), u=noise(1, 3, 8))
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "expected"),
+    [
+        (scatter("add"), "tensorrt", [("fail", "attribute", "ScatterND", "lower-istft")]),
+        (scatter("none"), "tensorrt", []),
+        (stft("n"), "tensorrt", [("fail", "attribute", "STFT", "lower-stft:force=true")]),
+        (stft("step"), "tensorrt", []),
+        (stft("step"), "webgpu", [("fallback", "operator", "STFT", "lower-stft")]),
+        (one("y = Abs(x)", "double"), "tensorrt", [("fallback", "type", "Abs", None)]),
+        (one("y = Abs(x)", "int16"), "tensorrt", [("fail", "type", "Abs", None)]),
+        (one("y = Abs(x)", "int64"), "webgpu", [("fallback", "type", "Abs", None)]),
+        (one("s = Shape(x)  m = Max(s, s)  y = Reshape(x, m)"), "webgpu", []),
+        (one("y = Cos(x)", opset=22), "webgpu", [("fallback", "opset", "Cos", "set-opset:21")]),
+        (one("y = Cos(x)", opset=21), "webgpu", []),
+        (one("y = Abs(x)", opset=25), "tensorrt", [("fail", "opset", "the model", "set-opset:24")]),
+        (one("y = Abs(x)", opset=27), "web", [("fail", "opset", "the model", "set-opset:26")]),
+        (one("y = Cos(x)", "bfloat16", 22), "web", [("fail", "type", "Cos", "fp32")]),
+        (one("y = Cos(x)", "float16"), "web", [("fallback", "type", "Cos", None)]),
+        (one("y = Cos(x)", "float16"), "webgpu", []),
+        (one("y = Conv(x, w)", w=noise(3, 3, 1)), "webgpu", [("fail", "attribute", "Conv", "same-padding")]),
+        (one("y = Conv<kernel_shape=[1]>(x, w)", w=noise(3, 3, 1)), "webgpu", []),
+        (one("y = Abs(x)"), "xnnpack", [("fail", "format", "the model", None)]),
+    ],
+)
+def test_findings_and_near_misses(source, target, expected):
+    assert findings(source, target) == expected
+
+
+def test_a_node_inside_a_branch_or_a_function_is_found():
+    source = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 18, "mine" : 1]>
+    g (float[2,2] x, bool c) => (float y) {
+      y = If(c) <then_branch = t () => (float a) { a = Det(x) }, else_branch = e () => (float b) { b = mine.f(x) }> }
+    <domain: "mine", opset_import: ["" : 18]> f (v) => (w) { u = Unique(v)  w = ReduceSum<keepdims=0>(u) }""")
+    assert [subject for _, _, subject, _ in findings(source, "tensorrt")] == ["Det", "Unique"]
+
+
+def test_a_model_too_large_for_the_web(monkeypatch):
+    monkeypatch.setattr("gsurg.surgery.programs.onnx.OnnxProgram.size", lambda _: 5 * 10**9)
+    assert findings(two_layers(), "web") == [("fail", "size", "the model", "int4")]
+
+
+@pytest.mark.parametrize("kind", ["float", "double", "float16", "bfloat16", "int16", "int64"])
+def test_what_is_looked_up_for_the_cpu_is_what_onnxruntime_loads(kind):
+    options, seen = onnxruntime.SessionOptions(), set()
+    options.log_severity_level = 4
+    for name in [
+        "Abs",
+        "Cos",
+        "Erf",
+        "Exp",
+        "GlobalLpPool",
+        "HardSwish",
+        "Mish",
+        "Neg",
+        "Relu",
+        "Softplus",
+        "Sqrt",
+        "Tan",
+        "Tanh",
+        "Transpose",
+    ]:
+        for opset in (18, 22):
+            if f"tensor({kind})" in onnx.defs.get_schema(name, opset).inputs[0].types:
+                source = one(f"y = {name}(x)", kind, opset)
+                try:
+                    loads = bool(onnxruntime.InferenceSession(source.SerializeToString(), options))
+                except Exception:
+                    loads = False
+                assert loads == all(each[0] != "fail" for each in findings(source, "cpu")), (name, opset)
+                seen.add(loads)
+    assert seen
+
+
+@pytest.mark.parametrize("name", ["web", "webgpu", "tensorrt"])
+def test_tables_name_their_source_and_real_operators(name):
+    facts = table.read(name)
+    named = {*facts.types, *facts.newest, *(each for limit in facts.limits for each in limit.operators)}
+    assert (
+        facts.source and facts.version and {each.split("::")[-1] for each in named} <= set(operator_names())
+    )
+
+
+@pytest.mark.parametrize(("source", "target"), [(VOC, "tensorrt"), (CASES / "dilated-same.onnxtxt", "cpu")])
+def test_the_printed_command_fixes_what_check_lists(source, target, cli):
+    onnx.save(onnx.load(source), "in put.onnx")
+    outcome = cli("check", "in put.onnx", "--target", target, "--json")
+    assert outcome.code == 1 and outcome.json["ran"] == (target == "cpu")
+    assert all(each["fix"] and each["places"] for each in outcome.json["findings"])
+    assert cli(*shlex.split(outcome.json["command"])[1:]).code == 0
+    outcome = cli("check", f"in put.{target}.onnx", "--target", target, "--strict")
+    assert outcome.code == 0 and ("not run, only looked up" in outcome.out) == (target != "cpu")
+
+
+def test_only_strict_fails_on_a_fallback(cli):
+    assert [cli("check", VOC, "--target", "webgpu", *flag).code for flag in ([], ["--strict"])] == [0, 1]
+
+
+def test_cpu_is_run_so_what_no_table_knows_is_found(cli):
+    onnx.save(one("y = Abs(x)", opset=99), "in.onnx")
+    (finding,) = cli("check", "in.onnx", "--target", "cpu", "--json").json["findings"]
+    assert finding["kind"] == "run" and finding["fix"].startswith("set-opset:")
+
+
+def test_a_target_fits_around_the_named_passes(tmp_path):
+    def names(passes):
+        report = gsurg.apply(VOC, passes, tmp_path / "out.onnx", target="tensorrt").report
+        return [stage["name"] for stage in report["stages"][1:-1]]
+
+    assert names(["strip-istft", "fp16"]) == ["strip-istft", "fp16"]
+    assert names([]) == ["lower-istft", "optimize"] and not {"DFT", "Col2Im"} & set(
+        ops(tmp_path / "out.onnx")
+    )
+    mel = noise(2, 80, 33)
+    assert snr(run(VOC, mel=mel)["audio"], run(tmp_path / "out.onnx", mel=mel)["audio"]) > 100
+
+
+def test_a_convolution_is_told_its_kernel_shape_for_webgpu():
+    (conv,) = gsurg.apply(one("y = Conv(x, w)", w=noise(3, 3, 5)), target="webgpu").model.graph.node
+    assert [(each.name, each.ints) for each in conv.attribute] == [("kernel_shape", [5])]
+
+
+def test_a_newer_ir_version_is_lowered_for_the_web():
+    (source := two_layers()).ir_version = 14
+    assert gsurg.apply(source, target="web").model.ir_version == 10
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "code", "cause"),
+    [
+        (two_layers(), ["--pass", "int4", "--target", "tensorrt"], 1, "MatMulNBits: no kernel"),
+        (one("y = Cos(x)", "bfloat16", 22), ["--target", "web"], 1, "Name fp32"),
+        (
+            two_layers(48),
+            ["--pass", "int4", "--target", "webgpu"],
+            1,
+            "K=48 does not divide by block_size=32",
+        ),
+        (two_layers(), ["--target", "xnnpack"], 2, "start from the torch model"),
+        (two_layers(), ["--target", "web", "-o", "out.pte"], 2, "runs .onnx files"),
+        (two_layers(), ["--provider", "cuad"], 2, "Did you mean 'cuda'"),
+        (two_layers(), ["--provider", "cann"], 2, "has no CANNExecutionProvider"),
+        (two_layers(), ["--provider", "cpu", "--no-verify"], 2, "Keep one"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_and_not_written(source, arguments, code, cause, cli):
+    onnx.save(source, "in.onnx")
+    outcome = cli("apply", "in.onnx", *arguments)
+    assert outcome.code == code and cause in outcome.err and not list(Path().glob("*out.[op]*"))
+
+
+def test_a_second_choice_of_provider_is_named():
+    report = gsurg.apply(two_layers(), provider=["cann", "CPUExecutionProvider"]).report
+    assert report["runtime"] == "onnxruntime (CPUExecutionProvider)"
+    assert "CANNExecutionProvider not present" in report["stages"][-1]["notes"][0]
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_provider_that_does_not_start_is_no_success(monkeypatch):
+    """onnxruntime itself goes on with the CPU, as it does when CUDA's libraries are missing."""
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    with pytest.raises(gsurg.CheckError, match="CUDAExecutionProvider did not start"):
+        gsurg.apply(two_layers(), provider="cuda")
+
+
+def test_a_torch_vocoder_reaches_its_targets_by_name_alone(cli):
+    window = torch.hann_window(16)
+    module = Lambda(
+        lambda _, x: torch.istft(
+            x[:, :9].exp() * (x[:, 9:].cos() + 1j * x[:, 9:].sin()), 16, 4, window=window
+        )
+    )
+    gsurg.export(module, "x=f32[1,18,T=8..]", "raw.pt2")
+    checked = cli("check", "raw.pt2", "--target", "webgpu", "--json")
+    assert checked.code == 1 and checked.json["passes"] == ["lower-istft", "split-complex", "optimize"]
+
+    x = torch.randn(1, 18, 77, generator=torch.Generator().manual_seed(0))
+    for target, output in (("tensorrt", "raw.out.onnx"), ("xnnpack", "raw.out.pte")):
+        outcome = cli("apply", "raw.pt2", "--target", target)
+        assert outcome.code == 0 and ("Took T=8..1000" in outcome.out) == (target == "xnnpack")
+        assert snr(module(x).numpy(), np.asarray(runner(Path(output))(x)[0])) > 100
+    assert cli("check", "raw.out.pte", "--target", "xnnpack", "--json").json["ran"]
