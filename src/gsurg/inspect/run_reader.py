@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from gsurg.inspect.snapshot import Record, Snapshot
 from gsurg.surgery.errors import InputError, brief
 from gsurg.surgery.graph.lineage import Row
-from gsurg.surgery.run import report
 from gsurg.surgery.run.context import Declined
+from gsurg.surgery.storage.run_folder import FORMAT, VERSION
 from gsurg.surgery.verify.metrics import Comparison
 
 _T = TypeVar("_T")
@@ -34,9 +34,9 @@ def read_run(folder: Path) -> list[Snapshot]:
 
 def _snapshots(folder: Path) -> list[Snapshot]:
     document = json.loads(_inside(folder, "report.json").read_bytes())
-    if document.get("format") != report.FORMAT:
+    if document.get("format") != FORMAT:
         raise InputError(f"{folder} was not written by gsurg. Name a model, or a run folder such as voc.run.")
-    if document["version"] > report.VERSION:
+    if document["version"] > VERSION:
         raise InputError(f"{folder} was written by a newer gsurg. Upgrade gsurg to open it.")
     snapshots: list[Snapshot] = []
     for stage in document["stages"]:
