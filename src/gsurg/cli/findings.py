@@ -10,7 +10,7 @@ import click
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
-    from gsurg.inspect.diff.tracing import Progress
+    from gsurg.inspect.diff.tracing import OnProgress
     from gsurg.inspect.render.sections import Section
 
 MEMORY = click.option(
@@ -27,7 +27,7 @@ _TONES = {"plain": "bold", "good": "bold green", "bad": "bold red"}
 
 
 @contextmanager
-def spinner(terminal: Terminal) -> Iterator[Progress]:
+def spinner(terminal: Terminal) -> Iterator[OnProgress]:
     from gsurg.cli.stages import Spinner
 
     with Spinner(terminal) as shown:

@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, Self, TypeVar, cast
 
-from gsurg.inspect.diff.tracing import Progress
-from gsurg.inspect.workbench import Request, Workbench
+from gsurg.inspect.diff.tracing import OnProgress
+from gsurg.inspect.workbench import Workbench, WorkbenchSettings
 from gsurg.surgery.errors import CheckError, Error, brief
 from gsurg.surgery.run.collector import seldom_collecting
 
@@ -23,7 +23,7 @@ class Cancelled(Exception):
 
 
 class Remote:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: WorkbenchSettings) -> None:
         self._request = request
         self._lock = threading.Lock()
         self._is_closed = False
@@ -41,7 +41,7 @@ class Remote:
         self._process.join(0.5)
         self._process.kill()  # it is deep in a runtime; a later run sweeps its temporary files
 
-    def call(self, method: Callable[..., _T], *arguments: Any, progress: Progress) -> _T:
+    def call(self, method: Callable[..., _T], *arguments: Any, progress: OnProgress) -> _T:
         """Runs a method of `Workbench`, and waits for it. Raises Error or Cancelled."""
         with self._lock:
             if self._is_closed:
@@ -60,7 +60,7 @@ class Remote:
             raise result
         return cast(_T, result)
 
-    def _wait(self, progress: Progress) -> Any:
+    def _wait(self, progress: OnProgress) -> Any:
         while True:
             is_done, message = self._pipe.recv()
             if is_done:
@@ -79,7 +79,7 @@ class Remote:
         return process, ours
 
 
-def _serve(request: Request, pipe: Connection) -> None:
+def _serve(request: WorkbenchSettings, pipe: Connection) -> None:
     def progress(text: str, share: float) -> None:
         if pipe.poll():
             raise Cancelled

@@ -12,10 +12,10 @@ import numpy as np
 from gsurg.host.steps import describe
 from gsurg.inspect.diff import sides
 from gsurg.inspect.diff.matching import Matching, match
-from gsurg.inspect.diff.numerics import Numerics, Study, judge_outputs
+from gsurg.inspect.diff.numerics import DivergenceSearch, Numerics, judge_outputs
 from gsurg.inspect.diff.sides import Incomparable, Side
 from gsurg.inspect.diff.sketch import Sketch, as_audio, has_audio, sketch
-from gsurg.inspect.diff.tracing import Progress, Survey, survey
+from gsurg.inspect.diff.tracing import OnProgress, Survey, survey
 from gsurg.inspect.run_reader import read_run
 from gsurg.inspect.snapshot import Snapshot
 from gsurg.surgery.errors import Error, InputError
@@ -29,7 +29,7 @@ from gsurg.surgery.storage.scratch import Scratch
 
 
 @dataclass(frozen=True)
-class Request:
+class WorkbenchSettings:
     paths: Sequence[Path]
     """Model files, or one run folder."""
     inputs: Sequence[Path] = ()
@@ -48,7 +48,7 @@ def _quietly(text: str, share: float) -> None:
 class Workbench:
     """Stages go by their place in `snapshots`."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: WorkbenchSettings) -> None:
         self._request = request
         self._scratch = Scratch()
         self._programs: dict[Path, Program] = {}
@@ -61,7 +61,7 @@ class Workbench:
     def __exit__(self, *_: object) -> None:
         self._scratch.__exit__()
 
-    def snapshots(self, progress: Progress = _quietly) -> list[Snapshot]:
+    def snapshots(self, progress: OnProgress = _quietly) -> list[Snapshot]:
         paths = self._request.paths
         if folders := [path for path in paths if path.is_dir()]:
             if len(paths) > 1:
@@ -77,12 +77,12 @@ class Workbench:
         self._sampler(self._side(0))  # so that bad --inputs are refused at once
         return self._snapshots
 
-    def weights(self, stage: int, progress: Progress = _quietly) -> dict[str, Sketch]:
+    def weights(self, stage: int, progress: OnProgress = _quietly) -> dict[str, Sketch]:
         progress("reading the weights", 0.0)
         stored = self._side(stage).program.stored_values()
         return {name: found for name, value in stored if (found := sketch(value)) is not None}
 
-    def survey(self, stage: int, sample: int | None = None, progress: Progress = _quietly) -> Numerics:
+    def survey(self, stage: int, sample: int | None = None, progress: OnProgress = _quietly) -> Numerics:
         side = self._side(stage)
         progress("making inputs", 0.0)
         cases = self._cases_of(side)
@@ -107,7 +107,7 @@ class Workbench:
             notes=[found.stopped] if found.stopped else [],
         )
 
-    def compare(self, a: int, b: int, sample: int | None = None, progress: Progress = _quietly) -> Numerics:
+    def compare(self, a: int, b: int, sample: int | None = None, progress: OnProgress = _quietly) -> Numerics:
         first, second = self._side(a), self._side(b)
         matching = match(first.snapshot, second.snapshot)
         progress("running both models", 0.0)
@@ -115,12 +115,12 @@ class Workbench:
             trials = sides.trials(first, second, matching, self._cases_of)
         except Incomparable as error:
             return Numerics(matching, notes=[str(error)])
-        found = Study(first, second, matching, trials, self._budget, progress).run(
+        found = DivergenceSearch(first, second, matching, trials, self._budget, progress).run(
             self._request.min_snr, sample
         )
         return replace(found, sample_rate=self._sample_rate(first))
 
-    def output_snr(self, a: int, b: int, progress: Progress = _quietly) -> float | None:
+    def output_snr(self, a: int, b: int, progress: OnProgress = _quietly) -> float | None:
         """The lowest over outputs and samples."""
         first, second = self._side(a), self._side(b)
         progress(f"running {second.snapshot.name}", 0.0)

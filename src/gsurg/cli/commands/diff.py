@@ -41,10 +41,10 @@ def diff(
     """
     from gsurg.inspect.findings import Findings
     from gsurg.inspect.render import document, html, markdown, sections
-    from gsurg.inspect.workbench import Request, Workbench
+    from gsurg.inspect.workbench import Workbench, WorkbenchSettings
 
     _check(a, b, [markdown_path, html_path], settings["min_snr"])
-    with shared.spinner(terminal) as progress, Workbench(Request((a, b), **settings)) as bench:
+    with shared.spinner(terminal) as progress, Workbench(WorkbenchSettings((a, b), **settings)) as bench:
         stages = bench.snapshots(progress)
         findings = Findings.of(stages, 0, 1, bench.compare(0, 1, progress=progress))
 

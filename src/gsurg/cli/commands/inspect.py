@@ -14,7 +14,7 @@ from gsurg.cli.command import Document, reporting
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
-    from gsurg.inspect.workbench import Request
+    from gsurg.inspect.workbench import WorkbenchSettings
 
 
 @click.command(short_help="Explore a model, its stages or a run, full screen.")
@@ -28,9 +28,9 @@ def inspect(terminal: Terminal, **settings: Any) -> Document:
 
     Press ? for the keys. Without a terminal, or with --json, it prints a summary.
     """
-    from gsurg.inspect.workbench import Request
+    from gsurg.inspect.workbench import WorkbenchSettings
 
-    request = Request(**settings)
+    request = WorkbenchSettings(**settings)
     is_interactive = sys.stdin.isatty() and terminal.out.file is not sys.stderr and terminal.out.file.isatty()
     if is_interactive and os.environ.get("TERM") != "dumb":
         _explore(terminal, request)
@@ -38,7 +38,7 @@ def inspect(terminal: Terminal, **settings: Any) -> Document:
     return _summarize(terminal, request)
 
 
-def _explore(terminal: Terminal, request: Request) -> None:
+def _explore(terminal: Terminal, request: WorkbenchSettings) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     from gsurg.inspect.remote import Remote
@@ -57,7 +57,7 @@ def _explore(terminal: Terminal, request: Request) -> None:
         sys.exit(app.return_code)
 
 
-def _summarize(terminal: Terminal, request: Request) -> Document:
+def _summarize(terminal: Terminal, request: WorkbenchSettings) -> Document:
     """The last stage against the first."""
     from gsurg.inspect.findings import Findings, first_pair
     from gsurg.inspect.render import document, sections

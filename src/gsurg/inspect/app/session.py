@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gsurg.inspect.app.outline import Outline
 from gsurg.inspect.diff.numerics import Numerics
 from gsurg.inspect.diff.sketch import Sketch
-from gsurg.inspect.diff.tracing import Progress
+from gsurg.inspect.diff.tracing import OnProgress
 from gsurg.inspect.findings import Findings
 from gsurg.inspect.remote import Remote
 from gsurg.inspect.snapshot import Snapshot
@@ -38,7 +38,7 @@ class Session:
         """With the numerics that are known by now."""
         return Outline(Findings.of(self.stages, view.a, view.b, self._numerics.get(view)))
 
-    def fill_in(self, view: View, show: Callable[[Outline], None], progress: Progress) -> None:
+    def fill_in(self, view: View, show: Callable[[Outline], None], progress: OnProgress) -> None:
         """Takes long. Raises Error or Cancelled."""
         if not self.can_run(view):
             return
@@ -55,7 +55,7 @@ class Session:
                 del self._numerics[next(iter(self._numerics))]
             show(self.outline(view))
 
-    def output_snr(self, a: int, b: int, progress: Progress) -> float | None:
+    def output_snr(self, a: int, b: int, progress: OnProgress) -> float | None:
         if known := self._numerics.get(View(a, b)):
             return min((each.snr for each in known.outputs), default=None)
         return self.remote.call(Workbench.output_snr, a, b, progress=progress)

@@ -13,7 +13,7 @@ from gsurg.inspect.diff.drift import Drift, Trace, measure
 from gsurg.inspect.diff.matching import Matching
 from gsurg.inspect.diff.sides import Side, Trial, own_steps
 from gsurg.inspect.diff.sketch import as_audio, has_audio
-from gsurg.inspect.diff.tracing import Progress, Survey, survey
+from gsurg.inspect.diff.tracing import OnProgress, Survey, survey
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.samples.sample import Sample
 from gsurg.surgery.verify import conversion
@@ -61,9 +61,9 @@ def judge_outputs(trials: Sequence[Trial]) -> list[list[Comparison]]:
     return compare_runs(labels, references, results)
 
 
-class Study:
+class DivergenceSearch:
     def __init__(
-        self, a: Side, b: Side, matching: Matching, trials: Sequence[Trial], budget: int, progress: Progress
+        self, a: Side, b: Side, matching: Matching, trials: Sequence[Trial], budget: int, progress: OnProgress
     ) -> None:
         self._a, self._b, self._matching = a, b, matching
         self._trials, self._budget, self._progress = trials, budget, progress

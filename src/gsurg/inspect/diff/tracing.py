@@ -15,7 +15,7 @@ from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Probe
 
-Progress = Callable[[str, float], None]
+OnProgress = Callable[[str, float], None]
 """Is told what is being done, and the share of it that is done."""
 _BYTES_AN_ELEMENT = 4
 _AUDIO_BYTES = 64 << 20
