@@ -7,7 +7,7 @@ from transformers import WavTokenizerConfig
 from transformers.models.wavtokenizer.modeling_wavtokenizer import WavTokenizerISTFTHead
 
 import gsurg
-from gsurg.passes.strip_istft.stacked import unstack
+from gsurg.passes._shared.istft_head.stacked import unstack
 from support.torch_tools import Lambda, noise, ops, program_of, snr
 
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from gsurg.host import features
 from gsurg.host.formula import Array
-from gsurg.passes._shared import dft
+from gsurg.passes._shared.spectral import LOGARITHM_BUDGET, dft
 from gsurg.passes.add_mel.settings import Settings
-from gsurg.passes.strip_stft import LOGARITHM_BUDGET
 from gsurg.surgery.errors import InputError, suggest
 from gsurg.surgery.graph.ports import Port
 from gsurg.surgery.run.context import PassContext

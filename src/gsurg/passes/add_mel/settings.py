@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gsurg.host.formula import Array
-from gsurg.passes._shared import dft
+from gsurg.passes._shared.spectral import dft
 from gsurg.surgery.errors import InputError
 
 _WHISPER: dict[str, Any] = {

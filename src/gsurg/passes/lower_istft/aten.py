@@ -7,19 +7,19 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from gsurg.passes._shared.torch_stft import settings_of
+from gsurg.passes._shared.complex_numbers import fourier
+from gsurg.passes._shared.complex_numbers.pair import Pair, Unsupported
+from gsurg.passes._shared.complex_numbers.splitter import Splitter
+from gsurg.passes._shared.istft_head.head import Head
+from gsurg.passes._shared.istft_head.stacked import unstack
+from gsurg.passes._shared.signal.mirror import Mirror
+from gsurg.passes._shared.spectral.synthesis import Synthesis
+from gsurg.passes._shared.spectral.torch_istft import synthesize
+from gsurg.passes._shared.spectral.torch_stft import settings_of
 from gsurg.passes.lower_istft import search
-from gsurg.passes.lower_istft.in_torch import synthesize
-from gsurg.passes.lower_istft.synthesis import Synthesis
-from gsurg.passes.split_complex import fourier
-from gsurg.passes.split_complex.aten import Splitter
-from gsurg.passes.split_complex.pair import Pair, Unsupported
-from gsurg.passes.strip_istft.aten import input_of
-from gsurg.passes.strip_istft.head import Head
-from gsurg.passes.strip_istft.mirror import Mirror
-from gsurg.passes.strip_istft.stacked import unstack
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.rebuild import clone
 from gsurg.surgery.run.context import PassContext
 
@@ -41,9 +41,10 @@ def run(program: ExportedProgram, context: PassContext, *, form: str) -> Exporte
     if context.program.is_complex():
         context.note("split the complex numbers, since the iSTFT starts among them")
     editor = Editor(real.model)
+    inputs = Interface.of(editor.program).input_nodes(editor.program)
     for head in heads:
         synthesis, end = Synthesis.of_step(head.step), mirror.sources[head.output]
-        measured = head.length and input_of(editor.program, head.length)
+        measured = head.length and inputs[head.length.input]
         sources = [mirror.sources[value] for value in head.sources]
         editor.replace(end, editor.trace(partial(_lowered, head, synthesis, form), sources, measured, at=end))
         search.tell(head, synthesis, form, context)

@@ -7,9 +7,9 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from gsurg.host.formula import Array
+from gsurg.passes._shared.istft_head.head import Head
+from gsurg.passes._shared.spectral.synthesis import SMALLEST_ENVELOPE, Synthesis
 from gsurg.passes.lower_istft import search
-from gsurg.passes.lower_istft.synthesis import SMALLEST_ENVELOPE, Synthesis
-from gsurg.passes.strip_istft.head import Head
 from gsurg.surgery.graph.onnx.graphs import Names, clone, prune
 from gsurg.surgery.run.context import PassContext
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gsurg.passes.lower_istft.synthesis import Synthesis
-from gsurg.passes.strip_istft.flow import Flow, Group
-from gsurg.passes.strip_istft.head import Head
-from gsurg.passes.strip_istft.search import Search, allow_for_inexact
-from gsurg.passes.strip_istft.study import Probed
+from gsurg.passes._shared.istft_head.head import Head
+from gsurg.passes._shared.istft_head.search import Search, allow_for_inexact
+from gsurg.passes._shared.signal.flow import Flow, Group, Probed
+from gsurg.passes._shared.spectral.synthesis import Synthesis
 from gsurg.surgery.graph.onnx.graphs import name_of
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext

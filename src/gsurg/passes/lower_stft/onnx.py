@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes._shared import dft
+from gsurg.passes._shared.spectral import dft
 from gsurg.passes.lower_stft import objection
 from gsurg.surgery.graph.onnx.analysis.facts import Array
 from gsurg.surgery.graph.onnx.graphs import attribute, op, operand

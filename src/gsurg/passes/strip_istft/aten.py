@@ -6,12 +6,11 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from gsurg.passes.split_complex.aten import Splitter
-from gsurg.passes.strip_istft.head import Head
-from gsurg.passes.strip_istft.mirror import Mirror
-from gsurg.passes.strip_istft.search import Search, tell
-from gsurg.passes.strip_istft.sizes import Length
-from gsurg.passes.strip_istft.stacked import unstack
+from gsurg.passes._shared.complex_numbers.splitter import Splitter
+from gsurg.passes._shared.istft_head.head import Head
+from gsurg.passes._shared.istft_head.search import Search, tell
+from gsurg.passes._shared.istft_head.stacked import unstack
+from gsurg.passes._shared.signal.mirror import Mirror
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.interface import Interface
@@ -72,9 +71,7 @@ def _cut(
                 else torch.scalar_tensor(x.shape[length.axis], dtype=torch.int64)
             )
 
-        result[step["length"]] = editor.trace(measure, input_of(editor.program, length), at=end)
+        result[step["length"]] = editor.trace(
+            measure, interface.input_nodes(editor.program)[length.input], at=end
+        )
     return result
-
-
-def input_of(program: ExportedProgram, length: Length) -> Node:
-    return dict(zip(Interface.of(program).inputs, nodes.user_inputs(program), strict=True))[length.input]

@@ -3,9 +3,9 @@
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from gsurg.passes.strip_istft import sizes
-from gsurg.passes.strip_istft.head import Head
-from gsurg.passes.strip_istft.search import Search, tell
+from gsurg.passes._shared.istft_head import sizes
+from gsurg.passes._shared.istft_head.head import Head
+from gsurg.passes._shared.istft_head.search import Search, tell
 from gsurg.surgery.graph.onnx.graphs import Names, name_of, nested_graphs, prune, values_of
 from gsurg.surgery.run.context import PassContext
 

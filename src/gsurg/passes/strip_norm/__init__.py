@@ -13,7 +13,7 @@ import numpy as np
 
 from gsurg.host import features
 from gsurg.passes._shared.axes import added_ones
-from gsurg.passes._shared.gates import gates
+from gsurg.passes._shared.signal.cut_points import gates
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.run.context import PassContext

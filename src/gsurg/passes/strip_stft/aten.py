@@ -7,8 +7,8 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
-from gsurg.passes._shared.torch_stft import settings_of
-from gsurg.passes.strip_istft.mirror import Mirror
+from gsurg.passes._shared.signal.mirror import Mirror
+from gsurg.passes._shared.spectral.torch_stft import settings_of
 from gsurg.passes.strip_stft.search import find, record
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor

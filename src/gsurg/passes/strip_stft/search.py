@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.strip_istft.study import Probed
-from gsurg.passes.strip_stft import LOGARITHM_BUDGET
+from gsurg.passes._shared.signal.flow import Probed
+from gsurg.passes._shared.spectral import LOGARITHM_BUDGET
 from gsurg.passes.strip_stft.fit import Step
 from gsurg.passes.strip_stft.study import Study
 from gsurg.passes.strip_stft.transform import NoFrontEnd

@@ -7,11 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.host.formula import Array
-from gsurg.passes._shared.gates import gates
-from gsurg.passes.strip_istft import formulas
-from gsurg.passes.strip_istft.elements import Inexpressible, Tracer
-from gsurg.passes.strip_istft.flow import Flow
-from gsurg.passes.strip_istft.study import Probed
+from gsurg.passes._shared.signal import formulas
+from gsurg.passes._shared.signal.cut_points import gates
+from gsurg.passes._shared.signal.elements import Inexpressible, Tracer
+from gsurg.passes._shared.signal.flow import Flow, Probed
 from gsurg.passes.strip_stft import fit
 from gsurg.passes.strip_stft.transform import NoFrontEnd, framing, padding
 from gsurg.surgery.errors import RunError

@@ -5,6 +5,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+
+from gsurg.host.formula import Array
 
 
 def to_array(value: Any) -> Any:
@@ -37,3 +41,10 @@ def to_value(array: Any, like: Any) -> Any:
         return None if array is None else np.asarray(array).item()
     tensor = to_tensor(np.asarray(array))
     return torch.view_as_complex(tensor) if like.is_complex() else tensor
+
+
+def constant(array: Array, like: torch.Tensor) -> torch.Tensor:
+    """Converted outside the trace, so that the graph holds it in its final type."""
+    dtype = like.dtype
+    with unset_fake_temporarily(), disable_proxy_modes_tracing():
+        return torch.from_numpy(np.array(array, order="C")).to(dtype)

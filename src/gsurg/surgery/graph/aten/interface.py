@@ -52,6 +52,14 @@ class Interface:
             tuple(port(name, nodes.example(node), symbols) for name, node in outputs),
         )
 
+    def input_nodes(self, program: ExportedProgram) -> dict[str, Node]:
+        """Map the name of each input to its placeholder."""
+        return dict(zip(self.inputs, nodes.user_inputs(program), strict=True))
+
+    def output_nodes(self, program: ExportedProgram) -> dict[str, Node]:
+        """Map the name of each output to the node that computes it."""
+        return dict(zip(self.outputs, nodes.user_outputs(program), strict=True))
+
     def dims(self) -> Dims:
         return Dims([Port(name, "", shape) for name, shape in self.inputs.items()])
 

@@ -1,6 +1,7 @@
 """Takes an ATen program to ExecuTorch's edge dialect, and that to a `.pte` file for XNNPACK."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.utils._sympy.value_ranges import ValueRanges
 
+from gsurg.surgery.errors import brief
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.rebuild import clone, flatten_call
@@ -106,3 +108,16 @@ class _PlanForDeclaredSizes(ConstraintBasedSymShapeEvalPass):
         for size, low, high in self._bounds:
             size.node.shape_env.var_to_range[size.node.expr] = ValueRanges(min(max(low, 2), high), high)
         return super().call(module)
+
+
+def explain(program: ExportedProgram, error: Exception) -> str:
+    """ExecuTorch's errors name an operator at most."""
+    text = str(error).partition("Original traceback")[0]
+    named = set(re.findall(r"\w+(?:::|\.)(?=(\w+))", text))
+    calls = nodes.calls(program.graph_module)
+    culprit = next((node for node in calls if nodes.op(node).rpartition("::")[2] in named), None)
+    where = f"It stopped at {nodes.locate(culprit)}\n" if culprit else ""
+    return (
+        f"ExecuTorch cannot lower the program: {brief(Exception(text))}.\n{where}"
+        "Replace the operator with a pass of your own, or leave it out with `gsurg export --module` or --call."
+    )

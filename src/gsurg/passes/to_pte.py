@@ -4,10 +4,10 @@ from collections import Counter
 
 from torch.export import ExportedProgram
 
-from gsurg.passes.convert.to_edge import explain
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.graph.aten import lower, nodes
 from gsurg.surgery.graph.aten.interface import Interface
+from gsurg.surgery.graph.aten.lower import explain
 from gsurg.surgery.graph.aten.rebuild import clone
 from gsurg.surgery.graph.aten.rows import rows_of
 from gsurg.surgery.programs.pte import Outline, PteProgram

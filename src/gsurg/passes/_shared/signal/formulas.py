@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gsurg.passes.strip_istft.operators import Term
+from gsurg.passes._shared.signal.operators import Term
 
 
 @dataclass(frozen=True)

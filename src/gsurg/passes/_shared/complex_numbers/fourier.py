@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gsurg.passes._shared import dft
-from gsurg.passes.lower_istft import synthesis
-from gsurg.passes.lower_istft.in_torch import constant, synthesize
-from gsurg.passes.split_complex import pair
-from gsurg.passes.split_complex.pair import Pair, Unsupported
+from gsurg.passes._shared.complex_numbers import pair
+from gsurg.passes._shared.complex_numbers.pair import Pair, Unsupported
+from gsurg.passes._shared.spectral import dft, synthesis
+from gsurg.passes._shared.spectral.torch_istft import synthesize
+from gsurg.surgery.graph.aten.arrays import constant
 
 _LARGEST_DENSE = 4096
 """A longer transform is done in two steps, whose matrices are about as large as the signal."""

@@ -1,11 +1,13 @@
 """Follows the signal through an ONNX graph, apart from the arithmetic on its shapes."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol
 
 import onnx_ir as ir
 
-from gsurg.passes.strip_istft.operators import ELEMENTWISE, REDUCTIONS, moves_data
+from gsurg.passes._shared.signal.operators import ELEMENTWISE, REDUCTIONS, moves_data
 from gsurg.surgery.graph.onnx.graphs import RANDOM_OPS, attribute, op, reads, subgraphs
+from gsurg.surgery.runtimes.session import Probe, Session
 
 Group = tuple[ir.Node, ...]
 
@@ -122,3 +124,11 @@ def _keeps_linear(node: ir.Node, linear: set[ir.Value], is_zero: Callable[[ir.Va
     if name == "Cast":
         return ir.DataType(attribute(node, "to")).is_floating_point()
     return name in ("Neg", "CastLike") or not (name in ELEMENTWISE or name in REDUCTIONS)
+
+
+class Probed(Protocol):
+    """An ONNX graph, and a way to run it."""
+
+    model: Any
+
+    def session(self, probe: Probe | None = None) -> Session: ...

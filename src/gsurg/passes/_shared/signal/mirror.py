@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from torch.fx import Node
 
-from gsurg.passes.strip_istft.elements import EVALUATE
+from gsurg.passes._shared.signal.elements import EVALUATE
 from gsurg.surgery.errors import brief
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.arrays import to_array, to_value

@@ -4,20 +4,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.nn import functional
 
 from gsurg.host.formula import Array
-from gsurg.passes.lower_istft.synthesis import SMALLEST_ENVELOPE, Synthesis
+from gsurg.passes._shared.spectral.synthesis import SMALLEST_ENVELOPE, Synthesis
+from gsurg.surgery.graph.aten.arrays import constant
 from gsurg.surgery.graph.aten.rebuild import hint
-
-
-def constant(array: Array, like: torch.Tensor) -> torch.Tensor:
-    """Converted outside the trace, so that the graph holds it in its final type."""
-    dtype = like.dtype
-    with unset_fake_temporarily(), disable_proxy_modes_tracing():
-        return torch.from_numpy(np.array(array, order="C")).to(dtype)
 
 
 def synthesize(spectrum: torch.Tensor, synthesis: Synthesis, form: str, length: Any = None) -> torch.Tensor:

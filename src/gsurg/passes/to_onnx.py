@@ -6,11 +6,10 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
-from gsurg.passes.convert.mend import mend
 from gsurg.surgery.errors import CheckError, brief
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface
-from gsurg.surgery.graph.aten.rebuild import flatten_call
+from gsurg.surgery.graph.aten.rebuild import flatten_call, mend
 from gsurg.surgery.graph.aten.retrace import inherited_names, marked, tracing
 from gsurg.surgery.graph.onnx import opsets
 from gsurg.surgery.graph.onnx.graphs import Names, all_graphs, values_of

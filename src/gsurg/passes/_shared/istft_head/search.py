@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
-from gsurg.passes.strip_istft.flow import Flow, Group
-from gsurg.passes.strip_istft.formulas import outline
-from gsurg.passes.strip_istft.head import Head, find_head
-from gsurg.passes.strip_istft.refusal import NoHead, Progress, TooShort
-from gsurg.passes.strip_istft.study import Candidate, Probed
+from gsurg.passes._shared.istft_head.candidate import Candidate
+from gsurg.passes._shared.istft_head.head import Head, find_head
+from gsurg.passes._shared.istft_head.refusal import NoHead, Progress, TooShort
+from gsurg.passes._shared.signal.flow import Flow, Group, Probed
+from gsurg.passes._shared.signal.formulas import outline
 from gsurg.surgery.errors import CheckError, RunError
 from gsurg.surgery.graph.onnx.graphs import op
 from gsurg.surgery.graph.onnx.rows import describe_node

@@ -10,10 +10,12 @@ import onnx_ir as ir
 
 from gsurg.host import istft
 from gsurg.host.steps import Step
-from gsurg.passes.strip_istft import formulas, sizes
-from gsurg.passes.strip_istft.layout import Part
-from gsurg.passes.strip_istft.refusal import NoHead, Progress
-from gsurg.passes.strip_istft.study import Candidate, Probed, Spectrum, Study
+from gsurg.passes._shared.istft_head import sizes
+from gsurg.passes._shared.istft_head.candidate import Candidate, Spectrum, Study
+from gsurg.passes._shared.istft_head.layout import Part
+from gsurg.passes._shared.istft_head.refusal import NoHead, Progress
+from gsurg.passes._shared.signal import formulas
+from gsurg.passes._shared.signal.flow import Probed
 from gsurg.surgery.graph.onnx.graphs import name_of
 from gsurg.surgery.graph.onnx.rows import describe_node
 from gsurg.surgery.graph.ports import Arrays

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.host.formula import Array
-from gsurg.passes.strip_istft.refusal import NoHead, Progress
+from gsurg.passes._shared.istft_head.refusal import NoHead, Progress
 from gsurg.surgery.graph.onnx.graphs import attribute, name_of, op
 from gsurg.surgery.graph.ports import Arrays
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from gsurg.host.formula import Array
 from gsurg.host.istft import by_role
-from gsurg.passes.strip_istft.elements import Inexpressible
+from gsurg.passes._shared.signal.elements import Inexpressible
 
 Grid = tuple[int, Array]
 """One of the transform's inputs, and a [batch, frames, bins] grid of element numbers in it."""

@@ -1,14 +1,13 @@
 """`to-edge`: to ExecuTorch's edge dialect, ready for XNNPACK."""
 
-import re
-
 from torch.export import ExportedProgram
 
-from gsurg.passes.convert.for_xnnpack import respell
-from gsurg.passes.convert.mend import mend
 from gsurg.passes.fold.aten import fold
-from gsurg.surgery.errors import CheckError, brief
-from gsurg.surgery.graph.aten import lower, nodes
+from gsurg.passes.to_edge.workarounds import respell
+from gsurg.surgery.errors import CheckError
+from gsurg.surgery.graph.aten import lower
+from gsurg.surgery.graph.aten.lower import explain
+from gsurg.surgery.graph.aten.rebuild import mend
 from gsurg.surgery.graph.aten.retrace import with_ranges
 from gsurg.surgery.run.context import PassContext
 
@@ -30,16 +29,3 @@ def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:
         raise
     except Exception as error:
         raise CheckError(explain(program, error)) from error
-
-
-def explain(program: ExportedProgram, error: Exception) -> str:
-    """ExecuTorch's errors name an operator at most."""
-    text = str(error).partition("Original traceback")[0]
-    named = set(re.findall(r"\w+(?:::|\.)(?=(\w+))", text))
-    calls = nodes.calls(program.graph_module)
-    culprit = next((node for node in calls if nodes.op(node).rpartition("::")[2] in named), None)
-    where = f"It stopped at {nodes.locate(culprit)}\n" if culprit else ""
-    return (
-        f"ExecuTorch cannot lower the program: {brief(Exception(text))}.\n{where}"
-        "Replace the operator with a pass of your own, or leave it out with `gsurg export --module` or --call."
-    )

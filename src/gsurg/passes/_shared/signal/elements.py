@@ -11,9 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.host.formula import Array
-from gsurg.passes.strip_istft.flow import Flow
-from gsurg.passes.strip_istft.formulas import PerBin, simplify
-from gsurg.passes.strip_istft.operators import ELEMENTWISE, REDUCTIONS, Term, moves_data
+from gsurg.passes._shared.signal.flow import Flow
+from gsurg.passes._shared.signal.formulas import PerBin, simplify
+from gsurg.passes._shared.signal.operators import ELEMENTWISE, REDUCTIONS, Term, moves_data
 from gsurg.surgery.graph.onnx.evaluate import EvaluationError, evaluate
 from gsurg.surgery.graph.onnx.graphs import name_of, op, reads
 from gsurg.surgery.graph.onnx.rows import describe_node

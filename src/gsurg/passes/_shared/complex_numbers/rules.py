@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from gsurg.passes.split_complex import fourier, pair
-from gsurg.passes.split_complex.pair import Pair, Unsupported
+from gsurg.passes._shared.complex_numbers import fourier, pair
+from gsurg.passes._shared.complex_numbers.pair import Pair, Unsupported
 
 Arguments = dict[str, Any]
 Rule = Callable[[Any, Arguments], Any]

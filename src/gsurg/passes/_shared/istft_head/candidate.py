@@ -2,33 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from gsurg.host.formula import Array
-from gsurg.passes.strip_istft import formulas
-from gsurg.passes.strip_istft.elements import Inexpressible, Tracer, can_follow
-from gsurg.passes.strip_istft.fit import Fit, Tail, fits
-from gsurg.passes.strip_istft.flow import Flow, Group
-from gsurg.passes.strip_istft.layout import Grid, Part, part_of, readings
-from gsurg.passes.strip_istft.operators import Term, moves_data
-from gsurg.passes.strip_istft.refusal import NoHead, Progress
+from gsurg.passes._shared.istft_head.fit import Fit, Tail, fits
+from gsurg.passes._shared.istft_head.layout import Grid, Part, part_of, readings
+from gsurg.passes._shared.istft_head.refusal import NoHead, Progress
+from gsurg.passes._shared.signal import formulas
+from gsurg.passes._shared.signal.elements import Inexpressible, Tracer, can_follow
+from gsurg.passes._shared.signal.flow import Flow, Group, Probed
+from gsurg.passes._shared.signal.operators import Term, moves_data
 from gsurg.surgery.graph.onnx.graphs import name_of, reads
 from gsurg.surgery.graph.ports import Arrays
-from gsurg.surgery.runtimes.session import Probe, Session
+from gsurg.surgery.runtimes.session import Probe
 
 # How closely the tail must match an exact iSTFT. A basis computed in float32 reaches about 75 dB.
 MIN_SNR, HALF_MIN_SNR = 55.0, 40.0
-
-
-class Probed(Protocol):
-    """An ONNX graph, and a way to run it."""
-
-    model: Any
-
-    def session(self, probe: Probe | None = None) -> Session: ...
 
 
 @dataclass(frozen=True)

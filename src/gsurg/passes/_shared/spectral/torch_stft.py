@@ -6,7 +6,7 @@ import numpy as np
 from torch.fx import Node
 
 from gsurg.host.formula import Array
-from gsurg.passes._shared import dft
+from gsurg.passes._shared.spectral import dft
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from gsurg.host.formula import Array
 from gsurg.host.istft import synthesize
-from gsurg.passes.strip_istft.refusal import NoHead, Progress, TooShort
+from gsurg.passes._shared.istft_head.refusal import NoHead, Progress, TooShort
 
 _RANDOM_ROWS = 6
 _COHERENT = 0.995

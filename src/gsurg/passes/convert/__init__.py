@@ -1,1 +1,0 @@
-"""The passes that take a program from one level to the next."""
