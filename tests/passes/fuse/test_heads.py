@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from gsurg.passes import optimize
+from gsurg.passes._shared import cleanup
 from gsurg.passes.fuse import heads
 from gsurg.surgery.graph.onnx.rewrite import RuleSet, rewrite
 from gsurg.surgery.run.context import Context
@@ -20,7 +20,7 @@ SIZES = [*itertools.product([1, 2], [1, 2, 6], [1, 6]), (3, 9, 9), (6, 4, 4)]
 def test_random_graphs_keep_their_values(seed):
     source = Generator(seed).build(steps=12)
     result = ir.from_proto(source)
-    rewrite(result, RuleSet(optimize.RULES, heads.RULES), Context(), max_growth_mb=0, merge=True)
+    rewrite(result, RuleSet(cleanup.RULES, heads.RULES), Context(), max_growth_mb=0, merge=True)
     before, after, compared = session(source), session(result), 0
     for sizes in SIZES:
         try:

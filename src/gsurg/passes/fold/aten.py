@@ -1,16 +1,8 @@
 """`fold` on an exported program, at the ATen or the edge level."""
 
-from typing import Any
-
-import torch
 from torch.export import ExportedProgram
-from torch.fx import Node
-from torch.utils import _pytree as pytree
 
-from gsurg.surgery.graph.aten import nodes
-from gsurg.surgery.graph.aten.editor import Editor
-from gsurg.surgery.graph.aten.nodes import compute
-from gsurg.surgery.graph.onnx.rewrite.storing import ALWAYS_ALLOWED_BYTES
+from gsurg.passes._shared.aten_folding import fold
 from gsurg.surgery.run.context import PassContext
 
 
@@ -19,65 +11,3 @@ def run(program: ExportedProgram, context: PassContext, *, max_growth_mb: float)
     if folded:
         context.note(f"folded {folded:,} node{'s' * (folded != 1)}")
     return program
-
-
-def fold(program: ExportedProgram, context: PassContext, max_growth_mb: float) -> tuple[ExportedProgram, int]:
-    """The program, and how many of its nodes were computed."""
-    editor = Editor(program)
-    folded = _choose(editor, context, max_growth_mb * 1e6)
-    values: dict[Node, Any] = dict(editor.weights)
-    last_reader = {each: node for node in folded for each in node.all_input_nodes}
-    results = {}
-    for node in folded:
-        with torch.no_grad():
-            values[node] = compute(node, values)
-        if not all(user in folded or nodes.is_assertion(user) for user in node.users):
-            results[node] = editor.constant(values[node], node.name)
-        for each in (node, *node.all_input_nodes):
-            if last_reader.get(each, node) is node:
-                del values[each]
-    for node, constant in results.items():
-        editor.replace(node, constant)
-    context.changed("fold", [node.name for node in folded])
-    return editor.finish(), len(folded)
-
-
-def _choose(editor: Editor, context: PassContext, max_growth: float) -> dict[Node, None]:
-    """The nodes to compute, in order."""
-    constant = set(editor.weights)
-    for node in editor.graph.nodes:
-        if _is_computable(node) and constant.issuperset(node.all_input_nodes):
-            constant.add(node)
-
-    chosen: dict[Node, None] = {}
-    for node in editor.graph.nodes:
-        inputs = node.all_input_nodes
-        if node.op != "call_function" or node not in constant:
-            continue
-        if not all(each in chosen or each in editor.weights for each in inputs):
-            continue
-        freed = [each for each in inputs if all(u in constant or nodes.is_assertion(u) for u in each.users)]
-        growth = _bytes(node) - sum(map(_bytes, freed))
-        if _bytes(node) < ALWAYS_ALLOWED_BYTES or growth <= max_growth or nodes.op(node) == "getitem":
-            chosen[node] = None
-        else:
-            reason = f"it would add {growth / 1e6:.1f} MB of weights; max_growth_mb allows more"
-            context.decline(nodes.describe_node(node), reason)
-    return chosen
-
-
-def _is_computable(node: Node) -> bool:
-    """Dequantizing a weight would undo its quantization, and hide it from the runtime."""
-    if node.op != "call_function" or nodes.is_random(node) or "quantize" in nodes.op(node):
-        return False
-    leaves = pytree.tree_leaves(nodes.example(node))
-    # A weight holds one tensor, so several are computed only if each can then be picked out.
-    is_whole = nodes.is_tensor(node) or all(
-        nodes.op(user) == "getitem" and _is_computable(user) for user in node.users
-    )
-    is_static = all(isinstance(x, torch.Tensor) and isinstance(x.numel(), int) for x in leaves)
-    return bool(leaves) and is_whole and is_static and all(user.op != "output" for user in node.users)
-
-
-def _bytes(node: Node) -> int:
-    return sum(x.numel() * x.element_size() for x in pytree.tree_leaves(nodes.example(node)))

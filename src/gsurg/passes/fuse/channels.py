@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
+from gsurg.passes._shared.cleanup.layers import rescaled
+from gsurg.passes._shared.cleanup.norms import squared
 from gsurg.passes.fuse.editing import Operand, along, floats, only_reader, reshape
-from gsurg.passes.optimize.layers import rescaled
-from gsurg.passes.optimize.norms import squared
 from gsurg.surgery.graph.onnx.analysis.facts import Array
 from gsurg.surgery.graph.onnx.graphs import attribute
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet

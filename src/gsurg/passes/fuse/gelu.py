@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
+from gsurg.passes._shared.cleanup.activations import find_gelu
 from gsurg.passes.fuse.editing import contrib, floats, only_reader
-from gsurg.passes.optimize.activations import find_gelu
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from gsurg.passes._shared.cleanup.norms import squared
 from gsurg.passes.fuse.editing import (
     Operand,
     along,
@@ -12,7 +13,6 @@ from gsurg.passes.fuse.editing import (
     only_reader,
     other_operand,
 )
-from gsurg.passes.optimize.norms import squared
 from gsurg.surgery.graph.onnx.analysis.shapes import reduced_axes
 from gsurg.surgery.graph.onnx.graphs import attribute, operand
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet

@@ -6,7 +6,8 @@ from functools import wraps
 
 import onnx_ir as ir
 
-from gsurg.passes import optimize
+from gsurg.passes._shared import cleanup
+from gsurg.passes._shared.dense_dft_rules import rules_for
 from gsurg.passes.fuse import (
     attention,
     attention_inputs,
@@ -21,7 +22,6 @@ from gsurg.passes.fuse import (
     winograd,
 )
 from gsurg.passes.fuse.families import ONNXRUNTIME, choose, report
-from gsurg.passes.lower_stft.onnx import rules_for
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.graph.onnx import opsets
 from gsurg.surgery.graph.onnx.analysis.contrib import DOMAIN
@@ -80,7 +80,7 @@ def run(
             )
 
     ledger = _Ledger(context)
-    clean_up = RuleSet(optimize.RULES, *[heads.RULES] * (has_softmax and "attention" in chosen))
+    clean_up = RuleSet(cleanup.RULES, *[heads.RULES] * (has_softmax and "attention" in chosen))
     rewrite(model, clean_up, ledger, max_growth_mb=0, merge=True)
     if "layer-norm" in chosen:
         model = _with_opset_for_layer_norm(model, context)

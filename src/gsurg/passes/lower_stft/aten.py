@@ -8,9 +8,9 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.nn import functional
 
+from gsurg.passes._shared.dense_dft import objection
 from gsurg.passes._shared.spectral import dft
 from gsurg.passes._shared.spectral.torch_stft import settings_of
-from gsurg.passes.lower_stft import objection
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.arrays import constant
 from gsurg.surgery.graph.aten.editor import Editor

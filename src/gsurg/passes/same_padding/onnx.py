@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.optimize.affine import pad_into_conv
-from gsurg.passes.optimize.no_ops import zero_width_pad
+from gsurg.passes._shared.cleanup.affine import pad_into_conv
+from gsurg.passes._shared.cleanup.no_ops import zero_width_pad
 from gsurg.passes.same_padding import split_padding
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.facts import static

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from gsurg.passes.optimize import casts, control, no_ops, slices
+from gsurg.passes._shared.cleanup import casts, control, no_ops, slices
 from gsurg.passes.slice_mean import NOTHING_FOUND, compose
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.graph.onnx.analysis import Analysis

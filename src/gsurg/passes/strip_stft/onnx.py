@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from gsurg.passes import extract
+from gsurg.passes._shared.cutting import keep_between
 from gsurg.passes.strip_stft.search import find, record
 from gsurg.surgery.graph.onnx.graphs import values_of
 from gsurg.surgery.run.context import PassContext
@@ -19,7 +19,7 @@ def run(model: ir.Model, context: PassContext, *, at: str) -> None:
         result.name, result.type, result.shape = value.name, value.type, value.shape
         value.name = f"{value.name}_features"
         graph.outputs[:] = [result if each is value else each for each in graph.outputs]
-    fed = extract.keep_between(model, context, [value], list(graph.outputs))[0]
+    fed = keep_between(model, context, [value], list(graph.outputs))[0]
     if all(each.name != "features" for each in values_of(graph)):
         fed.name = "features"
     step |= {"output": fed.name, "keep_input": source.is_graph_input()}

@@ -2,7 +2,7 @@
 
 from torch.export import ExportedProgram
 
-from gsurg.passes.fold.aten import fold
+from gsurg.passes._shared.aten_folding import fold
 from gsurg.passes.to_edge.workarounds import respell
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.graph.aten import lower

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from gsurg.passes.optimize.slices import fixed_span
+from gsurg.passes._shared.cleanup.slices import fixed_span
 from gsurg.surgery.graph.onnx.graphs import attribute
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 

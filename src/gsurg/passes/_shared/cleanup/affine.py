@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.optimize.activations import find_gelu
-from gsurg.passes.optimize.layers import Layer, rescaled
+from gsurg.passes._shared.cleanup.activations import find_gelu
+from gsurg.passes._shared.cleanup.layers import Layer, rescaled
 from gsurg.surgery.graph.onnx.analysis.facts import Array
 from gsurg.surgery.graph.onnx.analysis.shapes import pad_amounts
 from gsurg.surgery.graph.onnx.graphs import attribute, operand

@@ -1,0 +1,39 @@
+"""Decides whether a Fourier transform may be computed with a dense basis instead of the FFT."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+Node = TypeVar("Node")
+
+_OVERRIDE = "lower-stft:force=true overrides"
+_LARGEST_FAST, _LARGEST_UNEVEN = 1024, 4096
+# Each names ONNX's operators, and then ATen's.
+_ARCTANGENTS = {"Atan"} | {"angle", "atan", "atan2"}
+_ENDS_THE_SPECTRUM = {"Conv", "ConvTranspose", "DFT", "Gemm", "Log", "MatMul", "Shape", "Sqrt"}
+_ENDS_THE_SPECTRUM |= {"abs", "conv1d", "conv2d", "istft", "linear", "log", "matmul", "sqrt", "sym_size"}
+
+
+def objection(
+    node: Node, n_fft: int, op: Callable[[Node], str], readers: Callable[[Node], Iterable[Node]]
+) -> str | None:
+    """Why this transform should stay, unless the user insists."""
+    # A dense basis costs n_fft squared. It wins for longer where the FFT has no power of two to work with.
+    if n_fft > (_LARGEST_UNEVEN if n_fft & (n_fft - 1) else _LARGEST_FAST):
+        return f"at n_fft {n_fft} a dense basis is slower than the FFT; {_OVERRIDE}"
+    if _reaches_arctangent(node, op, readers):
+        return f"an arctangent reads it, and rounding at DC and Nyquist would flip the phase by 2 pi; {_OVERRIDE}"
+    return None
+
+
+def _reaches_arctangent(
+    node: Node, op: Callable[[Node], str], readers: Callable[[Node], Iterable[Node]]
+) -> bool:
+    pending, seen = [node], {node}
+    while pending:
+        for reader in readers(pending.pop()):
+            if op(reader) in _ARCTANGENTS:
+                return True
+            if reader not in seen and op(reader) not in _ENDS_THE_SPECTRUM:
+                seen.add(reader)
+                pending.append(reader)
+    return False
