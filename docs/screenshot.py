@@ -16,6 +16,7 @@ from gsurg.inspect.app.inspector import Inspector
 from gsurg.inspect.app.session import Session
 from gsurg.inspect.remote import Remote
 from gsurg.inspect.workbench import Workbench, WorkbenchSettings
+from gsurg.surgery.samples.settings import SampleSettings
 
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 NODE = "/flow/flows.6/enc/in_layers.1/Conv"
@@ -32,7 +33,9 @@ def write_models(folder: Path) -> list[Path]:
 
 
 async def screenshot(paths: list[Path]) -> str:
-    with Remote(WorkbenchSettings(paths, dims=["phonemes=60", "batch_size=1"])) as remote:
+    with Remote(
+        WorkbenchSettings(paths, SampleSettings.of({"dims": {"phonemes": 60, "batch_size": 1}}))
+    ) as remote:
         app = Inspector(Session(remote.call(Workbench.snapshots, progress=lambda *_: None), remote))
         async with app.run_test(size=(140, 42)) as pilot:
             await app.workers.wait_for_complete()

@@ -14,6 +14,7 @@ from gsurg.surgery.run import runner
 from gsurg.surgery.run.job import Job, Target
 from gsurg.surgery.run.protocol import Call
 from gsurg.surgery.run.report import Silent
+from gsurg.surgery.run.settings import RunSettings
 
 
 @dataclass(frozen=True)
@@ -70,16 +71,7 @@ def apply(
     """
     several = isinstance(passes, Iterable) and not isinstance(passes, str | Mapping)
     calls = [catalog.resolve(each) for each in (passes if several else [passes])]
-    shared = output, inputs, verify, dims, sample_rate, channel, external_data, run_dir, provider
-    job = make_job(
-        model,
-        calls,
-        *shared,
-        target=target,
-        keep_stages=keep_stages,
-        save_inputs=save_inputs,
-        trust_pt2=trust_pt2,
-    )
+    job = make_job(model, calls, output, RunSettings.of(locals()), target)
     result, report, steps = runner.run(job, Silent())
     return Result(result, report.to_json(), steps)
 
@@ -137,9 +129,7 @@ def export(
         exporter=exporter,
         trust_remote_code=trust_remote_code,
     )
-    job = make_job(
-        model, [], output, inputs, verify, dims, sample_rate, channel, external_data, run_dir, provider
-    )
+    job = make_job(model, [], output, RunSettings.of(locals()))
     result, report, steps = run_export(request, job, Silent())
     return Result(result, report.to_json(), steps)
 
@@ -148,37 +138,18 @@ def make_job(
     model: Any,
     calls: Sequence[Call],
     output: str | os.PathLike[str] | None,
-    inputs: Any,
-    verify: bool,
-    dims: Mapping[str, Any] | Iterable[str] | None = None,
-    sample_rate: int | None = None,
-    channel: int | None = None,
-    external_data: bool = False,
-    run_dir: str | os.PathLike[str] | None = None,
-    providers: str | Sequence[str] = (),
-    *,
+    settings: RunSettings,
     target: str | None = None,
-    save_inputs: str | os.PathLike[str] | None = None,
-    find: Callable[[str], Call] = catalog.resolve,
-    **others: Any,
+    opset: int | None = None,
 ) -> Job:
-    """The one way from a user's settings, given here, on the command line or in a recipe, to a job."""
+    """Join what the user asked for with the catalog and the targets, which the runner may not import.
+
+    `opset` is for a conversion to ONNX, if the runner adds one.
+    """
+    path = None if output is None else Path(output)
+    runtime = None if target is None else _target(target, path)
     return Job(
-        model,
-        calls,
-        _path(output),
-        inputs,
-        dims or (),
-        sample_rate,
-        channel,
-        verify,
-        external_data,
-        _path(run_dir),
-        save_inputs=_path(save_inputs),
-        target=None if target is None else _target(target, _path(output)),
-        providers=[providers] if isinstance(providers, str) else providers,
-        find=find,
-        **others,
+        model, calls, path, settings, runtime, find=catalog.resolve, conversions=catalog.conversions(opset)
     )
 
 
@@ -187,7 +158,3 @@ def _target(name: str, output: Path | None) -> Target:
 
     check_output(name, output)
     return target.Target(name)
-
-
-def _path(given: str | os.PathLike[str] | None) -> Path | None:
-    return None if given is None else Path(given)

@@ -36,7 +36,8 @@ def test_pass_options(declaration, data):
 @given(st.sampled_from(["", "T=", "T=1.."]), texts("T", "B", "x[1]"))
 def test_dims(start, text):
     with suppress(gsurg.InputError):
-        ranges = parse_ranges([start + text], Dims([Port("x", "float32", ("T", None))]))
+        ranges = parse_ranges([start + text])
+        Dims([Port("x", "float32", ("T", None))]).check_names(ranges)
         assert all(0 <= low <= high for low, high in ranges.values())
 
 

@@ -17,6 +17,7 @@ from gsurg.inspect.app.inspector import Inspector
 from gsurg.inspect.app.session import Session
 from gsurg.inspect.remote import Remote
 from gsurg.inspect.workbench import Workbench, WorkbenchSettings
+from gsurg.surgery.samples.settings import SampleSettings
 from support.onnx_tools import VOC, model, noise, run, two_layers
 from support.tampering import HOSTILE, all_half, renamed, saved, scaled
 
@@ -48,7 +49,7 @@ class User:
 
 @asynccontextmanager
 async def inspecting(*paths, size=LARGE, **settings):
-    with Remote(WorkbenchSettings(paths, **settings)) as remote:
+    with Remote(WorkbenchSettings(paths, SampleSettings.of(settings))) as remote:
         app = Inspector(Session(remote.call(Workbench.snapshots, progress=lambda *_: None), remote))
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(app, pilot)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gsurg.catalog import user
 from gsurg.catalog.builtin import PASSES
 from gsurg.surgery.errors import InputError, brief, suggest
-from gsurg.surgery.run.protocol import Call, Pass
+from gsurg.surgery.run.protocol import Call, Conversion, Pass
 from gsurg.surgery.run.spelling import parse_options
 
 if TYPE_CHECKING:
@@ -53,6 +53,12 @@ def resolve(wanted: Any) -> Call:
         options = {key: value for key, value in wanted.items() if key != "name"}
         return Call.of(resolve(wanted["name"]).declaration, options)
     return Call(wanted if wanted in PASSES else user.declare(wanted))
+
+
+def conversions(opset: int | None = None) -> list[Call]:
+    """Return the passes that lead from one level to another, with the one to ONNX set to `opset`."""
+    found = [each for each in PASSES if isinstance(each, Conversion)]
+    return [Call(each, {"opset": opset} if opset and each.result == "onnx" else {}) for each in found]
 
 
 def _plugins() -> dict[str, "EntryPoint"]:

@@ -1,12 +1,14 @@
 """The options that several commands take."""
 
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import click
 
+from gsurg.surgery.run.settings import RunSettings
+from gsurg.surgery.samples.settings import SampleSettings
+from gsurg.surgery.settings import Setting, Settings
 from gsurg.targets import SUFFIXES
 
 Decorator = Callable[[Any], Any]
@@ -14,7 +16,6 @@ Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path, readable=False)
 TARGET = click.Choice(list(SUFFIXES))
 MODULE = click.option("--module", metavar="A.B", help="The module inside a torch model.")
-TRUST_PT2 = click.option("--trust-pt2", is_flag=True, help="Load a .pt2 file even if that runs code from it.")
 TRUST_REMOTE_CODE = click.option(
     "--trust-remote-code", is_flag=True, help="Run the code that an hf: model brings."
 )
@@ -26,46 +27,33 @@ def pass_names(context: click.Context, parameter: click.Parameter, typed: str) -
     return [each.name for each in catalog.everything()[0] if each.name.startswith(typed)]
 
 
-def _together(*decorators: Decorator) -> Decorator:
-    return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+def flags(group: type[Settings], *, without: Collection[str] = ()) -> Decorator:
+    """Give a command an option for each setting of `group`. It builds the value with `group.of`."""
+
+    def decorate(command: Any) -> Any:
+        for name, setting in reversed(group.declared().items()):
+            if name not in without:
+                command = _option(name, setting)(command)
+        return command
+
+    return decorate
 
 
-samples = _together(
-    click.option(
-        "--inputs",
-        multiple=True,
-        type=PATH,
-        help="A .npz, .npy or audio file, or a folder of them; repeats.  [default: made up]",
-    ),
-    click.option(
-        "--dim",
-        "dims",
-        multiple=True,
-        metavar="NAME=N|LOW..HIGH",
-        help="A size or range for made-up inputs, and the range that torch and ExecuTorch plan for; repeats.",
-    ),
-    click.option(
-        "--sample-rate",
-        type=click.IntRange(min=1),
-        metavar="HZ",
-        help="The rate that the model takes, for audio inputs.",
-    ),
-    click.option("--channel", type=int, help="The channel to take from audio inputs.  [default: mix down]"),
-)
+def _option(name: str, setting: Setting) -> Decorator:
+    details: dict[str, Any] = {"type": PATH if setting.kind is Path else setting.kind}
+    if setting.kind is bool:  # the flag turns the default around
+        details = {
+            "is_flag": True,
+            "callback": lambda _context, _option, given: given != bool(setting.default),
+        }
+    elif setting.choices:
+        details["type"] = click.Choice(setting.choices)
+    elif setting.minimum is not None:
+        details["type"] = (click.IntRange if setting.kind is int else click.FloatRange)(min=setting.minimum)
+    return click.option(
+        setting.flag, name, multiple=setting.repeats, metavar=setting.metavar, help=setting.help, **details
+    )
 
-writing = _together(
-    click.option("--no-verify", is_flag=True, help="Skip the numeric checks."),
-    click.option(
-        "--external-data",
-        is_flag=True,
-        help="Write the weights to a data file even if one file would hold them.",
-    ),
-    click.option(
-        "--provider",
-        "providers",
-        multiple=True,
-        metavar="NAME",
-        help="Check the result on this onnxruntime provider, such as cuda. Repeat it for a second choice.",
-    ),
-    click.option("--run-dir", type=PATH, help="Where the report goes.  [default: OUTPUT.run]"),
-)
+
+SAMPLES = flags(SampleSettings)
+TRUST_PT2 = _option("trust_pt2", RunSettings.declared()["trust_pt2"])

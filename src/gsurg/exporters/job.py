@@ -19,7 +19,6 @@ from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.run.job import Job
 from gsurg.surgery.run.protocol import DEFAULT_OPSET
 from gsurg.surgery.run.report import Listener
-from gsurg.surgery.samples import audio
 from gsurg.surgery.samples.given import read_arrays, read_samples
 from gsurg.surgery.samples.invent import Inventor
 from gsurg.surgery.samples.sampler import sizes_in
@@ -41,14 +40,13 @@ def prepare(request: Request, job: Job, folder: Path, listener: Listener) -> Job
 
     listener.working("capturing the graph")
     find = job.find
-    assert find is not None
-    job = replace(job, label=label, eager=eager, notes=eager.notes, dims=())
+    job = replace(job, label=label, eager=eager, notes=eager.notes).with_dims({})
     opset = request.opset or DEFAULT_OPSET
     if request.exporter == "legacy":
         capture_legacy(flat, example, inputs, eager.names, opset, folder / "legacy.onnx")
         eager.notes.append("captured by the legacy ONNX exporter")
         calls = [find(f"set-opset:{opset}")] if opset > LAST_LEGACY_OPSET else []
-        return replace(job, model=folder / "legacy.onnx", calls=calls, dims=_sample_ranges(inputs))
+        return replace(job, model=folder / "legacy.onnx", calls=calls).with_dims(_sample_ranges(inputs))
     program = capture(flat, example, inputs, eager.names, eager.notes)
     eager.pins_noise = any(map(nodes.is_random, nodes.calls(program.graph_module)))
     is_onnx = request.opset is not None or (job.output is not None and job.output.suffix.lower() == ".onnx")
@@ -65,29 +63,25 @@ def _signature(model: nn.Module, request: Request, job: Job) -> tuple[nn.Module,
         inputs.add(spec)
     if known and (extra := inputs.ports.keys() - known):
         raise InputError(f"--kv-cache has no input {min(extra)!r}. Set the ranges of B, S and P with --dim.")
-    if job.inputs is not None and not known:
+    if job.settings.samples.inputs and not known:
         unnamed = [Port(calling.first_parameter(model), "float32", (1, "T"))]
-        inputs.read_off(read_arrays(job.inputs, inputs.real_ports() or unnamed, _reading(job)))
+        inputs.read_off(read_arrays(job.settings.samples, inputs.real_ports() or unnamed))
     if not inputs.ports:
         name = calling.first_parameter(model)
         raise InputError(
             f"say what the model takes: --input '{name}=f32[1,T=8..1000,64]', or samples with --inputs."
         )
-    inputs.narrow(job.dims)
+    inputs.narrow(job.settings.samples.dims)
     if request.kv_cache:
         inputs.ranges.setdefault("P", (0, None))
     return model, inputs, call or calling.caller(model, request.call, list(inputs.ports))
 
 
-def _reading(job: Job) -> audio.Reading:
-    return audio.Reading(job.sample_rate, job.channel)
-
-
 def _example(eager: Eager, inputs: Inputs, job: Job) -> Arrays:
     """Inputs to trace on. torch takes a size of 0 or 1 for a fixed one, so no dynamic axis may have that."""
     ports = inputs.real_ports()
-    if job.inputs is not None:
-        for sample in read_samples(job.inputs, ports, _reading(job)):
+    if job.settings.samples.inputs:
+        for sample in read_samples(job.settings.samples, ports, None, []):
             feeds = {port.name: _doubled(sample.feeds[port.name], port) for port in ports}
             try:
                 eager(sample.feeds)

@@ -2,14 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gsurg.surgery.errors import InputError, suggest
-from gsurg.surgery.graph.dims import Dims, parse_ranges
+from gsurg.surgery.graph.dims import Dims, Range, parse_bounds
 from gsurg.surgery.graph.ports import Bounds, Port
 from gsurg.surgery.samples.sample import Sample
 
@@ -23,7 +23,6 @@ TYPES = {
     "c128": "complex128",
 }
 _SPEC = re.compile(r"\s*([^\s=\[\]]+)\s*=\s*(\w+)\s*\[(.*)\]\s*")
-_NAMED = re.compile(r"([A-Za-z_]\w*)(?:\s*=\s*(\d{1,12})(\s*\.\.\s*(\d{1,12})?)?)?")
 _FORMULA = re.compile(r"[\w\s+*/()-]+")
 _EXAMPLE = "such as 'latent=f32[1,T=8..1000,64]'"
 
@@ -50,7 +49,9 @@ class Inputs:
     def _dim(self, text: str, spec: str) -> int | str:
         if re.fullmatch(r"\d{1,12}", text):
             return int(text)
-        if (match := _NAMED.fullmatch(text)) is None:
+        name, has_size, sizes = (part.strip() for part in text.partition("="))
+        bounds = parse_bounds(sizes)
+        if not re.fullmatch(r"[A-Za-z_]\w*", name) or (has_size and bounds is None):
             if (
                 _FORMULA.fullmatch(text)
                 and text not in Dims([Port("", "", (text,))]).places
@@ -59,22 +60,21 @@ class Inputs:
             ):
                 return text
             raise InputError(f"--input {spec}: {text!r} is no size. Write 64, T, T=8..1000 or P+S.")
-        name, low, is_range, high = match.groups()
-        if is_range:
-            bounds = int(low), None if high is None else int(high)
+        if bounds and ".." in sizes:
             if bounds[1] is not None and bounds[1] < max(bounds[0] + 1, 2):
                 raise InputError(
                     f"--input {spec}: the range of {name} is empty or one size. Write LOW..HIGH."
                 )
             if self.ranges.setdefault(name, bounds) != bounds:
                 raise InputError(f"--input {spec}: {name} already has another range. Give it once.")
-        elif low is not None:
-            self.sizes[name] = int(low)
+        elif bounds:
+            self.sizes[name] = bounds[0]
         return name
 
-    def narrow(self, wanted: Mapping[str, Any] | Iterable[str]) -> None:
+    def narrow(self, wanted: Mapping[str, Range]) -> None:
         """Takes in `--dim`."""
-        for name, (low, high) in parse_ranges(wanted, self.dims()).items():
+        self.dims().check_names(wanted)
+        for name, (low, high) in wanted.items():
             if low == high:
                 self.sizes[name] = low
             else:

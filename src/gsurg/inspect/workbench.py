@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,8 +22,9 @@ from gsurg.surgery.errors import Error, InputError
 from gsurg.surgery.graph.lineage import Row, flatten
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.samples import Case, Sampler, saved
-from gsurg.surgery.samples.sampler import stated_rate
+from gsurg.surgery.samples import saved
+from gsurg.surgery.samples.sampler import Case, Sampler, stated_rate
+from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.storage import meta
 from gsurg.surgery.storage.scratch import Scratch
 
@@ -32,10 +33,7 @@ from gsurg.surgery.storage.scratch import Scratch
 class WorkbenchSettings:
     paths: Sequence[Path]
     """Model files, or one run folder."""
-    inputs: Sequence[Path] = ()
-    dims: Sequence[str] = ()
-    sample_rate: int | None = None
-    channel: int | None = None
+    samples: SampleSettings = field(default_factory=SampleSettings)
     min_snr: float | None = None
     memory_mb: int = 1024
     trust_pt2: bool = False
@@ -145,10 +143,7 @@ class Workbench:
         return Side(replace(snapshot, **_ports(program)), program, meta.inherited_steps(snapshot.path)[0])
 
     def _sampler(self, side: Side) -> Sampler:
-        request = self._request
-        return Sampler(
-            side.program, list(request.inputs) or None, request.dims, request.sample_rate, request.channel
-        )
+        return Sampler(side.program, self._request.samples)
 
     def _cases_of(self, side: Side) -> list[Case]:
         path = side.snapshot.path
@@ -162,7 +157,7 @@ class Workbench:
         return self._cases[path]
 
     def _sample_rate(self, side: Side) -> int | None:
-        return self._request.sample_rate or stated_rate(side.program)
+        return self._request.samples.sample_rate or stated_rate(side.program)
 
 
 def _ports(program: Program) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Caches a run's progress after each leg of its plan.
+"""Caches a run's state after each leg of its plan.
 
 Each stage's model goes through a file whether or not there is a cache. A resumed run therefore goes on from the
 very same model as a fresh one, and ends in the same bytes.
@@ -14,14 +14,14 @@ from weakref import WeakKeyDictionary
 from gsurg.recipes.cache import Cache
 from gsurg.surgery.errors import Error
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.run.progress import Progress
 from gsurg.surgery.run.protocol import Call
 from gsurg.surgery.run.route import Leg
+from gsurg.surgery.run.state import RunState
 from gsurg.surgery.storage.scratch import Scratch
 
 _MODELS = {"onnx": "model.onnx", "aten": "model.pt2"}
 """An edge program can be read back only by unpickling it, and a `.pte` is the job's own result."""
-_STATE = "progress.pickle"
+_STATE = "state.pickle"
 _CARRIED = ("_seeds", "_may_fall_back", "runtime")
 """What a program has taken over from the stage before it."""
 _ARRAYS = {"_frombuffer", "_reconstruct", "scalar", "dtype", "ndarray"}
@@ -48,13 +48,13 @@ class StageCache:
         """For each program that can be had again, the entry that holds it. The input is 0."""
 
     def resume(
-        self, start: Progress, plan: Sequence[Leg], load: Callable[[Path], Program]
-    ) -> tuple[int, Progress] | None:
+        self, start: RunState, plan: Sequence[Leg], load: Callable[[Path], Program]
+    ) -> tuple[int, RunState] | None:
         self._load, self._input = load, start.program
         self._program, self._stages = start.program, 1
         self._legs_of[start.program] = 0
         calls = [leg for leg in plan if isinstance(leg, Call)]
-        looks_ahead = [any(c.declaration.new_inputs for c in calls), any(c.name == "to-edge" for c in calls)]
+        looks_ahead = [any(c.declaration.new_inputs for c in calls), any(c.lowers for c in calls)]
         self.data_files = start.program.files[1:]
         data = [self._cache.digest(file) for file in self.data_files]
         self._keys = [self._cache.key(self._basis, data, looks_ahead)]
@@ -63,39 +63,39 @@ class StageCache:
             self._keys.append(self._cache.key(self._keys[-1], step))
 
         for legs in reversed(range(len(self._keys)) if self._resumes else ()):
-            if progress := self._restore(legs):
-                for stage in progress.stages:
+            if state := self._restore(legs):
+                for stage in state.stages:
                     stage.figures["cached"] = True
-                self._program, self._stages = progress.program, len(progress.stages)
-                return legs, progress
+                self._program, self._stages = state.program, len(state.stages)
+                return legs, state
         return None
 
-    def record(self, legs: int, progress: Progress) -> None:
-        program, new_stages = progress.program, progress.stages[self._stages :]
+    def record(self, legs: int, state: RunState) -> None:
+        program, new_stages = state.program, state.stages[self._stages :]
         (folder := self._scratch.path / f"stage-{legs}").mkdir()
         # Without checks, a pass works in place, and leaves no earlier program to go back to.
-        if all(stage.status == "unchanged" for stage in new_stages) and (progress.verifier or not new_stages):
-            progress.program = self._program
+        if all(stage.status == "unchanged" for stage in new_stages) and (state.verifier or not new_stages):
+            state.program = self._program
         elif program.level in _MODELS:
             try:
                 program.save(folder / _MODELS[program.level], external_data=False)
-                progress.program = self._load(folder / _MODELS[program.level])
-                progress.program.follow(program)
-                self._legs_of[program] = self._legs_of[progress.program] = legs
+                state.program = self._load(folder / _MODELS[program.level])
+                state.program.follow(program)
+                self._legs_of[program] = self._legs_of[state.program] = legs
             except Error:  # torch cannot store every program
-                progress.program = program
-        self._program, self._stages = progress.program, len(progress.stages)
+                state.program = program
+        self._program, self._stages = state.program, len(state.stages)
 
         try:
-            _Pickler(state := io.BytesIO(), self._legs_of).dump(progress)
+            _Pickler(pickled := io.BytesIO(), self._legs_of).dump(state)
         except _NotStored:
             return
-        (folder / _STATE).write_bytes(state.getbuffer())
+        (folder / _STATE).write_bytes(pickled.getbuffer())
         reads = {name: self._cache.digest(name) for name in self._reads}
         self._cache.store(self._keys[legs], {file.name: file for file in folder.iterdir()}, None, reads)
         (folder / _STATE).unlink()
 
-    def _restore(self, legs: int) -> Progress | None:
+    def _restore(self, legs: int) -> RunState | None:
         entry, folder = self._cache.find(self._keys[legs]), self._scratch.path / f"resumed-{legs}"
         if entry is None or not entry.copy_to(folder, [_STATE]):
             return None
@@ -113,11 +113,11 @@ class StageCache:
 
         try:
             with (folder / _STATE).open("rb") as file:
-                progress: Progress = _Unpickler(file, program).load()
+                state: RunState = _Unpickler(file, program).load()
         except _NotStored:
             return None
         self._reads.update(entry.reads)
-        return progress
+        return state
 
 
 class _NotStored(Exception):
@@ -153,7 +153,7 @@ class _Unpickler(pickle.Unpickler):
         if module.partition(".")[0] == "numpy" and name in _ARRAYS:
             return super().find_class(module, name)
         if (
-            module.startswith(("gsurg.surgery.", "gsurg.host.", "ml_dtypes", "collections"))
+            module.startswith(("gsurg.surgery.", "gsurg.host.", "ml_dtypes", "collections", "pathlib"))
             and "." not in name
         ):
             found = super().find_class(module, name)

@@ -14,24 +14,17 @@ from gsurg.exporters.request import Request
 from gsurg.recipes import expect, text
 from gsurg.recipes.fields import Table
 from gsurg.recipes.recipe import VERSION, Export, JobSpec, Recipe
-from gsurg.surgery.errors import suggest
+from gsurg.surgery.errors import InputError, suggest
+from gsurg.surgery.graph.dims import Range, parse_ranges
 from gsurg.surgery.graph.levels import OUTPUT_LEVELS
 from gsurg.surgery.run import route
+from gsurg.surgery.run.settings import RunSettings
+from gsurg.surgery.settings import Setting
 from gsurg.surgery.storage import meta, publish
 
 REPORTS = ("report", "junit", "markdown")
 _SOURCES = ("model", "export", "from")
-_SETTINGS = {
-    "sample_rate": int,
-    "channel": int,
-    "verify": bool,
-    "external_data": bool,
-    "keep_stages": bool,
-    "trust_pt2": bool,
-    "target": str,
-}
-_FOLDERS = ("run_dir", "save_inputs")
-_JOB_KEYS = (*_SOURCES, "passes", "output", "inputs", "expect", "dims", "provider", *_SETTINGS, *_FOLDERS)
+_JOB_KEYS = (*_SOURCES, "passes", "output", "target", "expect", *RunSettings.declared())
 _REQUEST = {
     "module": str,
     "call": str,
@@ -41,7 +34,6 @@ _REQUEST = {
     "exporter": str,
     "trust_remote_code": bool,
 }
-_DIM = re.compile(r".+=\s*[0-9]{1,12}(\s*\.\.\s*[0-9]{1,12})?\s*")
 _IN_FILE = re.compile(r"(.+?\.py)(:.*)?", re.DOTALL)
 _BUILTIN = {declaration.name for declaration in PASSES}
 
@@ -105,19 +97,15 @@ class Reader:
 
     def _job(self, name: str) -> JobSpec:
         table, output = self._jobs.table(name), self._outputs[name]
-        settings = {key: table.get(key, kind) for key, kind in _SETTINGS.items() if key in table.values}
-        settings |= {key: table.path(key) for key in _FOLDERS if key in table.values}
-        settings |= {"dims": _dims(table), "providers": table.texts("provider")}
-        settings.setdefault("verify", True)
-        if settings.get("sample_rate", 1) < 1:
-            raise table.error("sample_rate must be above 0.", "sample_rate")
-        if "target" in settings:
-            with table.blaming("target"):
-                targets.check_output(settings["target"], output)
-        expected = expect.read(table.table("expect"), output, verify=settings["verify"])
-        job = JobSpec(
-            name, self._source(table, name), output, _passes(table), table.paths("inputs"), settings, expected
+        declared = RunSettings.declared()
+        settings = RunSettings.of(
+            {key: _setting(table, key, declared[key]) for key in declared if key in table.values}
         )
+        if (target := table.get("target", str)) is not None:
+            with table.blaming("target"):
+                targets.check_output(target, output)
+        expected = expect.read(table.table("expect"), output, verify=settings.verify)
+        job = JobSpec(name, self._source(table, name), output, _passes(table), settings, target, expected)
         _check_route(table, job)
         return job
 
@@ -237,19 +225,30 @@ def _check_route(table: Table, job: JobSpec) -> None:
         suffix = job.source.suffix.lower()
     calls = [catalog.resolve(each) for each in job.passes if not python_file(_name_of(each))]
     with table.blaming("passes" if calls else "output"):
-        route.plan(calls, OUTPUT_LEVELS.get(suffix, "onnx"), job.output, catalog.resolve)
+        route.plan(calls, OUTPUT_LEVELS.get(suffix, "onnx"), job.output, catalog.conversions())
 
 
-def _dims(table: Table) -> list[str]:
+def _setting(table: Table, key: str, setting: Setting) -> Any:
+    if key == "dims":
+        return _dims(table)
+    if setting.kind is Path:
+        return table.paths(key) if setting.repeats else table.path(key)
+    value: Any = table.texts(key) if setting.repeats else table.get(key, setting.kind)
+    if setting.minimum is not None and value < setting.minimum:
+        raise table.error(f"{key} must be above {setting.minimum - 1}.", key)
+    return value
+
+
+def _dims(table: Table) -> dict[str, Range]:
     """From `{ T = 100, B = "1..4", S = [1, 8] }`, or from a list as for `--dim`."""
-    if isinstance(named := table.values.get("dims"), dict):
-        sizes = {name: size if isinstance(size, list) else [size] for name, size in named.items()}
-        dims = [f"{name}={'..'.join(map(str, size))}" for name, size in sizes.items()]
-    else:
-        dims = table.texts("dims")
-    if wrong := [each for each in dims if not _DIM.fullmatch(each)]:
-        raise table.error(f'{wrong[0]} is no size or range. Write dims = {{ T = 100, B = "1..4" }}.', "dims")
-    return dims
+    named = table.values.get("dims")
+    wanted = named if isinstance(named, dict) else table.texts("dims")
+    try:
+        return parse_ranges(wanted)
+    except InputError as error:
+        raise table.error(
+            f"dims holds what is no size or range: {str(error).removeprefix('--dim ')}", "dims"
+        ) from None
 
 
 def _export(table: Table, output: Path) -> Export:

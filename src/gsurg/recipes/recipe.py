@@ -1,6 +1,6 @@
 """A recipe once it has been read and checked. Its paths are relative to its own folder."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -8,6 +8,8 @@ from typing import Any
 
 from gsurg.exporters.request import Request
 from gsurg.surgery.errors import InputError, suggest
+from gsurg.surgery.graph.dims import Range
+from gsurg.surgery.run.settings import RunSettings
 from gsurg.surgery.storage import meta
 
 VERSION = 1
@@ -17,8 +19,8 @@ VERSION = 1
 class Export:
     model: str
     request: Request
-    inputs: Sequence[Path] = ()
-    dims: Sequence[str] = ()
+    inputs: Sequence[Path]
+    dims: Mapping[str, Range]
 
 
 @dataclass(frozen=True)
@@ -27,20 +29,23 @@ class JobSpec:
     source: Path | Export
     output: Path
     passes: Sequence[str | dict[str, Any]] = ()
-    inputs: Sequence[Path] = ()
-    settings: dict[str, Any] = field(default_factory=dict)
-    """The other keyword arguments of a run."""
+    settings: RunSettings = field(default_factory=RunSettings)
+    target: str | None = None
     expect: dict[str, Any] = field(default_factory=dict)
     needs: Sequence[str] = ()
     """The jobs whose results it reads."""
 
     @property
     def run_dir(self) -> Path:
-        return Path(self.settings.get("run_dir") or meta.companion(self.output, ".run"))
+        return self.settings.run_dir or meta.companion(self.output, ".run")
 
     @property
     def saved_inputs(self) -> Path | None:
-        return self.settings.get("save_inputs")
+        return self.settings.save_inputs
+
+    @property
+    def inputs(self) -> Sequence[Path]:
+        return self.settings.samples.inputs
 
 
 @dataclass(frozen=True)

@@ -20,14 +20,11 @@ from gsurg.recipes.watch import Watch
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run import runner
-from gsurg.surgery.run.progress import Progress
 from gsurg.surgery.run.protocol import Call
 from gsurg.surgery.run.report import Listener, Stage
+from gsurg.surgery.run.settings import RunSettings
+from gsurg.surgery.run.state import RunState
 from gsurg.surgery.storage.scratch import Scratch
-
-_READING = ("sample_rate", "channel", "verify")
-"""The settings that an export shares with the passes after it."""
-_AFTER_THE_PASSES = ("external_data", "keep_stages", "providers", "run_dir", "save_inputs")
 
 
 class Work:
@@ -42,31 +39,26 @@ class Work:
     def run(self) -> dict[str, str]:
         """Fills in the outcome, and returns what the job read beyond what its recipe names. Raises Error."""
         spec, cache = self._spec, self._cache
-        inputs, model, settings = list(spec.inputs), spec.source, dict(spec.settings)
+        model, settings, label, notes, opset = spec.source, spec.settings, None, list[str](), None
         with Scratch() as scratch:
             if isinstance(model, Export):
-                export = model
+                export, label, opset = model, model.model, model.request.opset
                 if not (export.inputs or any(call.declaration.new_inputs for call in self._calls)):
-                    export, inputs = replace(export, inputs=inputs), []  # they come back with torch's outputs
+                    # The export saves these samples beside its graph, with the module's own outputs.
+                    export = replace(export, inputs=spec.inputs)
+                    settings = replace(settings, samples=replace(settings.samples, inputs=()))
                 model, notes = self._export(export, scratch.path / "export")
-                settings |= {"label": export.model, "notes": notes, "find": _finder(export.request.opset)}
             basis = [
-                settings.get("label", model),
+                label or model,
+                notes,
                 source_digests(model, cache),
-                [(path, cache.digest(path)) for path in inputs],
-                {key: value for key, value in settings.items() if key not in (*_AFTER_THE_PASSES, "find")},
+                [cache.digest(path) for path in settings.samples.inputs],
+                [asdict(settings.samples), settings.verify, settings.trust_pt2, spec.target],
             ]
-            resumes = not settings.get("keep_stages")
+            resumes = not settings.keep_stages
             stages = StageCache(cache, scratch, basis, self._code, self._read_by_passes, resumes=resumes)
-            job = make_job(
-                model,
-                self._calls,
-                spec.output,
-                inputs or None,
-                checkpoints=stages,
-                accept=self._accept,
-                **settings,
-            )
+            job = make_job(model, self._calls, spec.output, settings, spec.target, opset)
+            job = replace(job, checkpoints=stages, accept=self._accept, label=label, notes=notes)
             self._outcome.report = runner.run(job, self._listener)[1].to_json()
             data = [*map(str, stages.data_files)] if isinstance(spec.source, Path) else []
         return self._reads | {name: cache.digest(name) for name in (*self._read_by_passes, *data)}
@@ -98,17 +90,15 @@ class Work:
         # A torch program leaves every pass open. The opset matters only when it is converted.
         export = export if is_legacy else replace(export, request=replace(request, opset=None))
         raw = folder / ("raw.onnx" if is_legacy else "raw.pt2")
-        settings = {key: value for key, value in self._spec.settings.items() if key in _READING}
-        key = cache.key(asdict(export), source_digests(export, cache), settings)
+        samples = replace(self._spec.settings.samples, inputs=export.inputs, dims=export.dims)
+        settings = RunSettings(samples, self._spec.settings.verify, run_dir=self._spec.run_dir)
+        key = cache.key(asdict(export), source_digests(export, cache), asdict(samples), settings.verify)
         entry = cache.find(key)
         if is_cached := bool(entry and entry.copy_to(folder)):
             assert entry is not None
             facts, reads = entry.facts, entry.reads
         else:
-            inputs = list(export.inputs) or None
-            job = make_job(
-                export.model, [], raw, inputs, dims=export.dims, run_dir=self._spec.run_dir, **settings
-            )
+            job = make_job(export.model, [], raw, settings)
             with self._watch.reading(files := set[str]()):
                 stages = run_export(export.request, job, _Quiet(self._listener))[1].stages
             facts = {"notes": stages[0].notes, "nodes": stages[-1].nodes, "bytes": stages[-1].bytes}
@@ -126,7 +116,7 @@ class Work:
         self._listener.finished(replace(row, seconds=time.perf_counter() - started))
         return raw, facts["notes"]
 
-    def _accept(self, progress: Progress, written: Program, stage: Stage) -> None:
+    def _accept(self, state: RunState, written: Program, stage: Stage) -> None:
         outcome, wanted = self._outcome, self._spec.expect
         lossy = [
             call.name
@@ -134,20 +124,16 @@ class Work:
             if call.declaration.promise == "budget" or "min_snr" in call.given
         ]
         outcome.bytes, outcome.nodes = stage.bytes, stage.nodes
-        outcome.numerics = expect.measure(progress.stages, lossy)
+        outcome.numerics = expect.measure(state.stages, lossy)
         outcome.checks = expect.test(wanted, written, stage.bytes or 0, outcome.numerics)
         if "target" in wanted:
             outcome.checks.append(
-                expect.test_target(wanted["target"], written, verified=bool(progress.verifier))
+                expect.test_target(wanted["target"], written, verified=bool(state.verifier))
             )
         stage.figures["expect"] = [asdict(check) for check in outcome.checks]
         if failed := [check for check in outcome.checks if check.status == "failed"]:
             lines = "".join(f"\n  {check.name}: {check.message}" for check in failed)
             raise CheckError(f"the result is not as expected, and was not written.{lines}")
-
-
-def _finder(opset: int | None) -> Callable[[str], Call]:
-    return lambda name: catalog.resolve(f"{name}:opset={opset}" if name == "to-onnx" and opset else name)
 
 
 class _Quiet:

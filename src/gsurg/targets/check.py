@@ -9,14 +9,15 @@ from typing import Any
 
 from gsurg import targets
 from gsurg.surgery.errors import CheckError, InputError, RunError
+from gsurg.surgery.graph.dims import spell_ranges
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.job import Job
-from gsurg.surgery.run.progress import Progress
 from gsurg.surgery.run.report import Listener, Stage
+from gsurg.surgery.run.state import RunState
 from gsurg.surgery.runtimes import providers
 from gsurg.surgery.runtimes.session import Probe
-from gsurg.surgery.samples import Sampler
+from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.storage.scratch import Scratch
 from gsurg.targets.findings import LOSSY, Assessment, Finding, in_order, of_model, pass_name
 from gsurg.targets.target import Target
@@ -30,18 +31,20 @@ def check(job: Job, name: str, listener: Listener) -> dict[str, Any]:
     target = Target(name)
     listener.working(f"checking {job.path} for {name}")
     with Scratch() as scratch:
-        program = load_program(job.path, scratch, trust_pt2=job.trust_pt2)
-        assumed = target.assumed_dims(program, job.spelled_dims()) if program.level == "aten" else []
+        program = load_program(job.path, scratch, trust_pt2=job.settings.trust_pt2)
+        assumed = target.assumed_dims(program, job.settings.samples.dims) if program.level == "aten" else {}
         if program.level == "aten":
-            assessment, passes = _rehearse(job, name, assumed, listener)
+            assessment, passes = _rehearse(job, name, spell_ranges(assumed), listener)
         else:
             assessment = _as_it_is(job, program, target)
             passes = in_order(fix for each in assessment.findings for fix in each.problem.fixes[:1])
 
     words = ["gsurg", "apply", str(job.path), *(word for each in passes for word in ("--pass", each))]
-    words += [word for dim in (*job.spelled_dims(), *assumed) for word in ("--dim", dim)]
+    words += [
+        word for dim in spell_ranges({**job.settings.samples.dims, **assumed}) for word in ("--dim", dim)
+    ]
     output = job.path.with_name(f"{job.path.stem}.{name}{targets.SUFFIXES[name]}")
-    words += ["--trust-pt2"] * job.trust_pt2 + ["--target", name, "-o", str(output)]
+    words += ["--trust-pt2"] * job.settings.trust_pt2 + ["--target", name, "-o", str(output)]
     unfixed = [
         each for each in assessment.having("fail") if not (each.problem.fixes or each.problem.kind == "size")
     ]
@@ -60,7 +63,7 @@ def _as_it_is(job: Job, program: Program, target: Target) -> Assessment:
     assessment = target.assess(program, verified=False)
     if program.level != target.level or target.name not in ("cpu", "xnnpack"):
         return assessment
-    sampler = Sampler(program, job.inputs, job.dims, job.sample_rate, job.channel)
+    sampler = Sampler(program, job.settings.samples)
     try:
         cpu = providers.choose(["cpu"])
         with cpu.in_use():
@@ -88,7 +91,8 @@ def _rehearse(job: Job, name: str, assumed: list[str], listener: Listener) -> tu
         )
         target.met.append(of_model("fail", "size", reason))
     try:
-        runner.run(replace(job, target=target, verify=name in ("cpu", "xnnpack")), listener)
+        settings = replace(job.settings, verify=name in ("cpu", "xnnpack"))
+        runner.run(replace(job, target=target, settings=settings), listener)
     except CheckError as error:
         target.met.append(of_model("fail", "run", str(error).partition("\nNo model was written")[0]))
     left = target.left or Assessment(name, [], target.source())
@@ -117,8 +121,8 @@ class _Rehearsed(Target):
             self.met += [each for each in found if (each.subject, each.problem) not in seen]
         return fix
 
-    def accept(self, progress: Progress, written: Program, stage: Stage) -> None:
-        left = self.assess(written, verified=progress.verifier is not None)
+    def accept(self, state: RunState, written: Program, stage: Stage) -> None:
+        left = self.assess(written, verified=state.verifier is not None)
         for finding in left.findings:  # the lossless fixes have had their turn
             fixes = tuple(fix for fix in finding.problem.fixes if fix in LOSSY)
             finding.problem = replace(finding.problem, fixes=fixes)

@@ -1,20 +1,20 @@
 """A target as the runner sees it: it picks the passes that a model needs, and judges the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 
 from gsurg import targets
 from gsurg.surgery.errors import CheckError
+from gsurg.surgery.graph.dims import Range, usual_range
 from gsurg.surgery.graph.levels import OUTPUT_LEVELS
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.run.progress import Progress
 from gsurg.surgery.run.report import Stage
+from gsurg.surgery.run.state import RunState
 from gsurg.surgery.runtimes.onnxruntime import REFERENCE
 from gsurg.targets import onnx_model, torch_program
 from gsurg.targets.findings import LOSSY, Assessment, Finding, in_order, of_model, pass_name
 
 _SHOWN = 5
-_BATCH, _LOWEST_LENGTH, _SPAN = "1..8", 8, 125
 
 
 class Target:
@@ -47,16 +47,15 @@ class Target:
             findings.append(of_model("fail", "run", "onnxruntime does not run it; `gsurg check` says why"))
         return Assessment(self.name, findings, self.source(), ran)
 
-    def assumed_dims(self, program: Program, given: Sequence[str]) -> list[str]:
+    def assumed_dims(self, program: Program, given: Mapping[str, Range]) -> dict[str, Range]:
         if self.level != "pte":
-            return []
-        bounded = {text.partition("=")[0].strip() for text in given if ".." in text}
-        lows = {
-            name: max(low, _LOWEST_LENGTH)
+            return {}
+        bounded = {name for name, (low, high) in given.items() if low < high}
+        return {
+            name: usual_range(name, low)
             for name, (low, high) in program.ranges().items()
             if high is None and name not in bounded
         }
-        return [f"{n}={_BATCH if n[0] == 'B' else f'{low}..{_SPAN * low}'}" for n, low in lows.items()]
 
     def next_fix(self, program: Program, tried: Sequence[str]) -> tuple[str, str] | None:
         if program.level == "onnx" and "to-onnx" in tried and "optimize" not in tried:
@@ -69,9 +68,9 @@ class Target:
                 return fix, str(next(finding for finding in findings if fix in finding.problem.fixes))
         return None
 
-    def accept(self, progress: Progress, written: Program, stage: Stage) -> None:
-        assessment = self.assess(written, verified=progress.verifier is not None)
-        picked = [each.name for each in progress.stages if "picked_for" in each.figures]
+    def accept(self, state: RunState, written: Program, stage: Stage) -> None:
+        assessment = self.assess(written, verified=state.verifier is not None)
+        picked = [each.name for each in state.stages if "picked_for" in each.figures]
         stage.figures["target"] = assessment.to_json() | {"picked": picked}
         if failing := assessment.having("fail"):
             lossy = in_order(fix for each in failing for fix in each.problem.fixes if fix in LOSSY)

@@ -9,7 +9,8 @@ import soundfile
 
 import gsurg
 from gsurg.surgery.programs.loading import load_program
-from gsurg.surgery.samples import Sampler
+from gsurg.surgery.samples.sampler import Sampler
+from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.storage.scratch import Scratch
 from support.onnx_tools import model, noise, two_layers
 
@@ -17,7 +18,7 @@ from support.onnx_tools import model, noise, two_layers
 def samples(source, **settings):
     with Scratch() as scratch:
         program = load_program(source, scratch)
-        return [case.sample.feeds for case in Sampler(program, **settings).cases(program)]
+        return [case.sample.feeds for case in Sampler(program, SampleSettings.of(settings)).cases(program)]
 
 
 def test_noise_a_tone_and_silence_at_several_sizes():

@@ -1,22 +1,29 @@
 """Passes that take a program to another level. The runner puts them in where a chain needs them."""
 
-from gsurg.surgery.run.protocol import DEFAULT_OPSET, Option, Pass
+from gsurg.catalog.builtin.spectral import SPLIT_COMPLEX
+from gsurg.surgery.run.protocol import DEFAULT_OPSET, Conversion, Option
 
 PASSES = (
-    Pass(
+    Conversion(
         "to-onnx",
         "Convert a torch program to ONNX.",
         {"aten": "gsurg.passes.to_onnx:run"},
         [Option("opset", int, "The opset, exactly.", default=DEFAULT_OPSET)],
+        result="onnx",
+        for_complex=SPLIT_COMPLEX,
     ),
-    Pass(
+    Conversion(
         "to-edge",
         "Fold constants, and convert a torch program to ExecuTorch's edge dialect.",
         {"aten": "gsurg.passes.to_edge.aten:run"},
+        result="edge",
+        for_complex=SPLIT_COMPLEX,
     ),
-    Pass(
+    Conversion(
         "to-pte",
         "Lower an edge program to XNNPACK, and list what stays outside it.",
         {"edge": "gsurg.passes.to_pte:run"},
+        result="pte",
+        for_complex=SPLIT_COMPLEX,
     ),
 )

@@ -2,12 +2,13 @@
 
 from gsurg.surgery.run.protocol import Option, Pass
 
+SPLIT_COMPLEX = Pass(
+    "split-complex",
+    "Turn every complex tensor into a real and an imaginary one.",
+    {"onnx": "gsurg.passes.split_complex.onnx:run", "aten": "gsurg.passes.split_complex.aten:run"},
+)
 PASSES = (
-    Pass(
-        "split-complex",
-        "Turn every complex tensor into a real and an imaginary one.",
-        {"onnx": "gsurg.passes.split_complex.onnx:run", "aten": "gsurg.passes.split_complex.aten:run"},
-    ),
+    SPLIT_COMPLEX,
     Pass(
         "strip-istft",
         "Move a vocoder's iSTFT head to the host.",

@@ -10,6 +10,7 @@ import click
 
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
+from gsurg.surgery.run.settings import RunSettings
 from gsurg.targets import SUFFIXES
 
 if TYPE_CHECKING:
@@ -36,26 +37,15 @@ if TYPE_CHECKING:
 @click.option(
     "--target", type=options.TARGET, help="Add the lossless passes that this runtime needs, and check for it."
 )
-@options.samples
-@options.writing
-@click.option(
-    "--save-inputs",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Write --inputs as the final graph takes them, as .npy files.",
-)
-@click.option("--keep-stages", is_flag=True, help="Put each stage's model into the run folder.")
-@options.TRUST_PT2
+@options.flags(RunSettings)
 @reporting
 def apply(
     terminal: Terminal,
     model: Path,
     passes: tuple[str, ...],
     output: Path | None,
-    inputs: tuple[Path, ...],
-    no_verify: bool,
     target: str | None,
-    **settings: Any,
+    **flags: Any,
 ) -> Document:
     """Run passes on MODEL, check each by running it, and write the result with its .meta.json."""
     from gsurg import catalog
@@ -70,7 +60,7 @@ def apply(
         from gsurg._api import make_job
         from gsurg.surgery.run import runner
 
-        job = make_job(model, calls, output, list(inputs) or None, not no_verify, target=target, **settings)
+        job = make_job(model, calls, output, RunSettings.of(flags), target)
         _, report, _ = runner.run(job, printer)
     printer.summarize(report)
     return report.to_json()
@@ -82,8 +72,8 @@ def _suffix(model: Path, calls: Sequence[Call]) -> str:
         return ".onnx"
     for call in calls:
         levels = call.declaration.levels
-        if call.name == "to-onnx" or not {"aten", "edge"} & levels.keys():
+        if call.converts_to == "onnx" or not {"aten", "edge"} & levels.keys():
             return ".onnx"
-        if call.name == "to-edge" or "aten" not in levels:
+        if call.lowers or "aten" not in levels:
             return ".pte"
     return model.suffix

@@ -11,6 +11,7 @@ import click
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
 from gsurg.inspect.text import counted, size
+from gsurg.surgery.samples.settings import SampleSettings
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
@@ -20,7 +21,7 @@ _OPERATORS_SHOWN = 12
 
 @click.command(short_help="Time models side by side.")
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=options.PATH)
-@options.samples
+@options.SAMPLES
 @click.option(
     "--threads", type=click.IntRange(1, 1024), metavar="N", help="For each model.  [default: the runtime's]"
 )
@@ -29,7 +30,14 @@ _OPERATORS_SHOWN = 12
 )
 @click.option("--no-operators", is_flag=True, help="Skip the time by operator.")
 @reporting
-def bench(terminal: Terminal, models: tuple[Path, ...], no_operators: bool, **settings: Any) -> Document:
+def bench(
+    terminal: Terminal,
+    models: tuple[Path, ...],
+    threads: int | None,
+    runs: int | None,
+    no_operators: bool,
+    **flags: Any,
+) -> Document:
     """Show the latency, load time, memory and time by operator of .onnx and .pte files, on this CPU.
 
     The models take turns on the same input, and each is compared with the first.
@@ -39,7 +47,9 @@ def bench(terminal: Terminal, models: tuple[Path, ...], no_operators: bool, **se
     with StagePrinter(terminal, []) as printer:
         from gsurg.inspect.bench import Settings, race
 
-        report = race(models, Settings(operators=not no_operators, **settings), printer.working)
+        report = race(
+            models, Settings(SampleSettings.of(flags), threads, runs, not no_operators), printer.working
+        )
     _summary(terminal, report)
     _operators(terminal, [model for model in report["models"] if model["operators"]])
     return report

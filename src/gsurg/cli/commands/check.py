@@ -10,6 +10,7 @@ import click
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
 from gsurg.surgery.errors import CheckError
+from gsurg.surgery.run.settings import RunSettings
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
@@ -22,25 +23,21 @@ _SEVERITIES = {"fail": ("fails     ", "bold red"), "fallback": ("falls back", "y
 @click.argument("model", type=options.PATH)
 @click.option("--target", type=options.TARGET, required=True, help="The runtime that it is to run on.")
 @click.option("--strict", is_flag=True, help="Exit with 1 for what only falls back, too.")
-@options.samples
+@options.SAMPLES
 @options.TRUST_PT2
 @reporting
-def check(
-    terminal: Terminal, model: Path, target: str, strict: bool, inputs: tuple[Path, ...], **settings: Any
-) -> Document:
+def check(terminal: Terminal, model: Path, target: str, strict: bool, **flags: Any) -> Document:
     """List what in MODEL would fail or fall back on a target, and print the command that fixes it.
 
     Exits with 1 if something would fail. Nothing is written.
     """
-    from gsurg import catalog
     from gsurg.cli.stages import Spinner
-    from gsurg.surgery.run.job import Job
 
-    job = Job(model, [], inputs=list(inputs) or None, find=catalog.resolve, **settings)
     with Spinner(terminal) as spinner:
+        from gsurg._api import make_job
         from gsurg.targets.check import check
 
-        result = check(job, target, spinner)
+        result = check(make_job(model, [], None, RunSettings.of(flags)), target, spinner)
     _show(terminal, result)
     if not result["ok"] or (strict and result["findings"]):
         error = CheckError(

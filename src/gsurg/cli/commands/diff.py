@@ -13,6 +13,7 @@ from gsurg.cli import findings as shared
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
 from gsurg.surgery.errors import InputError
+from gsurg.surgery.samples.settings import SampleSettings
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 @click.command(short_help="Compare two models, and find where they part.")
 @click.argument("a", type=options.PATH)
 @click.argument("b", type=options.PATH)
-@options.samples
+@options.SAMPLES
 @click.option("--min-snr", type=float, metavar="DB", help="Also accept outputs that agree only this well.")
 @click.option(
     "--markdown", "markdown_path", type=options.PATH, metavar="FILE", help="Write the findings as Markdown."
@@ -33,7 +34,15 @@ if TYPE_CHECKING:
 @options.TRUST_PT2
 @reporting
 def diff(
-    terminal: Terminal, a: Path, b: Path, markdown_path: Path | None, html_path: Path | None, **settings: Any
+    terminal: Terminal,
+    a: Path,
+    b: Path,
+    markdown_path: Path | None,
+    html_path: Path | None,
+    min_snr: float | None,
+    memory_mb: int,
+    trust_pt2: bool,
+    **flags: Any,
 ) -> Document:
     """Show how B's nodes and numbers differ from A's, and the first value that diverges.
 
@@ -43,8 +52,9 @@ def diff(
     from gsurg.inspect.render import document, html, markdown, sections
     from gsurg.inspect.workbench import Workbench, WorkbenchSettings
 
-    _check(a, b, [markdown_path, html_path], settings["min_snr"])
-    with shared.spinner(terminal) as progress, Workbench(WorkbenchSettings((a, b), **settings)) as bench:
+    _check(a, b, [markdown_path, html_path], min_snr)
+    request = WorkbenchSettings((a, b), SampleSettings.of(flags), min_snr, memory_mb, trust_pt2)
+    with shared.spinner(terminal) as progress, Workbench(request) as bench:
         stages = bench.snapshots(progress)
         findings = Findings.of(stages, 0, 1, bench.compare(0, 1, progress=progress))
 

@@ -10,6 +10,7 @@ import click
 
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
+from gsurg.surgery.run.settings import RunSettings
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     metavar="NAME=TYPE[SIZES]",
     help="An input, as in 'latent=f32[1,T=8..1000,64]'; repeats.",
 )
-@options.samples
 @click.option(
     "--output-name", "output_names", multiple=True, metavar="NAME", help="For each output; repeats."
 )
@@ -52,11 +52,9 @@ if TYPE_CHECKING:
     help="For ONNX.",
 )
 @options.TRUST_REMOTE_CODE
-@options.writing
+@options.flags(RunSettings, without=("save_inputs", "keep_stages", "trust_pt2"))
 @reporting
-def export(
-    terminal: Terminal, model: str, inputs: tuple[Path, ...], no_verify: bool, **settings: Any
-) -> Document:
+def export(terminal: Terminal, model: str, output: Path, **flags: Any) -> Document:
     """Export MODEL, which is file.py:NAME, package.module:NAME or hf:REPO, and check it against eager torch.
 
     NAME is a torch module, or a function that returns one.
@@ -66,9 +64,9 @@ def export(
     from gsurg.exporters.request import Request
     from gsurg.exporters.run import run
 
-    settings["output_names"] = [name for names in settings["output_names"] for name in names.split(",")]
-    request = Request(**{field.name: settings.pop(field.name) for field in fields(Request)})
-    job = make_job(model, [], inputs=list(inputs) or None, verify=not no_verify, **settings)
+    flags["output_names"] = [name for names in flags["output_names"] for name in names.split(",")]
+    request = Request(**{field.name: flags[field.name] for field in fields(Request)})
+    job = make_job(model, [], output, RunSettings.of(flags))
     with StagePrinter(terminal, ["set-opset"]) as printer:
         _, report, _ = run(request, job, printer)
     printer.summarize(report)

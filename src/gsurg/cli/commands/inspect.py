@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +12,7 @@ import click
 from gsurg.cli import findings as shared
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
+from gsurg.surgery.samples.settings import SampleSettings
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
@@ -19,18 +21,20 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Explore a model, its stages or a run, full screen.")
 @click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="MODEL... | RUN_DIR")
-@options.samples
+@options.SAMPLES
 @shared.MEMORY
 @options.TRUST_PT2
 @reporting
-def inspect(terminal: Terminal, **settings: Any) -> Document:
+def inspect(
+    terminal: Terminal, paths: tuple[Path, ...], memory_mb: int, trust_pt2: bool, **flags: Any
+) -> Document:
     """Show what each stage did to the nodes and the numbers. Several models are taken as stages.
 
     Press ? for the keys. Without a terminal, or with --json, it prints a summary.
     """
     from gsurg.inspect.workbench import WorkbenchSettings
 
-    request = WorkbenchSettings(**settings)
+    request = WorkbenchSettings(paths, SampleSettings.of(flags), memory_mb=memory_mb, trust_pt2=trust_pt2)
     is_interactive = sys.stdin.isatty() and terminal.out.file is not sys.stderr and terminal.out.file.isatty()
     if is_interactive and os.environ.get("TERM") != "dumb":
         _explore(terminal, request)

@@ -8,8 +8,9 @@ from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.samples import Sampler, saved
+from gsurg.surgery.samples import saved
 from gsurg.surgery.samples.sample import Sample, misfit
+from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.storage import meta
 from gsurg.surgery.storage.scratch import Scratch
 

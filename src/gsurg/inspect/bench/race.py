@@ -13,7 +13,8 @@ from gsurg.inspect.bench.entrants import Entrant, enter
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.timing.process import TimedModel
-from gsurg.surgery.samples import Sampler
+from gsurg.surgery.samples.sampler import Sampler
+from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.storage.scratch import Scratch
 
 _SECONDS_A_MODEL, _MOST_ROUNDS = 2.0, 500
@@ -22,16 +23,13 @@ _PROFILE_SECONDS, _MOST_PROFILED_RUNS = 0.5, 10
 
 @dataclass(frozen=True)
 class Settings:
-    inputs: Sequence[Path] = ()
-    dims: Sequence[str] = ()
-    sample_rate: int | None = None
-    channel: int | None = None
+    samples: SampleSettings
     threads: int | None = None
     runs: int | None = None
     operators: bool = True
 
     def sampler_for(self, program: Program) -> Sampler:
-        return Sampler(program, list(self.inputs) or None, self.dims, self.sample_rate, self.channel)
+        return Sampler(program, self.samples)
 
 
 def race(paths: Sequence[Path], settings: Settings, working: Callable[[str], None]) -> dict[str, Any]:

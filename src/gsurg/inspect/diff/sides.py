@@ -13,9 +13,8 @@ from gsurg.surgery.errors import CheckError, InputError, RunError, brief
 from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Probe
-from gsurg.surgery.samples import Case
 from gsurg.surgery.samples.sample import misfit
-from gsurg.surgery.samples.sampler import sizes_in
+from gsurg.surgery.samples.sampler import Case, sizes_in
 
 
 class Incomparable(CheckError):

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from gsurg.surgery.errors import InputError, suggest
-from gsurg.surgery.graph.ports import Port
+from gsurg.surgery.graph.ports import Bounds, Port
 
 Range = tuple[int, int]
+# Guesses, which the user is shown. A wider range makes ExecuTorch reserve more memory.
+_USUAL_BATCH, _USUAL_LENGTH = (1, 8), (8, 1000)
 _NO_ARITHMETIC = (SyntaxError, ValueError, KeyError, TypeError, ArithmeticError)
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -47,6 +49,14 @@ class Dims:
                 for name in self._free_in(dim):
                     self.places.setdefault(name, []).append((port, axis))
 
+    def check_names(self, ranges: Mapping[str, Range]) -> None:
+        """Raise InputError if `ranges` names a dimension that is not among the free sizes."""
+        for name, text in zip(ranges, spell_ranges(ranges), strict=True):
+            if name not in self.places:
+                raise InputError(
+                    f"--dim {text}: no input has a dynamic dimension {name!r}. {suggest(name, self.places)}"
+                )
+
     def _free_in(self, dim: int | str) -> list[str]:
         if isinstance(dim, int):
             return []
@@ -64,28 +74,48 @@ class Dims:
         return {name: tuple(map(size, shape)) for name, shape in self.shapes.items()}
 
 
-def parse_ranges(wanted: Mapping[str, Any] | Iterable[str], dims: Dims) -> dict[str, Range]:
-    """From `["T=100", "B=1..4"]`, or from `{"T": 100, "B": (1, 4)}`."""
+def parse_bounds(text: str) -> Bounds | None:
+    """Read `100`, `8..1000`, or `8..` for no upper bound. Return None for any other text."""
+    match = re.fullmatch(r"\s*([0-9]{1,12})\s*(\.\.\s*([0-9]{1,12})?\s*)?", text)
+    if match is None:
+        return None
+    high = match[3] if match[2] else match[1]
+    return int(match[1]), None if high is None else int(high)
+
+
+def parse_ranges(wanted: Mapping[str, Any] | Iterable[str]) -> dict[str, Range]:
+    """Read `["T=100", "B=1..4"]` or `{"T": 100, "B": (1, 4)}`. One size is a range with equal ends."""
     if isinstance(wanted, Mapping):
         wanted = [
             f"{n}={'..'.join(map(str, v)) if isinstance(v, list | tuple) else v}" for n, v in wanted.items()
         ]
     ranges = {}
     for text in wanted:
-        match = re.fullmatch(r"(.+?)\s*=\s*([0-9]{1,12})(?:\s*\.\.\s*([0-9]{1,12}))?", text.strip())
-        if match is None:
+        name, _, sizes = text.rpartition("=")
+        low, high = parse_bounds(sizes) or (0, None)
+        if not name.strip() or high is None:
             raise InputError(
                 f"--dim {text}: expected NAME=SIZE or NAME=LOW..HIGH, such as T=100 or T=8..1000."
             )
-        name, low, high = match[1], int(match[2]), int(match[3] or match[2])
-        if name not in dims.places:
-            raise InputError(
-                f"--dim {text}: no input has a dynamic dimension {name!r}. {suggest(name, dims.places)}"
-            )
         if low > high:
             raise InputError(f"--dim {text}: the range is empty. Write the smaller size first.")
-        ranges[name] = low, high
+        ranges[name.strip()] = low, high
     return ranges
+
+
+def spell_ranges(ranges: Mapping[str, Range]) -> list[str]:
+    """Write each range as `--dim` takes it."""
+    return [
+        f"{name}={low}" if low == high else f"{name}={low}..{high}" for name, (low, high) in ranges.items()
+    ]
+
+
+def usual_range(name: str, low: int) -> Range:
+    """Guess a range for a dimension that starts at `low` and has no upper bound: a batch, or else time."""
+    if name[0] == "B":
+        return _USUAL_BATCH
+    low = max(low, _USUAL_LENGTH[0])
+    return low, low * _USUAL_LENGTH[1] // _USUAL_LENGTH[0]
 
 
 def _formula(text: str, written: Iterable[str]) -> ast.expr | None:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gsurg.host.steps import Step
     from gsurg.surgery.graph.ports import Arrays
     from gsurg.surgery.programs.program import Program
-    from gsurg.surgery.samples import Sampler
+    from gsurg.surgery.samples.sampler import Sampler
 
 
 @dataclass(frozen=True)

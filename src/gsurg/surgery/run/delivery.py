@@ -8,8 +8,8 @@ from gsurg.surgery.errors import InputError
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.job import Job
-from gsurg.surgery.run.progress import Progress
 from gsurg.surgery.run.report import Listener, Stage
+from gsurg.surgery.run.state import RunState
 from gsurg.surgery.runtimes import providers
 from gsurg.surgery.samples import saved
 from gsurg.surgery.storage import meta, publish
@@ -22,18 +22,18 @@ class Delivery:
         self._is_locked = False
         self.runtime: str | None = None
         """What ran the result."""
-        if job.providers and not job.verify:
+        if job.settings.provider and not job.settings.verify:
             raise InputError("--provider says where to run the checks, and --no-verify skips them. Keep one.")
-        if job.providers and job.output is not None and job.output.suffix.lower() != ".onnx":
+        if job.settings.provider and job.output is not None and job.output.suffix.lower() != ".onnx":
             raise InputError(f"--provider is for onnxruntime, which cannot run {job.output}. Leave it out.")
-        self._provider = providers.choose(job.providers) if job.providers else None
+        self._provider = providers.choose(job.settings.provider) if job.settings.provider else None
 
-    def deliver(self, progress: Progress, stage: Stage) -> None:
+    def deliver(self, state: RunState, stage: Stage) -> None:
         if self._job.output is not None:
-            self._write(self._job.output, progress, stage)
+            self._write(self._job.output, state, stage)
         else:  # the model in memory gets the checks that the file would
-            stage.bytes = progress.program.size()
-            self._check(progress.program, progress, stage)
+            stage.bytes = state.program.size()
+            self._check(state.program, state, stage)
             stage.status = "unchanged"
 
     def lock(self) -> None:
@@ -43,24 +43,24 @@ class Delivery:
             self._cleanup.enter_context(publish.locked(output))
             self._is_locked = True
 
-    def _write(self, output: Path, progress: Progress, stage: Stage) -> None:
-        job, last = self._job, progress.program
+    def _write(self, output: Path, state: RunState, stage: Stage) -> None:
+        job, last = self._job, state.program
         self._listener.working(f"writing {output}")
         output.parent.mkdir(parents=True, exist_ok=True)
         staged = self._cleanup.enter_context(Scratch(output.parent)).path / output.name
-        data = last.save(staged, external_data=job.external_data)
+        data = last.save(staged, external_data=job.settings.external_data)
         stage.bytes = sum(file.stat().st_size for file in (staged, *data))
-        if job.verify or job.target or job.accept:
+        if job.settings.verify or job.target or job.accept:
             self._listener.working(f"checking {output}")
-            written = load_program(staged, self._scratch, trust_pt2=job.trust_pt2 or bool(job.eager))
+            written = load_program(staged, self._scratch, trust_pt2=job.settings.trust_pt2 or bool(job.eager))
             written.follow(last)
             try:
-                self._check(written, progress, stage)
+                self._check(written, state, stage)
             finally:
                 written.close()
-        meta.write(meta.meta_path(staged), staged, last, progress.steps)
-        if progress.saved and (job.eager or not progress.done):
-            saved.write(progress.saved, staged)
+        meta.write(meta.meta_path(staged), staged, last, state.steps)
+        if state.saved and (job.eager or not state.done):
+            saved.write(state.saved, staged)
             data.append(saved.path_for(staged))
 
         self.lock()
@@ -69,16 +69,16 @@ class Delivery:
             last.close()  # Windows renames nothing over an open file
         publish.publish(staged, data, output, keep=[] if replaces_input else last.files)
         if replaces_input:
-            progress.program = load_program(output, self._scratch, trust_pt2=job.trust_pt2)
+            state.program = load_program(output, self._scratch, trust_pt2=job.settings.trust_pt2)
         stage.status = "written"
 
-    def _check(self, result: Program, progress: Progress, stage: Stage) -> None:
+    def _check(self, result: Program, state: RunState, stage: Stage) -> None:
         provider = self._provider
         if provider is not None and result.level != "onnx":
             raise InputError("--provider is for onnxruntime, and the result is no ONNX model. Leave it out.")
-        if progress.verifier is not None:
+        if state.verifier is not None:
             with provider.in_use() if provider else nullcontext():
-                stage.verdict = progress.verifier.check_file(result)
+                stage.verdict = state.verifier.check_file(result)
             self.runtime = result.runtime
         if provider is not None:
             self.runtime = f"{result.runtime} ({provider.name})"
@@ -88,6 +88,6 @@ class Delivery:
             }
             stage.notes += provider.notes()
         if self._job.target is not None:
-            self._job.target.accept(progress, result, stage)
+            self._job.target.accept(state, result, stage)
         if self._job.accept is not None:
-            self._job.accept(progress, result, stage)
+            self._job.accept(state, result, stage)

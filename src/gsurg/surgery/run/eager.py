@@ -6,8 +6,8 @@ from typing import Any
 
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.ports import Arrays
-from gsurg.surgery.run.progress import Progress
-from gsurg.surgery.samples import Case
+from gsurg.surgery.run.state import RunState
+from gsurg.surgery.samples.sampler import Case
 from gsurg.surgery.samples.saved import Saved
 from gsurg.surgery.verify.explain import differs
 from gsurg.surgery.verify.metrics import worst
@@ -17,9 +17,9 @@ _EXPORT_MIN_SNR = 60.0
 """Another runtime may amplify rounding, but a branch or a size that tracing froze is far below this."""
 
 
-def hold_to_eager(progress: Progress, module: Callable[[Mapping[str, Any]], Arrays] | None) -> Verdict | None:
+def hold_to_eager(state: RunState, module: Callable[[Mapping[str, Any]], Arrays] | None) -> Verdict | None:
     """Makes the module's outputs the truth: those that it gives now, or those that its export saved."""
-    verifier = progress.verifier
+    verifier = state.verifier
     if verifier is None:
         return None
     if module is not None:
@@ -27,8 +27,8 @@ def hold_to_eager(progress: Progress, module: Callable[[Mapping[str, Any]], Arra
         for case in verifier.cases:
             with suppress(RunError):  # a graph may take sizes that the module refuses
                 cases.append(Case(case.sample, module(case.sample.feeds)))
-        progress.saved = Saved(cases, progress.sampler.is_made_up)
-    saved = progress.saved
+        state.saved = Saved(cases, state.sampler.is_made_up)
+    saved = state.saved
     if saved is None or not any(a.sample is b.sample for a in saved.cases for b in verifier.cases):
         return None
     verdict = verifier.hold_to(saved.cases)

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from gsurg.host.steps import Steps
 from gsurg.surgery.errors import CheckError, Error
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.run import route
 from gsurg.surgery.run.job import Job
-from gsurg.surgery.run.progress import Progress
+from gsurg.surgery.run.state import RunState
 from gsurg.surgery.storage.run_folder import RunFolder
 from gsurg.surgery.verify.verdict import BrokenPromise
 
@@ -22,20 +21,20 @@ class Snapshot(NamedTuple):
 
 
 def describe_failure(
-    error: Error, job: Job, progress: Progress, folder: RunFolder | None, last_aten: Snapshot | None
+    error: Error, job: Job, state: RunState, folder: RunFolder | None, last_aten: Snapshot | None
 ) -> dict[str, Any]:
     """The report's `error`. The message, which names the stage, also replaces the error's own."""
-    stage = progress.stages[-1]
+    stage = state.stages[-1]
     details: dict[str, Any] = {"stage": stage.name, "first_divergence": None, "reproduce": None}
     message = f"{stage.name} failed: {error}" if isinstance(error, CheckError) else str(error)
     # When a conversion fails, the work on the torch program is not lost.
-    is_converted = any(each.name in route.CONVERSIONS for each in progress.stages)
+    is_converted = any(each.name == call.name for each in state.stages for call in job.conversions)
     is_temporary = job.label is not None and not job.eager
-    model, passes = None if is_temporary else job.path, progress.done
+    model, passes = None if is_temporary else job.path, state.done
     if isinstance(error, CheckError) and (is_converted or is_temporary) and last_aten and folder:
         with suppress(CheckError):
             index, program, steps = last_aten
-            last_good = folder.keep_model(index, progress.stages[index].name, program, steps)
+            last_good = folder.keep_model(index, state.stages[index].name, program, steps)
             details["last_good"] = str(last_good)
             model, passes = (last_good, passes[index:]) if is_temporary else (model, passes)
     if isinstance(error, BrokenPromise):

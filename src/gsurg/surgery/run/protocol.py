@@ -82,6 +82,15 @@ class Pass:
             raise ValueError(f"unknown promise {self.promise!r}. {suggest(self.promise, PROMISES)}")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Conversion(Pass):
+    """A pass that takes a model to another level. The runner adds it to a chain that needs it."""
+
+    result: Level
+    for_complex: Pass
+    """The pass that must run first if the model holds complex tensors."""
+
+
 @dataclass(frozen=True)
 class Call:
     """A pass with checked options. `given` holds those that the user set."""
@@ -111,6 +120,15 @@ class Call:
     @property
     def name(self) -> str:
         return self.declaration.name
+
+    @property
+    def converts_to(self) -> Level | None:
+        return self.declaration.result if isinstance(self.declaration, Conversion) else None
+
+    @property
+    def lowers(self) -> bool:
+        """Whether it is a step on the way to ExecuTorch."""
+        return self.converts_to in ("edge", "pte")
 
     @property
     def options(self) -> dict[str, Any]:

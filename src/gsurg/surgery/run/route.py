@@ -1,6 +1,6 @@
 """Puts the conversions between levels into a chain of passes, where it needs them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,14 +8,8 @@ from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.levels import OUTPUT_LEVELS, Level
 from gsurg.surgery.run.protocol import Call
 
-CONVERSIONS: dict[str, Level] = {"to-onnx": "onnx", "to-edge": "edge", "to-pte": "pte"}
-"""Each with the level that it leads to."""
-_WAYS: dict[tuple[Level, Level], tuple[str, ...]] = {
-    ("aten", "onnx"): ("to-onnx",),
-    ("aten", "edge"): ("to-edge",),
-    ("aten", "pte"): ("to-edge", "to-pte"),
-    ("edge", "pte"): ("to-pte",),
-}
+_Ways = dict[tuple[Level, Level], list[Call]]
+"""The conversions that lead from one level to another, for each pair that has any."""
 _NAMES: dict[Level, str] = {
     "onnx": "an ONNX model",
     "aten": "an ATen program",
@@ -39,26 +33,30 @@ def plan(
     calls: Sequence[Call],
     level: Level,
     output: Path | None,
-    find: Callable[[str], Call],
+    conversions: Sequence[Call],
     goal: Level | None = None,
 ) -> list[Call]:
-    """Raises InputError if no way leads through the passes to the output, or with none, to `goal`."""
+    """Return `calls` with the conversions that lead to the format of `output`, or with none, to `goal`.
+
+    Raises InputError if there is no such way.
+    """
+    ways = _ways(conversions)
     goal = OUTPUT_LEVELS[output.suffix.lower()] if output else goal
     planned: list[Call] = []
     for index, call in enumerate(calls):
-        wanted = _level_for(call, calls[index + 1 :], level, goal)
-        planned += [*map(find, _WAYS.get((level, wanted), ())), call]
-        level = CONVERSIONS.get(call.name, wanted)
+        wanted = _level_for(call, calls[index + 1 :], level, goal, ways)
+        planned += [*ways[level, wanted], call]
+        level = call.converts_to or wanted
     if goal is not None and goal != level:
-        if (level, goal) not in _WAYS:
-            suffixes = [suffix for suffix, each in OUTPUT_LEVELS.items() if _reaches(level, each)]
+        if (level, goal) not in ways:
+            suffixes = [suffix for suffix, each in OUTPUT_LEVELS.items() if (level, each) in ways]
             raise InputError(
                 f"-o {output}: {_NAMES[level]} cannot be written in this format. Use {' or '.join(suffixes)}, "
                 "or start from the torch model."
                 if output
                 else f"{_NAMES[level]} cannot become {_NAMES[goal]}. Start from the torch model."
             )
-        planned += map(find, _WAYS[level, goal])
+        planned += ways[level, goal]
     return planned
 
 
@@ -68,24 +66,24 @@ def with_fits(calls: Sequence[Call]) -> list[Leg]:
     legs: list[Leg] = []
     is_fitted = False
     for call in calls:
-        if not is_fitted and (call.name in CONVERSIONS or call.declaration.promise == "budget"):
+        if not is_fitted and (call.converts_to or call.declaration.promise == "budget"):
             legs.append(fit)
             is_fitted = True
         legs.append(call)
-        is_fitted &= call.name not in CONVERSIONS
+        is_fitted &= call.converts_to is None
     return legs if is_fitted else [*legs, fit]
 
 
-def _level_for(call: Call, later: Sequence[Call], level: Level, goal: Level | None) -> Level:
+def _level_for(call: Call, later: Sequence[Call], level: Level, goal: Level | None, ways: _Ways) -> Level:
     supported = call.declaration.levels
-    reachable = [each for each in (level, "edge", "onnx") if each in supported and _reaches(level, each)]
+    reachable = [each for each in (level, "edge", "onnx") if each in supported and (level, each) in ways]
     if not reachable:
         raise InputError(
             f"{call.name} works on {' and '.join(supported)} models, and by then this one is {_NAMES[level]}. "
             "Start from another format, or change the order of the passes."
         )
-    usable = [each for each in reachable if goal is None or _reaches(each, goal)]
-    if not usable and goal is not None and _reaches(level, goal):
+    usable = [each for each in reachable if goal is None or (each, goal) in ways]
+    if not usable and goal is not None and (level, goal) in ways:
         raise InputError(
             f"{call.name} works on {' and '.join(supported)} models, from which no way leads to {_NAMES[goal]}. "
             "Leave it out, or choose another suffix for -o."
@@ -97,5 +95,11 @@ def _level_for(call: Call, later: Sequence[Call], level: Level, goal: Level | No
     return (usable or reachable)[0]
 
 
-def _reaches(level: Level, other: Level) -> bool:
-    return level == other or (level, other) in _WAYS
+def _ways(conversions: Sequence[Call]) -> _Ways:
+    ways: _Ways = {(level, level): [] for level in _NAMES}
+    for _ in conversions:  # each round finds the ways that are one conversion longer
+        for (start, end), way in list(ways.items()):
+            for call in conversions:
+                if call.converts_to and end in call.declaration.levels:
+                    ways.setdefault((start, call.converts_to), [*way, call])
+    return ways

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any
 
 from gsurg.host.steps import Steps, describe, nest, restrict
 from gsurg.surgery.errors import Error, InputError
 from gsurg.surgery.extras import require
+from gsurg.surgery.graph.dims import spell_ranges
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run import route
@@ -19,13 +19,14 @@ from gsurg.surgery.run.delivery import Delivery
 from gsurg.surgery.run.eager import hold_to_eager
 from gsurg.surgery.run.failure import Snapshot, describe_failure
 from gsurg.surgery.run.job import Job
-from gsurg.surgery.run.progress import Progress
-from gsurg.surgery.run.protocol import Call
+from gsurg.surgery.run.protocol import Call, Conversion
 from gsurg.surgery.run.report import Listener, Report, Stage
 from gsurg.surgery.run.spelling import spell
 from gsurg.surgery.run.stage import run_pass
-from gsurg.surgery.samples import Sampler, saved
+from gsurg.surgery.run.state import RunState
+from gsurg.surgery.samples import saved
 from gsurg.surgery.samples.calibration import save_inputs
+from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.storage import meta, publish
 from gsurg.surgery.storage.run_folder import RunFolder
 from gsurg.surgery.storage.scratch import Scratch
@@ -57,39 +58,43 @@ class _Run:
         if job.output is not None:
             publish.check_output(job.output, program.files[1:])
         goal = job.target.level if job.target else None
-        calls = route.plan(job.calls, program.level, job.output, job.find, goal)
+        calls = route.plan(job.calls, program.level, job.output, job.conversions, goal)
         self._plan = route.with_fits(calls) if job.target else list[route.Leg](calls)
-        self._is_lowered = any(call.name in ("to-edge", "to-pte") for call in calls)
+        self._is_lowered = any(call.lowers for call in calls)
         self._notes = [*job.notes, *(f"repaired: {line}" for line in program.repairs)]
         self._now = self._beginning(program)
         self._last_aten: Snapshot | None = None
 
-        run_dir = job.run_dir or (job.output and meta.companion(job.output, ".run"))
+        run_dir = job.settings.run_dir or (job.output and meta.companion(job.output, ".run"))
         self._folder = RunFolder(run_dir, job.input_paths()) if run_dir else None
         if self._folder is not None:
             cleanup.enter_context(self._folder.scratch)
 
-    def _beginning(self, program: Program) -> Progress:
+    def _beginning(self, program: Program) -> RunState:
         job = self._job
-        if job.target and (assumed := job.target.assumed_dims(program, job.spelled_dims())):
+        if job.target and (assumed := job.target.assumed_dims(program, job.settings.samples.dims)):
             self._notes.append(
                 f"WARNING: {job.target.name} plans its memory for a largest size, and the model names none. "
-                f"Took {' and '.join(assumed)}; choose another range with --dim"
+                f"Took {' and '.join(spell_ranges(assumed))}; choose another range with --dim"
             )
-            self._job = job = replace(job, dims=[*job.spelled_dims(), *assumed])
+            self._job = job = job.with_dims({**job.settings.samples.dims, **assumed})
         inputs_come_later = any(call.declaration.new_inputs for call in job.calls)
         sampler = Sampler(program) if inputs_come_later else self._users_sampler(program)
         steps, stale_steps = meta.inherited_steps(job.path) if job.path else (Steps(), [])
         samples, stale_samples = saved.read(job.path) if job.path else (None, [])
-        self._notes += stale_steps + stale_samples
+        self._notes += [*sampler.notes, *stale_steps, *stale_samples]
         if samples is not None:
             sampler.adopt(samples)
         if self._is_lowered:
             require("executorch", "lowering")
             sampler.span(program)
-        if job.save_inputs is not None and job.inputs is None and (sampler.is_made_up or inputs_come_later):
+        if (
+            job.settings.save_inputs is not None
+            and not job.settings.samples.inputs
+            and (sampler.is_made_up or inputs_come_later)
+        ):
             raise InputError("--save-inputs needs real ones to save. Give them with --inputs.")
-        return Progress(program, sampler, steps, samples)
+        return RunState(program, sampler, steps, samples)
 
     def execute(self) -> tuple[Any, Report, Steps]:
         job = self._job
@@ -98,7 +103,7 @@ class _Run:
         now = self._now
         for stage in now.stages:
             self._listener.finished(stage)
-        if job.verify and not resumed:
+        if job.settings.verify and not resumed:
             self._listener.working("running the original")
             now.verifier = Verifier(now.program, now.sampler)
         try:
@@ -108,7 +113,7 @@ class _Run:
             for count, leg in enumerate(self._plan[legs_done:], legs_done + 1):
                 self._travel(leg)
                 self._record(count)
-            if job.output or job.verify or job.target:
+            if job.output or job.settings.verify or job.target:
                 with self._timed(
                     Stage("output", "failed", now.program.level, nodes=now.program.node_count())
                 ):
@@ -118,17 +123,17 @@ class _Run:
                 describe_failure(error, job, now, self._folder, self._last_aten)
             ).to_json()
             raise
-        if job.save_inputs is not None:
+        if job.settings.save_inputs is not None:
             feeds = now.verifier.current_feeds() if now.verifier else now.sampler.given_feeds(now.program)
-            save_inputs(job.save_inputs, feeds)
+            save_inputs(job.settings.save_inputs, feeds)
         return now.program.export(job.model), self._report(None), now.steps
 
     def _users_sampler(self, program: Program) -> Sampler:
         job = self._job
-        return Sampler(program, job.inputs, job.dims, job.sample_rate, job.channel)
+        return Sampler(program, job.settings.samples)
 
     def _load(self, source: Any) -> Program:
-        return load_program(source, self._scratch, trust_pt2=self._job.trust_pt2)
+        return load_program(source, self._scratch, trust_pt2=self._job.settings.trust_pt2)
 
     def _start(self) -> None:
         program = self._now.program
@@ -141,8 +146,8 @@ class _Run:
     def _travel(self, leg: route.Leg) -> None:
         job = self._job
         if isinstance(leg, Call):
-            if leg.name in route.CONVERSIONS and self._now.program.is_complex() and not job.eager:
-                self._apply(job.find("split-complex"))
+            if isinstance(leg.declaration, Conversion) and self._now.program.is_complex() and not job.eager:
+                self._apply(Call(leg.declaration.for_complex))
             self._apply(leg)
             return
         assert job.target is not None
@@ -156,7 +161,7 @@ class _Run:
         job, now = self._job, self._now
         stage = Stage(call.name, "failed", now.program.level, dict(call.given))
         target = job.target.name if job.target else "xnnpack" if self._is_lowered else None
-        context = PassContext(now.program, now.sampler, target, verify=job.verify)
+        context = PassContext(now.program, now.sampler, target, verify=job.settings.verify)
         if picked_for is not None:
             context.figures["picked_for"] = picked_for
             context.note(f"picked for {target}: {picked_for}")
@@ -169,6 +174,7 @@ class _Run:
             after = run_pass(call, context, stage, self._input_is_valid, in_place=in_place)
             if call.declaration.new_inputs:
                 now.sampler = self._users_sampler(after)
+                stage.notes += now.sampler.notes
                 if now.verifier is not None:
                     now.verifier.resample_with(now.sampler)
             if now.verifier is not None and stage.status == "changed":
@@ -202,7 +208,7 @@ class _Run:
             self._listener.finished(stage)
 
     def _keep(self, stage: Stage) -> None:
-        if self._job.keep_stages and self._folder is not None:
+        if self._job.settings.keep_stages and self._folder is not None:
             self._folder.keep_model(len(self._now.stages) - 1, stage.name, self._now.program, self._now.steps)
 
     def _record(self, legs_done: int) -> None:
@@ -219,7 +225,7 @@ class _Run:
             report.samples = [case.sample.label for case in now.verifier.cases]
             report.made_up, report.against_eager = now.sampler.is_made_up, now.stages[0].verdict is not None
         if error is None:
-            report.verified = job.verify
+            report.verified = job.settings.verify
             report.host_steps = [step["step"] for side in describe(now.steps).values() for step in side]
             if job.output is not None:
                 report.output, report.meta = str(job.output), str(meta.meta_path(job.output))

@@ -11,12 +11,16 @@ from gsurg.surgery.errors import InputError, brief
 from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.samples import audio
 from gsurg.surgery.samples.sample import Sample, misfit
+from gsurg.surgery.samples.settings import SampleSettings
 
 _SUFFIXES = (".npz", ".npy", *audio.SUFFIXES)
 
 
-def read_samples(sources: Any, ports: Sequence[Port], reading: audio.Reading) -> list[Sample]:
-    samples = read_arrays(sources, ports, reading)
+def read_samples(
+    settings: SampleSettings, ports: Sequence[Port], stated_rate: int | None, notes: list[str]
+) -> list[Sample]:
+    """Read `settings.inputs` for a model whose metadata gives `stated_rate`. Warnings are added to `notes`."""
+    samples = read_arrays(settings, ports, stated_rate)
     for sample in samples:
         sample.feeds.update({name: _as_pairs(array) for name, array in sample.feeds.items()})
         if problem := misfit(sample.feeds, ports):
@@ -24,10 +28,13 @@ def read_samples(sources: Any, ports: Sequence[Port], reading: audio.Reading) ->
     return samples
 
 
-def read_arrays(sources: Any, ports: Sequence[Port], reading: audio.Reading) -> list[Sample]:
+def read_arrays(
+    settings: SampleSettings, ports: Sequence[Port], stated_rate: int | None = None
+) -> list[Sample]:
     """As they are, whether they fit or not. `ports` only name and shape what has no name of its own."""
     samples: list[Sample] = []
-    for number, source in enumerate(sources if isinstance(sources, list | tuple) else [sources], 1):
+    reading = audio.Reading(settings.sample_rate or stated_rate, settings.channel)
+    for number, source in enumerate(settings.inputs, 1):
         if isinstance(source, str | os.PathLike):
             samples += _read_path(Path(source), ports, reading)
         elif isinstance(source, Mapping):

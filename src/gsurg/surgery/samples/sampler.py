@@ -1,20 +1,20 @@
 """Supplies samples to the verifier and to passes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from gsurg.host.steps import Steps, nest
 from gsurg.surgery.errors import InputError, RunError
-from gsurg.surgery.graph.dims import Dims, Range, parse_ranges
+from gsurg.surgery.graph.dims import Dims, Range, spell_ranges, usual_range
 from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Session
-from gsurg.surgery.samples import audio
 from gsurg.surgery.samples.given import read_samples
 from gsurg.surgery.samples.invent import Case, Inventor
 from gsurg.surgery.samples.sample import Sample, misfit
 from gsurg.surgery.samples.saved import Saved
+from gsurg.surgery.samples.settings import SampleSettings
 
 __all__ = ["Case", "Sampler"]
 
@@ -26,20 +26,13 @@ _TYPICAL_RUNG = 5  # 64 frames or tokens, or a second of audio
 class Sampler:
     """Reads and checks the user's inputs at once. Made-up ones cost runs, and are made on demand."""
 
-    def __init__(
-        self,
-        program: Program,
-        inputs: Any = None,
-        dims: Mapping[str, Any] | Iterable[str] = (),
-        sample_rate: int | None = None,
-        channel: int | None = None,
-    ) -> None:
-        ports = program.signature().inputs
-        sample_rate = sample_rate or stated_rate(program)
-        self._given = (
-            [] if inputs is None else read_samples(inputs, ports, audio.Reading(sample_rate, channel))
-        )
-        self._ranges = parse_ranges(dims, Dims(ports))
+    def __init__(self, program: Program, settings: SampleSettings | None = None) -> None:
+        settings, ports = settings or SampleSettings(), program.signature().inputs
+        self.notes: list[str] = []
+        """What the user should know about how their inputs were read."""
+        self._given = read_samples(settings, ports, stated_rate(program), self.notes)
+        Dims(ports).check_names(settings.dims)
+        self._ranges = dict(settings.dims)
         self._invented: list[Sample] = []
         self._steps = Steps()
         self._saved: list[Sample] = []
@@ -70,10 +63,8 @@ class Sampler:
             elif high is not None:
                 ranges[name] = low, high
         if unbounded := [name for name in program.ranges() if name not in ranges]:
-            lows = {name: max(program.ranges()[name][0], 8) for name in unbounded}
-            flags = [
-                f"--dim {n}={'1..8' if n[0] == 'B' else f'{low}..{125 * low}'}" for n, low in lows.items()
-            ]
+            usual = {name: usual_range(name, program.ranges()[name][0]) for name in unbounded}
+            flags = [f"--dim {text}" for text in spell_ranges(usual)]
             raise InputError(
                 f"the dimension {' and '.join(unbounded)} has no largest size, and ExecuTorch would silently "
                 f"cap it at the size that was traced. Give a range, such as {' '.join(flags)}."

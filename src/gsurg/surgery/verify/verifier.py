@@ -13,8 +13,8 @@ from gsurg.surgery.graph.lineage import Change
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Probe
-from gsurg.surgery.samples import Case, Sampler
 from gsurg.surgery.samples.sample import Sample, misfit
+from gsurg.surgery.samples.sampler import Case, Sampler
 from gsurg.surgery.verify import conversion
 from gsurg.surgery.verify.explain import differs, explain
 from gsurg.surgery.verify.floor import MARGIN, Run

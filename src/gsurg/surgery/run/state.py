@@ -9,13 +9,13 @@ from gsurg.host.steps import Steps
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.report import Stage
 from gsurg.surgery.run.route import Leg
-from gsurg.surgery.samples import Sampler
+from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.samples.saved import Saved
 from gsurg.surgery.verify.verifier import Verifier
 
 
 @dataclass
-class Progress:
+class RunState:
     """All that the next stage needs. But for the programs in it, it is plain data that can be stored."""
 
     program: Program
@@ -30,12 +30,12 @@ class Progress:
 
 
 class Checkpoints(Protocol):
-    """Keeps a run's progress, so that a later run with the same first legs can start after them."""
+    """Keeps a run's state, so that a later run with the same first legs can start after them."""
 
     def resume(
-        self, start: Progress, plan: Sequence[Leg], load: Callable[[Path], Program]
-    ) -> tuple[int, Progress] | None:
+        self, start: RunState, plan: Sequence[Leg], load: Callable[[Path], Program]
+    ) -> tuple[int, RunState] | None:
         """How many legs of the plan an earlier run has done, and where that left it."""
 
-    def record(self, legs: int, progress: Progress) -> None:
+    def record(self, legs: int, state: RunState) -> None:
         """It may replace the program by its stored form, which is what a resumed run would go on with."""

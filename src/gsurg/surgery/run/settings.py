@@ -1,0 +1,32 @@
+"""How the user wants a run to be checked and written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gsurg.surgery.samples.settings import SampleSettings
+from gsurg.surgery.settings import Settings, setting
+
+
+@dataclass(frozen=True)
+class RunSettings(Settings):
+    """Each is a flag of `gsurg apply` and a key of a recipe's job. Give `gsurg.apply` a keyword for it too."""
+
+    samples: SampleSettings = field(default_factory=SampleSettings)
+    verify: bool = setting("--no-verify", bool, "Skip the numeric checks.", default=True)
+    external_data: bool = setting(
+        "--external-data", bool, "Write the weights to a data file even if one file would hold them."
+    )
+    provider: Sequence[str] = setting(
+        "--provider",
+        str,
+        "Check the result on this onnxruntime provider, such as cuda. Repeat it for a second choice.",
+        metavar="NAME",
+        repeats=True,
+    )
+    run_dir: Path | None = setting("--run-dir", Path, "Where the report goes.  [default: OUTPUT.run]")
+    save_inputs: Path | None = setting(
+        "--save-inputs", Path, "Write --inputs as the final graph takes them, as .npy files.", metavar="DIR"
+    )
+    keep_stages: bool = setting("--keep-stages", bool, "Put each stage's model into the run folder.")
+    trust_pt2: bool = setting("--trust-pt2", bool, "Load a .pt2 file even if that runs code from it.")
