@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import gsurg
 from gsurg.passes._shared.lossy.filters import survey
-from gsurg.passes.int4.grid import Scheme, plain_grid, round_to, searched_grid
+from gsurg.passes._shared.quantization.grid import Scheme, plain_grid, round_to, searched_grid
 from gsurg.surgery.errors import CheckError, InputError
 from gsurg.testing import check_pass
 from support import cases

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gsurg
+from gsurg.passes._shared.quantization import shelf
+from gsurg.passes._shared.quantization.grid import Scheme, plain_grid, round_to, searched_grid
+from gsurg.passes._shared.quantization.matrix import Matrix
+from gsurg.passes._shared.quantization.without_data import quantize_all
 from gsurg.passes.fp16 import choose
-from gsurg.passes.int4 import shelf
-from gsurg.passes.int4.grid import Scheme, plain_grid, round_to, searched_grid
-from gsurg.passes.int4.matrix import Matrix
-from gsurg.passes.int4.without_data import quantize_all
 from gsurg.surgery import bands
 from gsurg.surgery.graph.onnx import tensors
 from gsurg.surgery.runtimes import onnxruntime as runtime

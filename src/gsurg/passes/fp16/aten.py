@@ -19,7 +19,7 @@ from gsurg.passes._shared.lossy.ports import bridge_types
 from gsurg.passes.fp16.aten_flow import SHAPE_READERS, AtenFlow
 from gsurg.passes.fp16.choose import DELICATE_PORT, choose
 from gsurg.passes.fp16.flow import Op
-from gsurg.passes.fp16.plan import Plan
+from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.graph.aten import nodes, rebuild
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.ports import Arrays
@@ -39,7 +39,7 @@ def run(
 ) -> ExportedProgram | None:
     editor = Editor(rebuild.clone(model))
     drop_type_assertions(editor.program)
-    level = _Level(editor, context.program)
+    level = _AtenConvertible(editor, context.program)
     plan = choose(level, context, min_snr, keep)
     if keep_io:
         return level.version(plan).model if plan.half or plan.halved_weights else None
@@ -54,7 +54,7 @@ def run(
     return result
 
 
-class _Level:
+class _AtenConvertible:
     def __init__(self, editor: Editor, program: Program) -> None:
         self._model, self._program = editor.program, program
         self._flow = AtenFlow(editor)
@@ -63,7 +63,7 @@ class _Level:
     def decisions(self) -> Decisions:
         return decisions(self._program.model)
 
-    def version(self, plan: Plan) -> Program:
+    def version(self, plan: HalfPlan) -> Program:
         editor = Editor(rebuild.clone(self._model))
         twins = dict(zip(self._model.graph.nodes, editor.graph.nodes, strict=True))
         half = {twins[self._flow.nodes[op]] for op in plan.half}

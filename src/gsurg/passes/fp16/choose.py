@@ -1,4 +1,4 @@
-"""Chooses what stays float32: by rule at first, then by measuring until the budget holds."""
+"""Chooses what stays in float32 (`wide`): first by rule, then by measuring until the budget holds."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
@@ -7,10 +7,10 @@ from typing import Protocol
 
 from gsurg.passes._shared.lossy.budget import Budget, open_gauge, report_loss
 from gsurg.passes._shared.lossy.keep import select
-from gsurg.passes._shared.lossy.search import Search
+from gsurg.passes._shared.lossy.search import SensitivitySearch
 from gsurg.passes.fp16 import ranges, structure
 from gsurg.passes.fp16.flow import Op, Value, values_of
-from gsurg.passes.fp16.plan import Plan, large_weights, place
+from gsurg.passes.fp16.plan import HalfPlan, large_weights, place
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
@@ -19,35 +19,41 @@ from gsurg.surgery.verify.gauge import Decisions, Gauge, Reading, lowest
 from gsurg.surgery.verify.metrics import EXACT_SNR
 
 DEFAULT_SNR = 45.0
+"""The budget in dB if the user sets none. A higher one would leave more of a model in float32."""
 WEIGHT_MARGIN = 3.0
-"""How far below the SNR of rounded weights alone the default budget lies, in dB."""
-DELICATE_PORT = "this input or output would suffer in half precision"
+"""Where rounding the weights alone misses the default, arithmetic may add as much error again: 3 dB."""
+DELICATE_PORT = "half precision would lose too much of this input or output"
 _KEPT, _BUDGET = "keep= names it", "the budget needs it"
 _MOST_BYTES_RUN_UNASKED = 1e9
-"""Running a model takes more memory than its size, and --no-verify is how a large one fits a small machine."""
+"""Running a model takes more memory than its size, so --no-verify does not run one larger than this."""
 _BY_RULE_ALONE = (
     "WARNING: under --no-verify a model over 1 GB is converted by rule alone, so its values may overflow. "
     "To measure them, verify it or set min_snr"
 )
-_CASTS_AND_SOURCES = ("Whole", "Count")
+_INTEGER_CASTS = ("Whole", "Count")
 _PLAIN_COST = 0.05
-"""What widening any other operator costs, where a product costs 1."""
+"""The cost of keeping any other operator in float32, where a product, which is far slower, costs 1."""
 
 
-class Level(Protocol):
+class Convertible(Protocol):
+    """What the choice needs from a model, at any level."""
+
     ops: Sequence[Op]
-    """In an order in which they can run."""
+    """In topological order."""
 
     def decisions(self) -> Decisions: ...
 
     def peaks(self, feeds: Sequence[Arrays]) -> Mapping[str, float]:
-        """The largest magnitude of each value that can be watched, by name."""
+        """Measure the largest magnitude that each value takes on these inputs."""
 
-    def version(self, plan: Plan) -> Program:
-        """A copy of the model with the plan carried out."""
+    def version(self, plan: HalfPlan) -> Program:
+        """Return a copy of the model with the plan carried out."""
 
 
-def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequence[str] | None) -> Plan:
+def choose(
+    level: Convertible, context: PassContext, min_snr: float | None, keep: Sequence[str] | None
+) -> HalfPlan:
+    """Plan which operators and weights go to half precision, and report why the others do not."""
     ops = level.ops
     named = select(keep, [op.label for op in ops])
     wide = {op: _KEPT for op in ops if op.label in named}
@@ -60,7 +66,7 @@ def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequ
     unsupported = {op: "the operator has no half-precision form" for op in ops if not op.has_half}
     wide = unsupported | ranges.reasons(ops, peaks) | structure.reasons(ops) | wide
     if min_snr is None:
-        # Measured against this model's own loss, they would seem to fit a second budget.
+        # Keep an earlier run's choice. Otherwise a second run would spend the budget once more.
         wide = {op: _BUDGET for op in ops if op.was_spared} | wide
     exact = [op for op, reason in wide.items() if reason in (_KEPT, structure.FRONT_END, structure.ANGLE)]
     exact += [op for op in ops if op.packs_constants]
@@ -69,7 +75,7 @@ def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequ
     if gauge is None:
         plan = place(ops, set(ops) - wide.keys(), set(weights))
     else:
-        fit = _Fit(level, gauge, context.program.size(), wide, weights)
+        fit = _BudgetFitter(level, gauge, context.program.size(), wide, weights)
         plan = fit.to_default(context) if min_snr is None else fit.to(min_snr, context)
     _report(context, ops, plan, wide)
     guarded = (op for op, reason in wide.items() if reason in structure.GUARDS)
@@ -79,15 +85,15 @@ def choose(level: Level, context: PassContext, min_snr: float | None, keep: Sequ
     return replace(plan, spared={op for op, reason in wide.items() if reason == _BUDGET}, delicate=delicate)
 
 
-class _Fit:
-    """Adds to `wide` what the budget needs."""
+class _BudgetFitter:
+    """Measures plans, and adds operators to `wide` until one meets the budget."""
 
     def __init__(
-        self, level: Level, gauge: Gauge, size: int, wide: dict[Op, str], weights: list[Value]
+        self, level: Convertible, gauge: Gauge, size: int, wide: dict[Op, str], weights: list[Value]
     ) -> None:
         self._level, self._gauge, self._size, self._wide, self._weights = level, gauge, size, wide, weights
 
-    def to_default(self, context: PassContext) -> Plan:
+    def to_default(self, context: PassContext) -> HalfPlan:
         floor = self._gauge.read(self._gauge.excuse_decisions(self._rounded(self._weights)))
         if ruined := [point for point, snr in floor.items() if snr == -EXACT_SNR]:
             self._spare_weights(dict.fromkeys(ruined, 0), context, "or the result would not be finite")
@@ -101,18 +107,21 @@ class _Fit:
         # The verifier may have further samples, on which rounded weights alone cost more than on these.
         return self._widen(Budget(self._gauge, targets), context, leeway=MARGIN)
 
-    def to(self, min_snr: float, context: PassContext) -> Plan:
+    def to(self, min_snr: float, context: PassContext) -> HalfPlan:
         points = [point for point in self._gauge.read(self._gauge.truth) if point.view == "values"]
         # Weights get a little less than all of the budget, or nothing could be computed in half.
         self._spare_weights(dict.fromkeys(points, min_snr + 1), context, f"for min_snr={min_snr:g}")
         return self._widen(Budget(self._gauge, dict.fromkeys(points, min_snr)), context)
 
     def _spare_weights(self, targets: Reading, context: PassContext, why: str) -> None:
+        """Keep the most harmful weights in float32, until rounding the others meets the targets."""
         budget, weights = Budget(self._gauge, targets), self._weights
         if budget.holds(self._rounded(weights)):
             return
         harm = budget.harm_beyond(self._gauge.truth)
-        search = Search([weights], lambda some: harm(self._rounded(some)), lambda w: w.size, self._size)
+        search = SensitivitySearch(
+            [weights], lambda some: harm(self._rounded(some)), lambda w: w.size, self._size
+        )
         spared = set(search.until(lambda some: budget.holds(self._rounded(set(weights) - set(some)))))
         self._weights = [weight for weight in weights if weight not in spared]
         for op in self._level.ops:
@@ -120,16 +129,17 @@ class _Fit:
                 self._wide.setdefault(op, _BUDGET)
         context.note(f"{len(spared):,} of {len(weights):,} large weights stay stored in float32, {why}")
 
-    def _widen(self, budget: Budget, context: PassContext, leeway: float = 0) -> Plan:
+    def _widen(self, budget: Budget, context: PassContext, leeway: float = 0) -> HalfPlan:
+        """Keep the most harmful operators in float32, until the plan meets the budget."""
         level = self._level
         plan = self._plan({op for op in level.ops if op not in self._wide})
         if not budget.holds(level.version(plan)):
             half = plan.half
             harm = budget.harm_beyond(self._gauge.run(self._rounded(self._weights)))
             risky = structure.feeding_amplifiers(level.ops)
-            search = Search(
+            search = SensitivitySearch(
                 [[op for op in level.ops if op in half and (op in risky) == side] for side in (True, False)],
-                lambda some: harm(level.version(Plan(set(some), set(self._weights)))),
+                lambda some: harm(level.version(HalfPlan(set(some), set(self._weights)))),
                 lambda op: 1 if op.is_product else _PLAIN_COST,
                 self._size,
             )
@@ -146,17 +156,18 @@ class _Fit:
         context.note(f"in true half precision the worst output is {loss}")
         return plan
 
-    def _plan(self, allowed: Set[Op]) -> Plan:
+    def _plan(self, allowed: Set[Op]) -> HalfPlan:
         return place(self._level.ops, allowed, set(self._weights))
 
     def _rounded(self, weights: Sequence[Value] | Set[Value]) -> Program:
-        return self._level.version(Plan(set(), set(weights)))
+        """Return the model with these weights rounded to half, and all arithmetic in float32."""
+        return self._level.version(HalfPlan(set(), set(weights)))
 
 
-def _report(context: PassContext, ops: Sequence[Op], plan: Plan, wide: Mapping[Op, str]) -> None:
+def _report(context: PassContext, ops: Sequence[Op], plan: HalfPlan, wide: Mapping[Op, str]) -> None:
     products = [op for op in ops if op.is_product]
     in_half = sum(op in plan.half for op in products)
-    kept = {op: wide[op] for op in ops if op in wide and op.inputs and op.kind not in _CASTS_AND_SOURCES}
+    kept = {op: wide[op] for op in ops if op in wide and op.inputs and op.kind not in _INTEGER_CASTS}
     # Products first, since only the first few reasons are printed.
     for op in sorted(kept, key=lambda op: not op.is_product):
         context.decline(op.label.name, kept[op])

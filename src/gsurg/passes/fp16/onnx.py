@@ -12,7 +12,7 @@ from gsurg.passes.fp16.choose import DELICATE_PORT, choose
 from gsurg.passes.fp16.flow import Op, Value
 from gsurg.passes.fp16.onnx_flow import FLOAT, OnnxFlow
 from gsurg.passes.fp16.onnx_rewrite import HALF, rewrite
-from gsurg.passes.fp16.plan import Plan
+from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.graphs import name_of
@@ -32,7 +32,7 @@ def run(
     model = graphs.clone(model)
     if inline_products(model):
         context.note("inlined the local functions, since they hold matrix products")
-    level = _Level(model, context.program)
+    level = _OnnxConvertible(model, context.program)
     plan = choose(level, context, min_snr, keep)
     result: ir.Model = level.version(plan).model
     if not keep_io:
@@ -48,7 +48,7 @@ def run(
     return result
 
 
-class _Level:
+class _OnnxConvertible:
     def __init__(self, model: ir.Model, program: Program) -> None:
         self._model, self._program = model, program
         self._flow = OnnxFlow(model)
@@ -59,7 +59,7 @@ class _Level:
     def decisions(self) -> Decisions:
         return decisions(self._program.model.graph)
 
-    def version(self, plan: Plan) -> Program:
+    def version(self, plan: HalfPlan) -> Program:
         copy = graphs.clone(self._model)
         twins = dict(zip(_parts(self._model.graph), _parts(copy.graph), strict=True))
         rewrite(copy.graph, self._flow, plan, twins, self._halve)

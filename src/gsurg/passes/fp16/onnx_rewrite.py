@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from gsurg.passes._shared.lossy.onnx import SPARED, add_cast, drop_unused, nodes_of
 from gsurg.passes.fp16.onnx_flow import FLOAT, SHAPE_READERS, OnnxFlow
-from gsurg.passes.fp16.plan import Plan
+from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.graphs import name_of, op
 
@@ -19,7 +19,7 @@ Use = tuple[ir.Node, int]
 def rewrite(
     graph: ir.Graph,
     flow: OnnxFlow,
-    plan: Plan,
+    plan: HalfPlan,
     twins: Mapping[object, Any],
     halve: Callable[[ir.Value], ir.TensorProtocol],
 ) -> None:

@@ -8,7 +8,7 @@ from gsurg.passes.fp16.ranges import fits
 
 
 @dataclass(frozen=True)
-class Plan:
+class HalfPlan:
     half: Set[Op]
     halved_weights: Set[Value]
     """Stored in half alone, and widened on the way to any float32 reader. Other constants keep each
@@ -25,7 +25,7 @@ def large_weights(ops: Sequence[Op], exact: Iterable[Op]) -> list[Value]:
     return [value for value in values_of(ops) if value.is_large and value not in needed and fits(value)]
 
 
-def place(ops: Sequence[Op], allowed: Set[Op], weights: Set[Value]) -> Plan:
+def place(ops: Sequence[Op], allowed: Set[Op], weights: Set[Value]) -> HalfPlan:
     """Every allowed product runs in half. Each patch of other operators joins the side that needs fewer casts."""
     half = {op for op in allowed if op.is_product}
     undecided = set(allowed) - half
@@ -42,7 +42,7 @@ def place(ops: Sequence[Op], allowed: Set[Op], weights: Set[Value]) -> Plan:
             half |= patch
             if not wide_casts or _casts(values, half, weights) > wide_casts:
                 half -= patch
-    return Plan(half, weights)
+    return HalfPlan(half, weights)
 
 
 def _variables(ops: Iterable[Op]) -> list[Value]:

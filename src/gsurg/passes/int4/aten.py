@@ -10,12 +10,12 @@ import torch
 from torch.export import ExportedProgram
 
 from gsurg.passes._shared.lossy.aten import decisions
+from gsurg.passes._shared.quantization.gptq import Moments
+from gsurg.passes._shared.quantization.grid import Quantized, Scheme
+from gsurg.passes._shared.quantization.matrix import Matrix, Results
 from gsurg.passes.int4.aten_find import Use, find
 from gsurg.passes.int4.aten_record import record
-from gsurg.passes.int4.choose import Request, quantize
-from gsurg.passes.int4.gptq import Moments
-from gsurg.passes.int4.grid import Quantized, Scheme
-from gsurg.passes.int4.matrix import Matrix, Results
+from gsurg.passes.int4.choose import Int4Options, quantize
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.extras import require
 from gsurg.surgery.graph.aten import nodes, rebuild
@@ -29,7 +29,7 @@ _SMALLEST_BLOCK = 32
 
 
 def run(model: ExportedProgram, context: PassContext, **options: Any) -> ExportedProgram | None:
-    request = Request(**options, for_xnnpack=True)
+    request = Int4Options(**options, for_xnnpack=True)
     require("executorch", "int4 on a torch program")
     import_module("torchao.quantization.quant_primitives")  # registers its operators
     for refused, option in (
@@ -43,12 +43,14 @@ def run(model: ExportedProgram, context: PassContext, **options: Any) -> Exporte
                 f"int4: XNNPACK has no kernel for {option}. Leave it out, or write an .onnx file."
             )
     editor = Editor(rebuild.clone(model))
-    level = _Level(editor.program, context.program, find(editor, context, request.scheme, request.keep))
+    level = _AtenQuantizable(
+        editor.program, context.program, find(editor, context, request.scheme, request.keep)
+    )
     result = quantize(level, context, request)
     return None if result is None else result.model
 
 
-class _Level:
+class _AtenQuantizable:
     def __init__(self, model: ExportedProgram, program: Program, uses: dict[Matrix, list[Use]]) -> None:
         self._model, self._program, self._uses = model, program, uses
         self.matrices: Sequence[Matrix] = list(uses)

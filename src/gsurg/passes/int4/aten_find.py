@@ -9,8 +9,8 @@ from torch.fx import Node
 
 from gsurg.passes._shared.lossy.aten import CASTS, dtype_of, is_float, label
 from gsurg.passes._shared.lossy.keep import select
-from gsurg.passes.int4.grid import Floats, Scheme
-from gsurg.passes.int4.matrix import Left, Matrix
+from gsurg.passes._shared.quantization.grid import Floats, Scheme
+from gsurg.passes._shared.quantization.matrix import Matrix, Unquantizable
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.run.context import Context
@@ -55,8 +55,8 @@ def find(
             if (key := _weight_of(node, editor)) is None:
                 continue
             if labels[node] in kept:
-                raise Left("keep= names it")
-        except Left as reason:
+                raise Unquantizable("keep= names it")
+        except Unquantizable as reason:
             context.decline(node.name, str(reason))
             continue
         if key not in matrices:
@@ -75,15 +75,15 @@ def find(
 
 
 def _weight_of(node: Node, editor: Editor) -> tuple[Node, bool] | None:
-    """The stored matrix, and whether it is stored as `[K, N]`. None if there is none. Raises Left."""
+    """The stored matrix, and whether it is stored as `[K, N]`. None if there is none. Raises Unquantizable."""
     if nodes.op(node).startswith(_OTHER_WEIGHT_USERS) and any(
         _is_fixed(n, editor) for n in node.all_input_nodes
     ):
-        raise Left(f"XNNPACK has no 4-bit {nodes.op(node)}")
+        raise Unquantizable(f"XNNPACK has no 4-bit {nodes.op(node)}")
     if nodes.op(node) not in _OPERANDS:
         return None
     if node.graph is not editor.graph:
-        raise Left("it is inside a branch or a loop")
+        raise Unquantizable("it is inside a branch or a loop")
     use = Use(node)
     signal, weight, _ = use.operands
     stored, flipped = weight, use.transposed
@@ -101,16 +101,16 @@ def _weight_of(node: Node, editor: Editor) -> tuple[Node, bool] | None:
         stored = stored.args[0]
     if stored not in editor.weights or not is_float(stored):
         if nodes.op(weight).startswith("torchao::"):
-            raise Left("its weight is quantized already")
+            raise Unquantizable("its weight is quantized already")
         if _is_fixed(weight, editor):
-            raise Left("its weight is computed from constants; run fold first")
+            raise Unquantizable("its weight is computed from constants; run fold first")
         if _is_fixed(signal, editor):
-            raise Left("its constant is the left operand, and XNNPACK takes only a right one")
+            raise Unquantizable("its constant is the left operand, and XNNPACK takes only a right one")
         return None
     if editor.weights[stored].ndim != 2:
-        raise Left(f"its weight has {editor.weights[stored].ndim} dimensions, not 2")
+        raise Unquantizable(f"its weight has {editor.weights[stored].ndim} dimensions, not 2")
     if dtype_of(node) == torch.float64:
-        raise Left("it is float64")
+        raise Unquantizable("it is float64")
     return stored, flipped
 
 

@@ -13,9 +13,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument
 from torch.fx import Node
 
+from gsurg.passes._shared.quantization.gptq import Moments
+from gsurg.passes._shared.quantization.matrix import Matrix, Results
 from gsurg.passes.int4.aten_find import Use
-from gsurg.passes.int4.gptq import Moments
-from gsurg.passes.int4.matrix import Matrix, Results
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.arrays import to_value
 from gsurg.surgery.graph.aten.interface import Interface

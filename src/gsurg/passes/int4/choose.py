@@ -1,4 +1,4 @@
-"""Quantizes a model's matrices, measures the loss, and spends 8 bits where a budget asks for them."""
+"""Quantizes a model's matrices, measures the loss, and gives 8 bits to those that a budget needs."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -6,12 +6,13 @@ from functools import partial
 from statistics import median
 
 from gsurg.passes._shared.lossy.budget import Budget, audible, open_gauge, report_loss, worst_point
-from gsurg.passes._shared.lossy.search import Search
-from gsurg.passes.int4.grid import Quantized, Scheme, plain_grid, searched_grid
+from gsurg.passes._shared.lossy.search import SensitivitySearch
+from gsurg.passes._shared.quantization.calibration import hold_out
+from gsurg.passes._shared.quantization.grid import Quantized, Scheme, plain_grid, searched_grid
+from gsurg.passes._shared.quantization.matrix import Matrix, Quantizable
+from gsurg.passes._shared.quantization.shelf import Shelf
+from gsurg.passes._shared.quantization.without_data import quantize_all
 from gsurg.passes.int4.logits import report_logits
-from gsurg.passes.int4.matrix import Level, Matrix
-from gsurg.passes.int4.shelf import Shelf
-from gsurg.passes.int4.without_data import quantize_all
 from gsurg.surgery.errors import CheckError, InputError, RunError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
@@ -21,16 +22,16 @@ from gsurg.surgery.verify.gauge import Gauge, Reading, lowest
 from gsurg.surgery.verify.metrics import EXACT_SNR
 
 BROKEN_SNR = 3.0
-"""Below this, the error has more than half of the signal's power."""
+"""Below this many dB, the error has more than half of the signal's power."""
 _POOR_SNR = 15.0
-_HELD_OUT_SHARE = 8
+"""Below this, the user is warned. One 4-bit matrix costs about 20 dB, so such a model amplifies the loss."""
+_MOST_SHAPE_GROUPS = 8
+"""Each group costs the search one run of the model, and a large model is allowed few."""
 _MB = 1_000_000
 
 
 @dataclass(frozen=True)
-class Request:
-    """The pass's options."""
-
+class Int4Options:
     bits: int
     block_size: int
     symmetric: bool
@@ -47,8 +48,8 @@ class Request:
         return Scheme(self.bits, self.block_size, self.symmetric, self.for_xnnpack)
 
 
-def quantize(level: Level, context: PassContext, request: Request) -> Program | None:
-    """None if there is nothing to quantize."""
+def quantize(level: Quantizable, context: PassContext, request: Int4Options) -> Program | None:
+    """Return the quantized model, or None if it has no matrix to quantize."""
     if request.max_mb is not None and not request.max_mb > 0:
         raise InputError(f"max_mb={request.max_mb:g} is no usable size. Give megabytes above 0.")
     calibration, held_out = _split(context, request.method)
@@ -81,36 +82,34 @@ def quantize(level: Level, context: PassContext, request: Request) -> Program | 
 
 
 def _split(context: PassContext, method: str) -> tuple[list[Arrays], list[Arrays]]:
-    """The user's samples to calibrate on, and those that are held out for the check."""
+    """Return the user's samples to calibrate on, and those that are held out to measure the loss."""
     given = context.sampler.given_feeds(context.program) if method in ("auto", "gptq") else []
     if method == "gptq" and not given:
         raise InputError("method=gptq calibrates on real inputs, and none were given. Add --inputs.")
     if len(given) == 1:
-        context.note("the one sample serves to calibrate and to check, so the check flatters; give several")
+        context.note("one sample serves to calibrate and to check, so the loss is understated; give several")
         return given, []
-    # Spread out, since a folder is often sorted by speaker or by source.
-    held = set(range(len(given) - 1, -1, -_HELD_OUT_SHARE))
-    return [f for i, f in enumerate(given) if i not in held], [given[i] for i in sorted(held)]
+    return hold_out(given)
 
 
 def _gauge(
-    level: Level,
+    level: Quantizable,
     context: PassContext,
     min_snr: float | None,
     calibration: list[Arrays],
     held_out: list[Arrays],
 ) -> Gauge | None:
     decisions = level.decisions()
-    # A budget must hold on every sample, and any sample may tip a decision. Otherwise the held-out ones do.
+    # The held-out samples suffice, unless a budget must hold on all, or a rounded index may change on any.
     measured = [*held_out, *calibration] if min_snr or decisions.results or not held_out else held_out
     return open_gauge(context, decisions, min_snr, measured)
 
 
 class _Versions:
-    """The model with any choice of matrices at 8 bits."""
+    """Quantizes every matrix once, and builds the model with any chosen set of them at 8 bits (`wide`)."""
 
     def __init__(
-        self, level: Level, request: Request, calibration: Sequence[Arrays], context: PassContext
+        self, level: Quantizable, request: Int4Options, calibration: Sequence[Arrays], context: PassContext
     ) -> None:
         self.level, self._request = level, request
         self._wide_scheme = replace(request.scheme, bits=8)
@@ -128,7 +127,7 @@ class _Versions:
 
         self.method = "plain rounding" if request.method == "rtn" else "scale search, without data"
         if calibrated := len(self._narrow):
-            self.method = f"GPTQ on {len(calibration):,} sample{'s' * (len(calibration) > 1)}"
+            self.method = f"GPTQ on {len(calibration):,} {'sample' if len(calibration) == 1 else 'samples'}"
             if rest := len(level.matrices) - calibrated:
                 self.method += f", and scale search for the {rest:,} whose activations cannot be recorded"
         context.figures.update(calibrated_matrices=calibrated, calibration_samples=len(calibration))
@@ -146,15 +145,17 @@ class _Versions:
     def extra_bytes(self, matrix: Matrix) -> int:
         return matrix.packed_bytes(self._wide_scheme) - matrix.packed_bytes(self._request.scheme)
 
-    def search(self, budget: Budget, gauge: Gauge) -> Search[Matrix]:
+    def search(self, budget: Budget, gauge: Gauge) -> SensitivitySearch[Matrix]:
         everything = set(self.level.matrices)
         harm = budget.harm_beyond(gauge.run(self.with_wide(everything)))
         # Matrices of one shape tend to have one role, and to be alike in how much they matter.
         by_shape: dict[tuple[int, int], list[Matrix]] = {}
         for matrix in self.level.matrices:
             by_shape.setdefault(matrix.shape, []).append(matrix)
-        groups = list(by_shape.values()) if len(by_shape) <= 8 else [list(self.level.matrices)]
-        return Search(
+        groups = (
+            list(by_shape.values()) if len(by_shape) <= _MOST_SHAPE_GROUPS else [list(self.level.matrices)]
+        )
+        return SensitivitySearch(
             groups,
             lambda some: harm(self.with_wide(everything - set(some))),
             self.extra_bytes,
@@ -162,7 +163,7 @@ class _Versions:
         )
 
     def _complete(self, results: dict[Matrix, Quantized], wanted: Collection[Matrix], scheme: Scheme) -> None:
-        """Without data, for those that have no result yet."""
+        """Quantize each wanted matrix that `results` still lacks, from its weights alone."""
         missing = [matrix for matrix in wanted if matrix not in results]
         find_grid = plain_grid if self._request.method == "rtn" else searched_grid
         results.update(quantize_all(missing, scheme, find_grid, self._shelf))
@@ -173,6 +174,7 @@ def _budget(gauge: Gauge, min_snr: float) -> Budget:
 
 
 def _widen_until(min_snr: float, versions: _Versions, gauge: Gauge) -> set[Matrix]:
+    """Choose the matrices that need 8 bits for every output to reach `min_snr`."""
     budget = _budget(gauge, min_snr)
     if budget.holds(versions.with_wide(())):
         return set()
@@ -187,12 +189,13 @@ def _widen_until(min_snr: float, versions: _Versions, gauge: Gauge) -> set[Matri
 
 
 def _widen_within(limit: float, versions: _Versions, gauge: Gauge) -> set[Matrix]:
+    """Choose the matrices that gain most from 8 bits, while the model stays under `limit` bytes."""
     matrices, narrow = versions.level.matrices, versions.with_wide(())
     room = limit - versions.level.size(narrow)
     if room >= sum(map(versions.extra_bytes, matrices)):
         wide = list(matrices)
     else:
-        # Harm counts against what the worst output has now, so that this one gains most.
+        # Take the worst output's present SNR as the target, so that this output gains most.
         now = lowest(gauge.read(gauge.excuse_decisions(narrow)))
         budget = _budget(gauge, max(now or 0, 0))
         budget.holds(narrow)
@@ -202,7 +205,7 @@ def _widen_within(limit: float, versions: _Versions, gauge: Gauge) -> set[Matrix
     return set(wide)
 
 
-def _check_size(measure: Callable[[], int], request: Request, when: str) -> None:
+def _check_size(measure: Callable[[], int], request: Int4Options, when: str) -> None:
     if request.max_mb is not None and (size := measure()) > request.max_mb * _MB:
         raise CheckError(
             f"max_mb={request.max_mb:g} is out of reach: {when}, the model has {size / _MB:.4g} MB. "
@@ -224,7 +227,8 @@ def _judge(
     least = min_snr or min(BROKEN_SNR, (lowest(reading) or 0) - MARGIN)
     shown = gauge.read(checked)
     loss = report_loss(context, gauge, shown, least)
-    where = "" if held_out is None else f" on {len(checked)} held-out sample{'s' * (len(checked) > 1)}"
+    samples = "sample" if len(checked) == 1 else "samples"
+    where = "" if held_out is None else f" on {len(checked)} held-out {samples}"
     context.note(f"the worst output{where} is {loss}")
     if min_snr is None and min(audible(shown).values(), default=EXACT_SNR) < _POOR_SNR:
         calibrate = "Give real --inputs to calibrate on, or set" if context.sampler.is_made_up else "Set"

@@ -7,9 +7,9 @@ from typing import Any
 import onnx_ir as ir
 
 from gsurg.passes._shared.lossy.onnx import decisions, inline_products, nodes_of
-from gsurg.passes.int4.choose import Request, quantize
-from gsurg.passes.int4.gptq import Moments
-from gsurg.passes.int4.matrix import Matrix, Results
+from gsurg.passes._shared.quantization.gptq import Moments
+from gsurg.passes._shared.quantization.matrix import Matrix, Results
+from gsurg.passes.int4.choose import Int4Options, quantize
 from gsurg.passes.int4.onnx_find import Use, find
 from gsurg.passes.int4.onnx_record import record
 from gsurg.passes.int4.onnx_rewrite import Packed, Rewriter
@@ -21,18 +21,18 @@ from gsurg.surgery.verify.gauge import Decisions
 
 
 def run(model: ir.Model, context: PassContext, **options: Any) -> ir.Model | None:
-    request = Request(**options)
+    request = Int4Options(**options)
     model = graphs.clone(model) if model.functions else model  # nothing but inlining changes it
     inlined = inline_products(model)
     uses = find(model.graph, context, request.scheme, embeddings=request.embeddings, keep=request.keep)
-    level = _Level(context.program.succeeded_by(model), uses, request.accuracy_level)
+    level = _OnnxQuantizable(context.program.succeeded_by(model), uses, request.accuracy_level)
     result = quantize(level, context, request)
     if result is not None and inlined:
         context.note("inlined the local functions, since they hold matrix products")
     return None if result is None else result.model
 
 
-class _Level:
+class _OnnxQuantizable:
     def __init__(self, program: Program, uses: dict[Matrix, list[Use]], accuracy_level: int) -> None:
         self._program, self._uses, self._accuracy_level = program, uses, accuracy_level
         self.matrices: Sequence[Matrix] = list(uses)

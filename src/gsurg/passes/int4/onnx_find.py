@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from gsurg.passes._shared.lossy.keep import select
 from gsurg.passes._shared.lossy.onnx import is_float, label, nodes_of
-from gsurg.passes.int4.grid import Scheme
-from gsurg.passes.int4.matrix import Left, Matrix
+from gsurg.passes._shared.quantization.grid import Scheme
+from gsurg.passes._shared.quantization.matrix import Matrix, Unquantizable
 from gsurg.surgery.bands import in_order
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.dtypes import Types, element_types
@@ -58,8 +58,8 @@ def find(
             if (found := _weight_of(node, types, embeddings)) is None:
                 continue
             if labels[node] in kept:
-                raise Left("keep= names it")
-        except Left as reason:
+                raise Unquantizable("keep= names it")
+        except Unquantizable as reason:
             context.decline(labels[node].name, str(reason))
             continue
         stored, use = found
@@ -83,10 +83,10 @@ def find(
 
 
 def _weight_of(node: ir.Node, types: Types, embeddings: bool) -> tuple[_Stored, Use] | None:
-    """None if the node has no weight at all. Raises Left."""
+    """None if the node has no weight at all. Raises Unquantizable."""
     kind = op(node)
     if kind in _OTHER_WEIGHT_USERS and any(_stored(value, types) for value in node.inputs):
-        raise Left(f"MatMulNBits cannot stand for {node.op_type}")
+        raise Unquantizable(f"MatMulNBits cannot stand for {node.op_type}")
     if kind == "Gather":
         stored = _stored(node.inputs[0], types)
         if stored is None or len(stored.tensor.shape) != 2 or graphs.constant(node.inputs[1]) is not None:
@@ -94,35 +94,35 @@ def _weight_of(node: ir.Node, types: Types, embeddings: bool) -> tuple[_Stored, 
         if not embeddings and stored.tensor.size < _SMALLEST_LISTED_TABLE:
             return None
         if not embeddings:
-            raise Left("it is an embedding table; embeddings=true packs those")
+            raise Unquantizable("it is an embedding table; embeddings=true packs those")
         if attribute(node, "axis", 0) not in (0, -2):
-            raise Left("it looks up columns, and packed tables give rows")
+            raise Unquantizable("it looks up columns, and packed tables give rows")
         transposed = False
     elif kind in ("MatMul", "Gemm"):
         if (stored := _stored(node.inputs[1], types)) is None:
             _explain_operands(node, types)
             return None
         if len(stored.tensor.shape) != 2:
-            raise Left(f"its weight has {len(stored.tensor.shape)} dimensions, not 2")
+            raise Unquantizable(f"its weight has {len(stored.tensor.shape)} dimensions, not 2")
         transposed = not attribute(node, "transB", 0)
     else:
         return None
     dtype = types.get(node.inputs[kind != "Gather"] or ir.Value())
     if dtype is None or dtype not in _KERNEL_TYPES:
-        raise Left("it is neither float32 nor float16; fp32 widens bfloat16")
+        raise Unquantizable("it is neither float32 nor float16; fp32 widens bfloat16")
     return stored, Use(node, dtype, transposed)
 
 
 def _explain_operands(node: ir.Node, types: Types) -> None:
     weight = node.inputs[1]
     if _stored(node.inputs[0], types):
-        raise Left("its constant is the left operand, and MatMulNBits takes only a right one")
+        raise Unquantizable("its constant is the left operand, and MatMulNBits takes only a right one")
     if weight is not None and weight.is_graph_input() and weight.is_initializer():
-        raise Left("its weight is an input with a default, which a caller may replace")
+        raise Unquantizable("its weight is an input with a default, which a caller may replace")
     if weight is not None and _is_computed_from_constants(weight):
         if any(op(each) == "DequantizeLinear" for each in graphs.ancestors([weight])):
-            raise Left("its weight is quantized already")
-        raise Left("its weight is computed from constants; run fold or optimize first")
+            raise Unquantizable("its weight is quantized already")
+        raise Unquantizable("its weight is computed from constants; run fold or optimize first")
 
 
 def _is_computed_from_constants(value: ir.Value, depth: int = 12) -> bool:

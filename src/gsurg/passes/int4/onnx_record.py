@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.int4.gptq import Moments
-from gsurg.passes.int4.grid import Floats
-from gsurg.passes.int4.matrix import Matrix, Results
+from gsurg.passes._shared.quantization.gptq import Moments
+from gsurg.passes._shared.quantization.grid import Floats
+from gsurg.passes._shared.quantization.matrix import Matrix, Results
 from gsurg.passes.int4.onnx_find import Use
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.graphs import attribute, name_of

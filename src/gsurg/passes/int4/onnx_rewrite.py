@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.passes._shared.lossy.onnx import drop_unused, lazily
-from gsurg.passes.int4.grid import Quantized
+from gsurg.passes._shared.quantization.grid import Quantized
 from gsurg.passes.int4.onnx_find import Use
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.graphs import attribute, name_of, operand

@@ -21,7 +21,7 @@ class _Region(Generic[Part]):
     harm: float
 
 
-class Search(Generic[Part]):
+class SensitivitySearch(Generic[Part]):
     """`harm` is the error power when only the given parts are lossy. `cost` is the price of sparing a part."""
 
     def __init__(

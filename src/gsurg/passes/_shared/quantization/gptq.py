@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gsurg.passes.int4.grid import Floats, Grid, Quantized, Scheme, inverse, searched_grid
+from gsurg.passes._shared.quantization.grid import Floats, Grid, Quantized, Scheme, inverse, searched_grid
 
 _BATCH = 64
 _DAMPING = 0.01

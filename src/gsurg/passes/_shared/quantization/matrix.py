@@ -7,15 +7,15 @@ from typing import Protocol
 import numpy as np
 
 from gsurg.passes._shared.lossy.filters import survey
-from gsurg.passes.int4.gptq import Moments
-from gsurg.passes.int4.grid import Floats, Quantized, Scheme
+from gsurg.passes._shared.quantization.gptq import Moments
+from gsurg.passes._shared.quantization.grid import Floats, Quantized, Scheme
 from gsurg.surgery.bands import Sliceable
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.verify.gauge import Decisions
 
 
-class Left(Exception):
+class Unquantizable(Exception):
     """The reason for leaving a matrix as it is."""
 
 
@@ -55,7 +55,7 @@ class Matrix:
 Results = Mapping[Matrix, Quantized]
 
 
-class Level(Protocol):
+class Quantizable(Protocol):
     matrices: Sequence[Matrix]
     """Those to quantize, in the order of their use."""
 

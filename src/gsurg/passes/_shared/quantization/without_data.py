@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gsurg.passes.int4.grid import Floats, Grid, Quantized, Scheme, in_blocks, pack, round_to
-from gsurg.passes.int4.matrix import Matrix
-from gsurg.passes.int4.shelf import Shelf
+from gsurg.passes._shared.quantization.grid import Floats, Grid, Quantized, Scheme, in_blocks, pack, round_to
+from gsurg.passes._shared.quantization.matrix import Matrix
+from gsurg.passes._shared.quantization.shelf import Shelf
 from gsurg.surgery.bands import Sliceable, bands, in_order
 
 FindGrid = Callable[[Floats, Scheme], Grid]

@@ -1,0 +1,6 @@
+"""Turns weight matrices into integers, in the same way at every level and for any number of bits.
+
+`grid` and `gptq` are the arithmetic, in NumPy. `matrix` describes a weight and the nodes that read it.
+`calibration` records activations for GPTQ, and `without_data` works from the weights alone.
+May import `_shared.lossy` and `surgery`.
+"""
