@@ -12,6 +12,7 @@ from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.rebuild import flatten_call, mend
 from gsurg.surgery.graph.aten.retrace import inherited_names, marked, tracing
 from gsurg.surgery.graph.onnx import opsets
+from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.graphs import Names, all_graphs, values_of
 from gsurg.surgery.run.context import PassContext
 
@@ -65,9 +66,8 @@ def _name_values(model: ir.Model, renamed: dict[str, str], interface: Interface)
             value.name = renamed.get(value.name or "", value.name)
     for index, value in enumerate(graph.outputs):
         if value.producer() is None or value in graph.outputs[:index]:
-            graph.append(copy := ir.node("Identity", [value]))
-            copy.outputs[0].type, copy.outputs[0].shape = value.type, value.shape
-            graph.outputs[index] = copy.outputs[0]
+            copy = graph.outputs[index] = Builder(graph).at_end("output").op("Identity", value)
+            copy.type, copy.shape = value.type, value.shape
 
     ports = dict(zip((*graph.inputs, *graph.outputs), (*interface.inputs, *interface.outputs), strict=True))
     names, taken = Names(graph), set(ports.values())

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from gsurg.catalog.user.calling import bound_options
 from gsurg.surgery.formats.onnx import roundtrip
-from gsurg.surgery.graph.onnx.graphs import prune
+from gsurg.surgery.graph.onnx.dead_code import prune
 from gsurg.surgery.run.context import Context
 
 Style = Literal["model", "graph", "graphsurgeon", "proto"]

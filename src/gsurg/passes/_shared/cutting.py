@@ -6,8 +6,9 @@ import onnx_ir as ir
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.sizes import Size, as_linear, lone_unknown, spell
-from gsurg.surgery.graph.onnx.builder import Builder, Writer
-from gsurg.surgery.graph.onnx.graphs import ancestors, name_of, prune, reads
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.dead_code import prune
+from gsurg.surgery.graph.onnx.graphs import ancestors, name_of, reads
 from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.runtimes.session import Probe
 
@@ -16,7 +17,7 @@ def keep_between(
     model: ir.Model, context: PassContext, starts: list[ir.Value], ends: list[ir.Value]
 ) -> list[ir.Value]:
     """Returns the inputs that stand for `starts`. The old inputs that are still needed follow them."""
-    graph, known, builder = model.graph, Analysis.of(model), Builder(model)
+    graph, known, builder = model.graph, Analysis.of(model), Builder(model.graph)
     inner = [value for value in (*starts, *ends) if not (value.is_graph_input() or value.is_graph_output())]
     _declare(inner, starts, known, context)
     _remeasure(ends, starts, known, builder)
@@ -99,8 +100,8 @@ def _remeasure(ends: list[ir.Value], starts: list[ir.Value], known: Analysis, bu
             )
 
 
-def _measure(write: Writer, value: ir.Value, axis: int, factor: int, offset: int) -> ir.Value:
-    size = write.op("Gather", write.op("Shape", value), write.constant([axis]))
+def _measure(write: Builder, value: ir.Value, axis: int, factor: int, offset: int) -> ir.Value:
+    size = write.op("Gather", write.op("Shape", value), [axis])
     size = size if factor == 1 else write.op("Mul", size, write.constant(factor))
     return size if offset == 0 else write.op("Add", size, write.constant(offset))
 

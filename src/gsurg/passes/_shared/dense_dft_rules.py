@@ -28,17 +28,13 @@ def rules_for(*, force: bool) -> RuleSet:
         check(node, len(window))
         waves = dft.analysis(window, one_sided=attribute(node, "onesided", 1)).T
         kernel = _constant(_paired(waves).T[:, None], x, g)
-        rows = (
-            g.op("Transpose", x, perm=[0, 2, 1])
-            if len(shape) == 3
-            else g.with_lists("Unsqueeze", x, axes=[1])[0]
-        )
+        rows = g.op("Transpose", x, perm=[0, 2, 1]) if len(shape) == 3 else g.op("Unsqueeze", x, axes=[1])
         frames = g.op(
             "Transpose",
             g.op("Conv", rows, kernel, kernel_shape=[len(window)], strides=[int(hop)]),
             perm=[0, 2, 1],
         )
-        return g.op("Reshape", frames, g.integers([0, 0, waves.shape[1], 2]))
+        return g.op("Reshape", frames, [0, 0, waves.shape[1], 2])
 
     @rules.at("DFT")
     def dft_as_matmul(node: ir.Node, g: Editor) -> Replacement:

@@ -15,6 +15,7 @@ from gsurg.passes.fp16.onnx_rewrite import HALF, rewrite
 from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.graphs import name_of
 from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
 from gsurg.surgery.graph.ports import Arrays
@@ -111,17 +112,10 @@ def _parts(graph: ir.Graph) -> Iterator[object]:
 
 
 def _add_peaks(graph: ir.Graph, values: Sequence[ir.Value]) -> None:
-    def add(op_type: str, *inputs: ir.Value, **attributes: ir.TensorProtocol | int) -> ir.Value:
-        node = ir.node(op_type, inputs, attributes)
-        node.outputs[0].name = node.name = f"{_PEAKS}::{len(graph)}"
-        graph.append(node)
-        return node.outputs[0]
-
-    flat, zero = (
-        add("Constant", value=ir.tensor(a)) for a in (np.array([-1], np.int64), np.zeros((1, 1), np.float32))
-    )
+    write = Builder(graph).at_end(_PEAKS)
+    add, zero = write.op, write.floats([[0]])
     # The zero gives an empty tensor a maximum.
     padded = (add("Concat", add("Flatten", add("Abs", value), axis=0), zero, axis=1) for value in values)
-    peaks = add("Reshape", add("Concat", *[add("ReduceMax", each) for each in padded], axis=0), flat)
+    peaks = add("Reshape", add("Concat", *[add("ReduceMax", each) for each in padded], axis=0), [-1])
     peaks.name = _PEAKS
     graph.outputs.append(peaks)

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes._shared.lossy.onnx import SPARED, add_cast, drop_unused, nodes_of
+from gsurg.passes._shared.lossy.onnx import SPARED, add_cast, nodes_of
 from gsurg.passes.fp16.onnx_flow import FLOAT, SHAPE_READERS, OnnxFlow
 from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.dead_code import remove_unused
 from gsurg.surgery.graph.onnx.graphs import name_of, op
 
 HALF = ir.DataType.FLOAT16
@@ -50,7 +52,7 @@ def rewrite(
             _redirect([*in_half, *either], stored)
             if described in plan.halved_weights and value.uses() and not value.is_graph_output():
                 _widened_weight(value, stored, names)
-            drop_unused([value])
+            remove_unused([value])
         elif in_half:
             _redirect(in_half, add_cast(value, HALF, names.fresh(f"{value.name}_fp16"), names))
     # A constant that only lends its type is no part of the flow.
@@ -59,7 +61,7 @@ def rewrite(
             node.op_type = "Cast"
             node.resize_inputs(1)
             node.attributes["to"] = ir.AttrInt64("to", HALF)
-            drop_unused([value])
+            remove_unused([value])
     for node in list(nodes_of(graph)):
         if op(node) == "MatMul":
             _shield_from_batch_transposes(node, names)
@@ -83,14 +85,9 @@ def _shield_from_batch_transposes(product: ir.Node, names: graphs.Names) -> None
         transpose = None if source is None else source.producer()
         order = graphs.attribute(transpose, "perm", []) if transpose and op(transpose) == "Transpose" else []
         if narrow and value is not None and len(order) > 2 and order[0] == 1:
-            same = ir.node("Constant", [], {"value": ir.tensor(np.zeros(len(order), np.int64))})
-            reshape = ir.node("Reshape", [value, same.outputs[0]])
-            for added in (same, reshape):
-                added.outputs[0].name = names.fresh(f"{value.name}_{added.op_type}")
-                added.name = names.fresh(f"node_{added.outputs[0].name}")
             assert product.graph is not None
-            product.graph.insert_before(product, [same, reshape])
-            product.replace_input_with(index, reshape.outputs[0])
+            write = Builder(product.graph, names).before(product)
+            product.replace_input_with(index, write.op("Reshape", value, [0] * len(order)))
 
 
 def _set_result_type(node: ir.Node) -> None:
@@ -119,12 +116,7 @@ def _computed_in_half(value: ir.Value, half_uses: list[Use], names: graphs.Names
 
 def _store(value: ir.Value, tensor: ir.TensorProtocol, names: graphs.Names) -> ir.Value:
     assert value.graph is not None
-    name = names.fresh(f"{value.name}_fp16")
-    stored = ir.Value(
-        name=name, type=ir.TensorType(HALF), shape=ir.Shape(tensor.shape.numpy()), const_value=tensor
-    )
-    value.graph.initializers[name] = stored
-    return stored
+    return Builder(value.graph, names).initializer(tensor, names.fresh(f"{value.name}_fp16"))
 
 
 def _widened_weight(value: ir.Value, stored: ir.Value, names: graphs.Names) -> None:

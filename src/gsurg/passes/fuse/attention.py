@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from gsurg.passes.fuse import scores as reading
-from gsurg.passes.fuse.editing import Operand, contrib, floats, need_float32, reshape, size_list, size_of
+from gsurg.passes.fuse.editing import Operand, need_float32
 from gsurg.passes.fuse.heads import join_heads, reshapes_to, split_heads
 from gsurg.passes.fuse.scores import Scores
 from gsurg.surgery.graph.onnx.analysis.facts import Shape
@@ -65,7 +65,7 @@ def attention(node: ir.Node, g: Editor) -> Replacement:
         raise Decline("its mask has more heads, queries or keys than its scores")
     result = (_one_head if rank == 3 else _many_heads)(scores, values, bias, g)
     if is_guarded and not all(_is_finite(mask, g) for mask in scores.masks):
-        return g.op("Where", g.op("IsNaN", result), floats(g, 0), result)
+        return g.op("Where", g.op("IsNaN", result), g.floats(0), result)
     return result
 
 
@@ -90,9 +90,9 @@ def _one_head(scores: Scores, values: Operand, bias_shape: Shape, g: Editor) -> 
     """With three axes, any heads are part of the batch."""
     keys = g.op("Transpose", scores.transposed_keys, perm=[0, 2, 1])
     if (bias := _full_bias(scores, bias_shape, scores.queries, values, g)) is not None:
-        [bias] = g.with_lists("Unsqueeze", bias, axes=[1])
+        bias = g.op("Unsqueeze", bias, axes=[1])
     inputs = scores.queries, keys, values, None, None, bias
-    return contrib(g, "MultiHeadAttention", *inputs, num_heads=1, scale=scores.scale)[0]
+    return g.op("com.microsoft::MultiHeadAttention", *inputs, num_heads=1, scale=scores.scale)
 
 
 def _many_heads(scores: Scores, values: Operand, bias_shape: Shape, g: Editor) -> ir.Value:
@@ -106,8 +106,7 @@ def _many_heads(scores: Scores, values: Operand, bias_shape: Shape, g: Editor) -
 
     keys = keys or g.op("Transpose", scores.transposed_keys, perm=[0, 1, 3, 2])
     keys, values = (
-        g.with_lists("Squeeze", each, axes=[2])[0] if len(g.shape(each) or ()) == 5 else each
-        for each in (keys, values)
+        g.op("Squeeze", each, axes=[2]) if len(g.shape(each) or ()) == 5 else each for each in (keys, values)
     )
     heads, group = layout.heads, layout.group
     queries = join_heads(g, scores.queries, heads * group * layout.width)
@@ -117,15 +116,17 @@ def _many_heads(scores: Scores, values: Operand, bias_shape: Shape, g: Editor) -
         values = join_heads(g, values, heads * layout.value_width)
     bias = _full_bias(scores, bias_shape, queries, values, g, key_axis)
     if group > 1:
-        rows = g.op("Transpose", reshape(g, queries, 0, 0, heads, group, layout.width), perm=[0, 3, 1, 2, 4])
-        queries = reshape(g, rows, 0, -1, heads * layout.width)
+        rows = g.op(
+            "Transpose", g.op("Reshape", queries, [0, 0, heads, group, layout.width]), perm=[0, 3, 1, 2, 4]
+        )
+        queries = g.op("Reshape", rows, [0, -1, heads * layout.width])
     if group > 1 and bias is not None:
         bias = _bias_by_group(bias, bias_shape, layout, g)
 
     inputs = queries, keys, values, None, None, bias
-    [result] = contrib(g, "MultiHeadAttention", *inputs, num_heads=heads, scale=scores.scale * factor)
+    result = g.op("com.microsoft::MultiHeadAttention", *inputs, num_heads=heads, scale=scores.scale * factor)
     if group > 1:
-        rows = reshape(g, result, 0, group, -1, heads, layout.value_width)
+        rows = g.op("Reshape", result, [0, group, -1, heads, layout.value_width])
         result = g.op("Transpose", rows, perm=[0, 2, 3, 1, 4])
     return split_heads(g, result, heads * group, layout.value_width)
 
@@ -160,13 +161,13 @@ def _full_bias(
     if bias is None:
         return None
     has_rows = shape[-2] == (g.shape(scores.queries) or ())[-2]
-    rows = 1 if has_rows else size_of(g, queries, 1)
-    columns = size_of(g, values, key_axis) if shape[-1] == 1 else 1
-    return g.op("Expand", bias, size_list(g, *[1] * (len(shape) - 2), rows, columns))
+    rows = 1 if has_rows else g.size(queries, 1)
+    columns = g.size(values, key_axis) if shape[-1] == 1 else 1
+    return g.op("Expand", bias, g.sizes(*[1] * (len(shape) - 2), rows, columns))
 
 
 def _bias_by_group(bias: ir.Value, shape: Shape, layout: _Layout, g: Editor) -> ir.Value:
     if shape[1] == 1:
-        return g.op("Tile", bias, g.integers([1, 1, layout.group, 1]))
-    by_head = g.op("Expand", bias, g.integers([1, layout.heads * layout.group, 1, 1]))
-    return g.op("Reshape", by_head, size_list(g, 0, layout.heads, -1, size_of(g, bias, 3)))
+        return g.op("Tile", bias, [1, 1, layout.group, 1])
+    by_head = g.op("Expand", bias, [1, layout.heads * layout.group, 1, 1])
+    return g.op("Reshape", by_head, g.sizes(0, layout.heads, -1, g.size(bias, 3)))

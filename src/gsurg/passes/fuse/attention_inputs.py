@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from gsurg.passes.fuse.editing import Operand, contrib, size_list, size_of
+from gsurg.passes.fuse.editing import Operand
 from gsurg.passes.fuse.heads import alike, join_heads
 from gsurg.surgery.graph.onnx.graphs import attribute, operand
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
@@ -33,7 +33,7 @@ def keys_as_projected(node: ir.Node, g: Editor) -> Replacement:
         case _:
             return None
     inputs = node.inputs[0], *new, None, operand(node, 4), operand(node, _BIAS), *(j.inputs[0] for j in joins)
-    result, *presents = contrib(g, node.op_type, *inputs, outputs=1 + len(joins), **dict(node.attributes))
+    result, *presents = g.ops(_FUSED, *inputs, outputs=1 + len(joins), **dict(node.attributes))
     g.also_replaced += zip(joins, presents, strict=True)
     return result
 
@@ -55,5 +55,5 @@ def bias_for_every_head(node: ir.Node, g: Editor) -> Replacement:
     if not shape or not batch or (shape[1] == heads and alike(shape[0], batch[0])):
         return None
     inputs = list(node.inputs)
-    inputs[_BIAS] = g.op("Expand", bias, size_list(g, size_of(g, queries, 0), heads, 1, 1))
-    return contrib(g, node.op_type, *inputs, outputs=len(node.outputs), **dict(node.attributes))
+    inputs[_BIAS] = g.op("Expand", bias, g.sizes(g.size(queries, 0), heads, 1, 1))
+    return g.ops(_FUSED, *inputs, outputs=len(node.outputs), **dict(node.attributes))

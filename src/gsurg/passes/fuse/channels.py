@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from gsurg.passes._shared.cleanup.layers import rescaled
 from gsurg.passes._shared.cleanup.norms import squared
-from gsurg.passes.fuse.editing import Operand, along, floats, only_reader, reshape
+from gsurg.passes.fuse.editing import Operand, along, only_reader
 from gsurg.surgery.graph.onnx.analysis.facts import Array
 from gsurg.surgery.graph.onnx.graphs import attribute
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
@@ -32,7 +32,7 @@ def style_into_instance_norm(node: ir.Node, g: Editor) -> Replacement:
                 "its style differs across the batch, and a norm has one scale; set-shape can pin it to 1"
             )
         x, scale, bias = norm.inputs
-        numbers = reshape(g, style, -1)
+        numbers = g.op("Reshape", style, [-1])
         scale = g.op("Mul", scale, numbers) if node.op_type == "Mul" else scale
         return g.copy(norm, x, scale, g.op(node.op_type, bias, numbers))
     return None
@@ -59,10 +59,10 @@ def snake(node: ir.Node, g: Editor) -> Replacement:
         if is_unit and can_move and ((low <= abs(frequency)) & (abs(frequency) <= high)).all():
             wave = sine.outputs[0]
             total = g.op("Add", sine.inputs[0], g.op("Mul", wave, wave))
-            return g.op("Mul", total, floats(g, 1 / frequency))
+            return g.op("Mul", total, g.floats(1 / frequency))
         if g.private_producer(square, "Pow"):  # which is slower than a product
             wave = sine.outputs[0]
-            return g.op("Add", x, g.op("Mul", g.op("Mul", wave, wave), floats(g, height)))
+            return g.op("Add", x, g.op("Mul", g.op("Mul", wave, wave), g.floats(height)))
     return None
 
 

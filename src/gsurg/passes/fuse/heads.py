@@ -6,7 +6,7 @@ means "copy", or is 1 and broadcasts, and loses track of the heads. Here a size 
 
 import onnx_ir as ir
 
-from gsurg.passes.fuse.editing import Operand, reshape
+from gsurg.passes.fuse.editing import Operand
 from gsurg.surgery.graph.onnx.analysis.facts import Shape
 from gsurg.surgery.graph.onnx.analysis.sizes import Size, divide_exactly, lone_unknown, product
 from gsurg.surgery.graph.onnx.graphs import attribute, operand
@@ -19,11 +19,11 @@ SWAP = (0, 2, 1, 3)
 
 def join_heads(g: Editor, x: Operand, channels: int) -> ir.Value:
     """[batch, heads, tokens, width] to [batch, tokens, channels]. It cancels against the graph's own split."""
-    return reshape(g, g.op("Transpose", x, perm=SWAP), 0, 0, channels)
+    return g.op("Reshape", g.op("Transpose", x, perm=SWAP), [0, 0, channels])
 
 
 def split_heads(g: Editor, x: Operand, heads: int, width: int) -> ir.Value:
-    return g.op("Transpose", reshape(g, x, 0, 0, heads, width), perm=SWAP)
+    return g.op("Transpose", g.op("Reshape", x, [0, 0, heads, width]), perm=SWAP)
 
 
 def alike(first: Size, second: Size) -> bool:

@@ -7,8 +7,6 @@ from gsurg.passes._shared.cleanup.norms import squared
 from gsurg.passes.fuse.editing import (
     Operand,
     along,
-    contrib,
-    floats,
     need_float32,
     only_reader,
     other_operand,
@@ -18,7 +16,7 @@ from gsurg.surgery.graph.onnx.graphs import attribute, operand
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RMS, SKIP, NO_SKIP = RuleSet(), RuleSet(), RuleSet()
-_SKIP_RMS = "SkipSimplifiedLayerNormalization"
+_SKIP_RMS = "com.microsoft::SkipSimplifiedLayerNormalization"
 
 
 @RMS.at("Div", "Mul")
@@ -34,7 +32,7 @@ def rms_norm(node: ir.Node, g: Editor) -> Replacement:
             raise Decline("it needs two or more axes, the last of a fixed size")
         scaling = only_reader(g, node.outputs[0], "Mul")
         gain = along(g, other_operand(scaling, node.outputs[0]), -1, width, len(shape)) if scaling else None
-        result = _write_rms(x, floats(g, np.ones(width) if gain is None else gain), epsilon, g)
+        result = _write_rms(x, g.floats(np.ones(width) if gain is None else gain), epsilon, g)
         if scaling is None or gain is None:
             return result
         g.also_replaced.append((scaling, result))
@@ -88,7 +86,7 @@ def _write_rms(x: Operand, gain: ir.Value, epsilon: float, g: Editor) -> ir.Valu
         return g.op("RMSNormalization", x, gain, epsilon=epsilon)
     # onnxruntime's plain form is in the standard domain, where onnx's checker refuses it. This is 2x normalised.
     rows = x if len(shape) <= 3 else g.op("Flatten", x, axis=len(shape) - 1)
-    [result] = contrib(g, _SKIP_RMS, rows, rows, gain, epsilon=4 * epsilon)
+    result = g.op(_SKIP_RMS, rows, rows, gain, epsilon=4 * epsilon)
     if rows is x:
         return result
     return g.op("Reshape", result, g.op("Shape", x))
@@ -100,7 +98,9 @@ def skip_layer_norm(node: ir.Node, g: Editor) -> Replacement:
         return None
     need_float32(g, node.inputs[0])
     epsilon = attribute(node, "epsilon", 1e-5)
-    return _with_skip("SkipLayerNormalization", residual, [node.inputs[1], operand(node, 2)], epsilon, g)
+    return _with_skip(
+        "com.microsoft::SkipLayerNormalization", residual, [node.inputs[1], operand(node, 2)], epsilon, g
+    )
 
 
 @NO_SKIP.at("LayerNormalization")
@@ -143,7 +143,7 @@ def _serves_only_the_root(node: ir.Node, g: Editor, steps: int = 6) -> bool:
 def _with_skip(op_type: str, add: ir.Node, parameters: list[Operand], epsilon: float, g: Editor) -> ir.Value:
     total = add.outputs[0]
     is_needed = total.is_graph_output() or not all(_serves_only_the_root(n, g) for n in total.consumers())
-    outputs = contrib(g, op_type, *add.inputs, *parameters, outputs=4 if is_needed else 1, epsilon=epsilon)
+    outputs = g.ops(op_type, *add.inputs, *parameters, outputs=4 if is_needed else 1, epsilon=epsilon)
     if is_needed:
         outputs[1].name = outputs[2].name = ""
         g.also_replaced.append((add, outputs[3]))

@@ -53,8 +53,8 @@ def _planar_source(x: Operand, g: Editor) -> Operand:
 
 
 def _lift(x: Operand, g: Editor) -> ir.Value:
-    return g.with_lists("Unsqueeze", x, axes=[2])[0]
+    return g.op("Unsqueeze", x, axes=[2])
 
 
 def _lower(x: Operand, g: Editor) -> ir.Value:
-    return g.with_lists("Squeeze", x, axes=[2])[0]
+    return g.op("Squeeze", x, axes=[2])

@@ -47,7 +47,7 @@ def merged_projections(node: ir.Node, g: Editor) -> Replacement:
     if any(part.bias is not None for part in parts):
         biases = [np.zeros(part.width) if part.bias is None else part.bias for part in parts]
         result = g.op("Add", result, g.constant(np.concatenate(biases).astype(merged.dtype.numpy())))
-    pieces = g.with_lists("Split", result, len(parts), -1, split=widths)
+    pieces = g.ops("Split", result, outputs=len(parts), axis=-1, split=widths)
     g.also_replaced += zip((part.last for part in parts), pieces, strict=True)
     return [None]
 

@@ -7,7 +7,7 @@ each token, so every way of scaling positions keeps working and no longest seque
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.fuse.editing import Operand, contrib, cut, need_float32, reshape, size_list, size_of
+from gsurg.passes.fuse.editing import Operand, need_float32
 from gsurg.passes.fuse.heads import join_heads, split_heads
 from gsurg.surgery.graph.onnx.analysis import slices
 from gsurg.surgery.graph.onnx.analysis.shapes import UNARY
@@ -81,17 +81,19 @@ def _rotate(x: Operand, cos: Operand, sin: Operand, g: Editor) -> ir.Value:
     if not (_has_equal_halves(cos, g) and _has_equal_halves(sin, g)):
         raise Decline("the two halves of each head are not known to turn by the same angles")
 
-    joined = join_heads(g, x, heads * width) if axis == 1 else reshape(g, x, 0, 0, heads * width)
-    batch, length = size_of(g, joined, 0), size_of(g, joined, 1)
-    full = size_list(g, batch, *((1, length) if axis == 1 else (length, 1)), 1)
+    joined = join_heads(g, x, heads * width) if axis == 1 else g.op("Reshape", x, [0, 0, heads * width])
+    batch, length = g.size(joined, 0), g.size(joined, 1)
+    full = g.sizes(batch, *((1, length) if axis == 1 else (length, 1)), 1)
     tables = [
-        reshape(g, g.op("Expand", cut(g, each, -1, 0, width // 2), full), -1, width // 2)
+        g.op("Reshape", g.op("Expand", g.slice(each, -1, 0, width // 2), full), [-1, width // 2])
         for each in (cos, sin)
     ]
-    [count] = g.with_lists("Squeeze", g.op("Mul", batch, length), axes=[0])
-    rows = g.op("Reshape", g.op("Range", g.integers(0), count, g.integers(1)), size_list(g, batch, length))
-    [result] = contrib(g, "RotaryEmbedding", joined, rows, *tables, num_heads=heads)
-    return split_heads(g, result, heads, width) if axis == 1 else reshape(g, result, 0, 0, heads, width)
+    count = g.op("Squeeze", g.op("Mul", batch, length), axes=[0])
+    rows = g.op("Reshape", g.op("Range", g.integers(0), count, g.integers(1)), g.sizes(batch, length))
+    result = g.op("com.microsoft::RotaryEmbedding", joined, rows, *tables, num_heads=heads)
+    return (
+        split_heads(g, result, heads, width) if axis == 1 else g.op("Reshape", result, [0, 0, heads, width])
+    )
 
 
 def _has_equal_halves(value: Operand, g: Editor) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from gsurg.passes.fuse.editing import Operand, floats
+from gsurg.passes.fuse.editing import Operand
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor
 
 _ABSORBS_ANY_SCORE = -1e20
@@ -64,7 +64,7 @@ def _scaled(inner: Scores, node: ir.Node, other: Operand, g: Editor) -> Scores:
 
     def write() -> Operand:
         bias = inner.write_bias()
-        return None if bias is None else g.op(node.op_type, bias, floats(g, factor))
+        return None if bias is None else g.op(node.op_type, bias, g.floats(factor))
 
     scale = inner.scale * (factor if node.op_type == "Mul" else 1 / factor)
     return replace(inner, scale=scale, write_bias=write)
@@ -81,7 +81,7 @@ def _filled(node: ir.Node, g: Editor, steps: int) -> Scores | None:
         raise Decline("its mask replaces scores by a value that is too small to be added instead")
 
     def write() -> Operand:
-        choices = [inner.write_bias() or floats(g, 0), floats(g, fill)]
+        choices = [inner.write_bias() or g.floats(0), g.floats(fill)]
         return g.op("Where", condition, choices[side], choices[1 - side])
 
     return replace(inner, masks=(*inner.masks, condition), write_bias=write)

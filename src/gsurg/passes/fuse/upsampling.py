@@ -3,7 +3,6 @@
 import onnx_ir as ir
 
 from gsurg.passes.fuse.convolution import Convolution
-from gsurg.passes.fuse.editing import cut, reshape
 from gsurg.passes.fuse.polyphase import Polyphase
 from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
 from gsurg.surgery.graph.onnx.graphs import attribute
@@ -27,8 +26,8 @@ def polyphase(node: ir.Node, g: Editor) -> Replacement:
     kernel = g.constant(ir.LazyTensor(lambda: ir.Tensor(form.kernel(weight.numpy())), weight.dtype, shape))
     biases = []
     if conv.bias is not None:
-        repeated = g.op("Expand", reshape(g, conv.bias, -1, 1), g.integers([1, conv.stride]))
-        biases.append(reshape(g, repeated, -1))
+        repeated = g.op("Expand", g.op("Reshape", conv.bias, [-1, 1]), [1, conv.stride])
+        biases.append(g.op("Reshape", repeated, [-1]))
     phases = g.op("Conv", node.inputs[0], kernel, *biases, pads=[form.padding] * 2)
-    phases = g.op("Transpose", reshape(g, phases, 0, conv.outputs, conv.stride, -1), perm=[0, 1, 3, 2])
-    return cut(g, reshape(g, phases, 0, 0, -1), 2, form.trim[0], -form.trim[1] or TO_THE_END)
+    phases = g.op("Transpose", g.op("Reshape", phases, [0, conv.outputs, conv.stride, -1]), perm=[0, 1, 3, 2])
+    return g.slice(g.op("Reshape", phases, [0, 0, -1]), 2, form.trim[0], -form.trim[1] or TO_THE_END)

@@ -11,7 +11,6 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.passes.fuse.convolution import Convolution
-from gsurg.passes.fuse.editing import floats, reshape, size_list, size_of
 from gsurg.surgery.graph.onnx.analysis.facts import Array
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
@@ -46,20 +45,20 @@ def winograd(node: ir.Node, g: Editor) -> Replacement:
     # Beyond the convolution's own padding, enough for the last tile and for the kernel's last filter.
     right = conv.pads[1] + step - 1 + (filters * _TILE - conv.taps) * phases
     spread = _by_phase(np.linalg.inv(_evaluation(_PRODUCTS)).T, phases)[:, None, None]
-    [rows] = g.with_lists("Unsqueeze", node.inputs[0], axes=[1])
-    tiles = g.op("Conv", rows, floats(g, spread), strides=[1, step], pads=[0, conv.pads[0], 0, right])
-    tiles = g.op("Reshape", tiles, size_list(g, -1, _PRODUCTS * conv.inputs, size_of(g, tiles, 3)))
+    rows = g.op("Unsqueeze", node.inputs[0], axes=[1])
+    tiles = g.op("Conv", rows, g.floats(spread), strides=[1, step], pads=[0, conv.pads[0], 0, right])
+    tiles = g.op("Reshape", tiles, g.sizes(-1, _PRODUCTS * conv.inputs, g.size(tiles, 3)))
 
     products = g.op("Conv", tiles, _kernel(conv, filters, g), _bias(conv, g), group=_PRODUCTS)
-    batch = size_of(g, node.inputs[0], 0)
-    products = g.op("Reshape", products, size_list(g, batch, phases * _PRODUCTS, -1))
+    batch = g.size(node.inputs[0], 0)
+    products = g.op("Reshape", products, g.sizes(batch, phases * _PRODUCTS, -1))
     # With a third axis, no quantizer takes it for a layer's weight.
-    collect = floats(g, _by_phase(_evaluation(_TILE), phases)[None])
+    collect = g.floats(_by_phase(_evaluation(_TILE), phases)[None])
     result = g.op("MatMul", g.op("Transpose", products, perm=[0, 2, 1]), collect)
 
     change = g.integers([sum(conv.pads) - (conv.taps - 1) * phases])
-    end = g.op("Add", size_of(g, node.inputs[0], 2), change)
-    return g.op("Slice", reshape(g, result, 0, conv.outputs, -1), g.integers([0]), end, g.integers([2]))
+    end = g.op("Add", g.size(node.inputs[0], 2), change)
+    return g.op("Slice", g.op("Reshape", result, [0, conv.outputs, -1]), [0], end, [2])
 
 
 def _pays(conv: Convolution) -> bool:
@@ -77,13 +76,13 @@ def _by_phase(matrix: Array, phases: int) -> Array:
 def _kernel(conv: Convolution, filters: int, g: Editor) -> ir.Value:
     """Left for the runtime to compute as it loads the model, since the result is twice the weight's size."""
     taps = np.eye(filters * _TILE)[: conv.taps].reshape(conv.taps, filters, _TILE)
-    evaluate = floats(g, np.einsum("kft,pt->pkf", taps, _evaluation(_TILE)))
-    values = g.op("MatMul", reshape(g, conv.weight, -1, conv.taps), evaluate)
-    return reshape(g, values, _PRODUCTS * conv.outputs, conv.inputs, filters)
+    evaluate = g.floats(np.einsum("kft,pt->pkf", taps, _evaluation(_TILE)))
+    values = g.op("MatMul", g.op("Reshape", conv.weight, [-1, conv.taps]), evaluate)
+    return g.op("Reshape", values, [_PRODUCTS * conv.outputs, conv.inputs, filters])
 
 
 def _bias(conv: Convolution, g: Editor) -> ir.Value | None:
     """Every output takes the product at the point 1 as it is, so the bias goes there."""
     if conv.bias is None:
         return None
-    return reshape(g, g.op("Mul", floats(g, np.append(_POINTS == 1, 0)[:, None]), conv.bias), -1)
+    return g.op("Reshape", g.op("Mul", g.floats(np.append(_POINTS == 1, 0)[:, None]), conv.bias), [-1])

@@ -1,20 +1,19 @@
 """Replaces a matrix's readers by MatMulNBits and GatherBlockQuantized."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes._shared.lossy.onnx import drop_unused, lazily
+from gsurg.passes._shared.lossy.onnx import lazily
 from gsurg.passes._shared.quantization.grid import Quantized
 from gsurg.passes.int4.onnx_find import Use
 from gsurg.surgery.graph.onnx import graphs
-from gsurg.surgery.graph.onnx.graphs import attribute, name_of, operand
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.dead_code import remove_unused
+from gsurg.surgery.graph.onnx.graphs import attribute, operand
 from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
 
 DOMAIN = "com.microsoft"
-_FIRST_SLICE_WITH_INPUTS = 10
 
 
 class Packed:
@@ -32,34 +31,25 @@ class Packed:
 
 class Rewriter:
     def __init__(self, model: ir.Model, accuracy_level: int) -> None:
-        self._graph, self._names, self._accuracy_level = (
-            model.graph,
-            graphs.Names(model.graph),
-            accuracy_level,
-        )
-        self._opset = model.opset_imports.get("", 0)
+        self._builder, self._accuracy_level = Builder(model.graph), accuracy_level
         self._stored: dict[int, ir.Value] = {}
         model.opset_imports.setdefault(DOMAIN, 1)
 
     def replace(self, use: Use, packed: Packed) -> None:
         node, old = use.node, use.node.outputs[0]
-        self._node = node
+        self._write = self._builder.before(node)
         result = self._lookup(use, packed) if use.is_lookup else self._product(use, packed)
-        result.type, result.shape, result.doc_string = old.type, old.shape, old.doc_string
-        old.replace_all_uses_with(result, replace_graph_outputs=True)
-        operands = list(node.inputs)
-        graphs.detach(node)
-        result.name = old.name
-        drop_unused(operands)
+        graphs.replace_value(old, result)
+        remove_unused([old])
 
     def _product(self, use: Use, packed: Packed) -> ir.Value:
         node, quantized = use.node, packed.quantized
         signal = (
-            self._add("Transpose", node.inputs[0], perm=[1, 0])
+            self._write.op("Transpose", node.inputs[0], perm=[1, 0])
             if attribute(node, "transA")
             else node.inputs[0]
         )
-        result = self._add(
+        result = self._write.op(
             f"{DOMAIN}::MatMulNBits",
             signal,
             self._store(packed.data, packed.name),
@@ -74,7 +64,7 @@ class Rewriter:
         bias, beta = operand(node, 2), attribute(node, "beta", 1.0)
         # An Add of its own, since the web kernel takes no bias.
         return (
-            self._add("Add", result, self._times(bias, beta, use.dtype))
+            self._write.op("Add", result, self._times(bias, beta, use.dtype))
             if bias is not None and beta
             else result
         )
@@ -82,8 +72,8 @@ class Rewriter:
     def _lookup(self, use: Use, packed: Packed) -> ir.Value:
         quantized, scheme = packed.quantized, packed.quantized.scheme
         # Stored as a product reads it, so that a tied table is stored once.
-        rows = self._add("Flatten", self._store(packed.data, packed.name), axis=1)
-        result = self._add(
+        rows = self._write.op("Flatten", self._store(packed.data, packed.name), axis=1)
+        result = self._write.op(
             f"{DOMAIN}::GatherBlockQuantized",
             rows,
             use.node.inputs[1],
@@ -95,12 +85,7 @@ class Rewriter:
         )
         if not quantized.shape[1] % scheme.block_size:
             return result
-        bounds = {"starts": [0], "ends": [quantized.shape[1]], "axes": [-1]}
-        if self._opset < _FIRST_SLICE_WITH_INPUTS:
-            return self._add("Slice", result, **bounds)
-        return self._add(
-            "Slice", result, *(self._literal(np.array(each, np.int64)) for each in bounds.values())
-        )
+        return self._write.slice(result, -1, 0, quantized.shape[1])
 
     def _grid(self, packed: Packed, dtype: ir.DataType) -> list[ir.Value]:
         scales = self._store(packed.scales[dtype], f"{packed.name}_scales")
@@ -109,31 +94,10 @@ class Rewriter:
         )
 
     def _times(self, value: ir.Value, factor: float, dtype: ir.DataType) -> ir.Value:
-        return (
-            value if factor == 1 else self._add("Mul", value, self._literal(np.array(factor, dtype.numpy())))
-        )
-
-    def _literal(self, array: Any) -> ir.Value:
-        return self._add("Constant", value=ir.tensor(array))
+        return value if factor == 1 else self._write.op("Mul", value, self._write.constant(factor, dtype))
 
     def _store(self, tensor: ir.TensorProtocol, name: str) -> ir.Value:
         """In the main graph, which every subgraph can read."""
         if id(tensor) not in self._stored:
-            kind, shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-            value = ir.Value(name=self._names.fresh(name), type=kind, shape=shape, const_value=tensor)
-            self._graph.register_initializer(value)
-            self._stored[id(tensor)] = value
+            self._stored[id(tensor)] = self._builder.initializer(tensor, self._builder.names.fresh(name))
         return self._stored[id(tensor)]
-
-    def _add(self, operator: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-        """Before the node that is being replaced, and from the same module."""
-        old = self._node
-        assert old.graph is not None
-        domain, _, op_type = operator.rpartition("::")
-        name = self._names.fresh(f"{old.name or name_of(old.outputs[0])}_{op_type}")
-        node = ir.node(
-            op_type, inputs, attributes, domain=domain, name=name, metadata_props=dict(old.metadata_props)
-        )
-        node.outputs[0].name = self._names.fresh(f"{name}_output")
-        old.graph.insert_before(old, node)
-        return node.outputs[0]

@@ -1,7 +1,5 @@
 """`lower-istft` on ONNX."""
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -10,7 +8,9 @@ from gsurg.host.formula import Array
 from gsurg.passes._shared.istft_head.head import Head
 from gsurg.passes._shared.spectral.synthesis import SMALLEST_ENVELOPE, Synthesis
 from gsurg.passes.lower_istft import search
-from gsurg.surgery.graph.onnx.graphs import Names, clone, prune
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.dead_code import prune
+from gsurg.surgery.graph.onnx.graphs import clone, replace_value
 from gsurg.surgery.run.context import PassContext
 
 _FIRST_OPSET = 11
@@ -26,75 +26,71 @@ def run(model: ir.Model, context: PassContext, *, form: str) -> ir.Model:
     if not heads:
         context.note(f"found no iSTFT. {closest}")
         return model
-    names = Names(inlined.graph)
+    builder = Builder(inlined.graph)
     for head in heads:
         synthesis = Synthesis.of_step(head.step)
         search.tell(head, synthesis, form, context)
-        _Writer(head, synthesis, form, names).replace()
+        _Synthesizer(head, synthesis, form, builder).replace()
     prune(inlined.graph)
     return inlined
 
 
-class _Writer:
+class _Synthesizer:
     """Uses only operators whose form is the same in every opset from 11 on."""
 
-    def __init__(self, head: Head, synthesis: Synthesis, form: str, names: Names) -> None:
-        self._head, self._synthesis, self._form, self._names = head, synthesis, form, names
+    def __init__(self, head: Head, synthesis: Synthesis, form: str, builder: Builder) -> None:
+        self._head, self._synthesis, self._form = head, synthesis, form
         self._dtype = head.examples[0].dtype
-        self._nodes: list[ir.Node] = []
         last = head.output.producer()
-        assert last is not None and last.graph is not None
-        self._last, self._graph = last, last.graph
+        assert last is not None
+        self._op, self._graph = builder.before(last).op, builder.graph
 
     def replace(self) -> None:
         old = self._head.output
         new = self._laid_out(self._to_length(self._with_edges(self._trimmed(self._wave(self._spectrum())))))
-        self._graph.insert_after(self._last, self._nodes)
-        new.type, new.shape = old.type, old.shape
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
-        new.name, old.name = old.name, new.name
+        replace_value(old, new)
 
     def _spectrum(self) -> ir.Value:
         head = self._head
         joined = (
-            self._add("Concat", *head.sources, axis=head.axis) if len(head.sources) > 1 else head.sources[0]
+            self._op("Concat", *head.sources, axis=head.axis) if len(head.sources) > 1 else head.sources[0]
         )
         spectrum = self._transposed(joined, search.by_role(head))
         if sorted(head.step["layout"]["axes"]) == ["batch", "channels", "frames"]:
             return spectrum
         frames = self._size(spectrum, len(head.step["layout"]["axes"]) - 1)
-        return self._add(
-            "Reshape", spectrum, self._add("Concat", [-1, len(self._synthesis.basis)], frames, axis=0)
+        return self._op(
+            "Reshape", spectrum, self._op("Concat", [-1, len(self._synthesis.basis)], frames, axis=0)
         )
 
     def _wave(self, spectrum: ir.Value) -> ir.Value:
         synthesis = self._synthesis
         blocks = self._overlap_add(spectrum, synthesis.basis)
         if synthesis.envelope is not None:
-            shape = self._add("Concat", [1, 1], self._size(spectrum, 2), axis=0)
-            ones = self._add("Expand", np.ones(1, self._dtype), shape)  # WebGPU has no ConstantOfShape or Max
+            shape = self._op("Concat", [1, 1], self._size(spectrum, 2), axis=0)
+            ones = self._op("Expand", np.ones(1, self._dtype), shape)  # WebGPU has no ConstantOfShape or Max
             envelope = self._overlap_add(ones, synthesis.envelope[None])
             if synthesis.guarded:
                 smallest = max(SMALLEST_ENVELOPE, float(np.finfo(self._dtype).tiny))
-                envelope = self._add("Clip", envelope, np.array(smallest, self._dtype))
-            blocks = self._add("Div", blocks, envelope)
+                envelope = self._op("Clip", envelope, np.array(smallest, self._dtype))
+            blocks = self._op("Div", blocks, envelope)
         by_time = blocks if self._form == "transposed" else self._transposed(blocks, [0, 2, 1])
-        return self._add("Flatten", by_time, axis=1)
+        return self._op("Flatten", by_time, axis=1)
 
     def _overlap_add(self, x: ir.Value, frames: Array) -> ir.Value:
         kernel = self._synthesis.kernel(frames, self._form).astype(self._dtype)
         if self._form == "transposed":
-            return self._add("ConvTranspose", x, kernel, strides=[self._synthesis.hop])
-        return self._add(
+            return self._op("ConvTranspose", x, kernel, strides=[self._synthesis.hop])
+        return self._op(
             "Conv", x, kernel, kernel_shape=kernel.shape[2:], pads=[self._synthesis.overlap - 1] * 2
         )
 
     def _trimmed(self, wave: ir.Value) -> ir.Value:
         start, end = self._synthesis.cut
         if min(start, end) < 0:
-            wave = self._add("Pad", wave, [0, max(-start, 0), 0, max(-end, 0)])
+            wave = self._op("Pad", wave, [0, max(-start, 0), 0, max(-end, 0)])
         if max(start, end) > 0:
-            wave = self._add("Slice", wave, [max(start, 0)], [-end if end > 0 else _END], [1])
+            wave = self._op("Slice", wave, [max(start, 0)], [-end if end > 0 else _END], [1])
         return wave
 
     def _with_edges(self, wave: ir.Value) -> ir.Value:
@@ -102,10 +98,10 @@ class _Writer:
         for factors, at_end in ((self._synthesis.head, False), (self._synthesis.tail, True)):
             if factors is not None:
                 samples = self._size(wave, 1)
-                pads = self._add("Concat", *((samples, [0]) if at_end else ([0], samples)), axis=0)
-                padded = self._add("Pad", factors.astype(self._dtype), pads, np.ones((), self._dtype))
+                pads = self._op("Concat", *((samples, [0]) if at_end else ([0], samples)), axis=0)
+                padded = self._op("Pad", factors.astype(self._dtype), pads, np.ones((), self._dtype))
                 bounds = ([len(factors)], [_END]) if at_end else ([0], samples)
-                wave = self._add("Mul", wave, self._add("Slice", padded, *bounds))
+                wave = self._op("Mul", wave, self._op("Slice", padded, *bounds))
         return wave
 
     def _to_length(self, wave: ir.Value) -> ir.Value:
@@ -113,44 +109,24 @@ class _Writer:
             return wave
         source = next(value for value in self._graph.inputs if value.name == wanted.input)
         if wanted.axis is None:
-            length = self._add("Reshape", self._add("Cast", source, to=int(ir.DataType.INT64)), [1])
+            length = self._op("Reshape", self._op("Cast", source, to=int(ir.DataType.INT64)), [1])
         else:
             length = self._size(source, wanted.axis)
         # A negative amount cuts.
-        return self._add(
-            "Pad", wave, self._add("Concat", [0, 0, 0], self._add("Sub", length, self._size(wave, 1)), axis=0)
+        return self._op(
+            "Pad", wave, self._op("Concat", [0, 0, 0], self._op("Sub", length, self._size(wave, 1)), axis=0)
         )
 
     def _laid_out(self, wave: ir.Value) -> ir.Value:
         sizes, order = search.result_layout(self._head)
         if sizes != [-1]:
-            shape = self._add("Concat", sizes, self._size(wave, 1), axis=0) if sizes else [-1]
-            wave = self._add("Reshape", wave, shape)
+            shape = self._op("Concat", sizes, self._size(wave, 1), axis=0) if sizes else [-1]
+            wave = self._op("Reshape", wave, shape)
         wave, dtype = self._transposed(wave, order), np.dtype(self._head.step["result"]["type"])
-        return (
-            wave if dtype == self._dtype else self._add("Cast", wave, to=int(ir.DataType.from_numpy(dtype)))
-        )
+        return wave if dtype == self._dtype else self._op("Cast", wave, to=int(ir.DataType.from_numpy(dtype)))
 
     def _transposed(self, value: ir.Value, order: list[int]) -> ir.Value:
-        return value if order == sorted(order) else self._add("Transpose", value, perm=order)
+        return value if order == sorted(order) else self._op("Transpose", value, perm=order)
 
     def _size(self, value: ir.Value, axis: int) -> ir.Value:
-        return self._add("Gather", self._add("Shape", value), [axis])
-
-    def _add(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
-        """An input that is an array, or a list of whole numbers, becomes an initializer."""
-        name = self._names.fresh(f"istft_{op_type.lower()}")
-        values = [each if isinstance(each, ir.Value) else self._constant(each, name) for each in inputs]
-        node = ir.node(op_type, values, attributes, name=self._names.fresh(f"node_{name}"))
-        node.outputs[0].name = name
-        node.metadata_props.update(self._last.metadata_props)
-        self._nodes.append(node)
-        return node.outputs[0]
-
-    def _constant(self, content: Any, reader: str) -> ir.Value:
-        tensor = ir.tensor(np.array(content, np.int64) if isinstance(content, list) else content)
-        value = ir.val(
-            self._names.fresh(f"{reader}_constant"), tensor.dtype, tensor.shape.numpy(), const_value=tensor
-        )
-        self._graph.register_initializer(value)
-        return value
+        return self._op("Gather", self._op("Shape", value), [axis])

@@ -70,7 +70,7 @@ def explicit_padding(node: ir.Node, g: Editor) -> Replacement:
 def _without_auto_pad(node: ir.Node, x: ir.Value | None, pads: list[int] | None, g: Editor) -> Replacement:
     # "Same" fixes the output's size whatever ceil_mode says.
     attributes = dict(node.attributes) | {"auto_pad": None, "ceil_mode": None, "pads": pads}
-    return g.ops(node.op_type, [x, *node.inputs[1:]], attributes, len(node.outputs))
+    return g.ops(node.op_type, x, *node.inputs[1:], outputs=len(node.outputs), **attributes)
 
 
 def _pad_by_length(

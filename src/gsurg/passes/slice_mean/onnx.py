@@ -13,17 +13,8 @@ from gsurg.surgery.graph.onnx.analysis.facts import Array
 from gsurg.surgery.graph.onnx.analysis.shapes import permutation
 from gsurg.surgery.graph.onnx.analysis.slices import cuts
 from gsurg.surgery.graph.onnx.builder import Builder
-from gsurg.surgery.graph.onnx.graphs import (
-    ancestors,
-    attribute,
-    clone,
-    detach,
-    name_of,
-    op,
-    operand,
-    prune,
-    reads,
-)
+from gsurg.surgery.graph.onnx.dead_code import prune
+from gsurg.surgery.graph.onnx.graphs import ancestors, attribute, clone, name_of, op, operand, reads
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
 from gsurg.surgery.run.context import PassContext
 
@@ -89,11 +80,9 @@ def _end_in_a_slice(model: ir.Model, channels: int) -> None:
         if channels in shape:
             return  # it is sliced already
         raise CheckError(f"{whole.name!r} has no axis of {2 * channels} channels, to keep {channels} of.")
-    builder = Builder(model)
+    builder = Builder(graph)
     name, whole.name = whole.name, builder.names.fresh(f"{whole.name}_both")
-    graph.append(anchor := ir.node("Identity", [whole], name=builder.names.fresh("node_mean")))
-    mean = graph.outputs[0] = builder.before(anchor).slice(whole, axes[0], 0, channels)
-    detach(anchor)
+    mean = graph.outputs[0] = builder.at_end("mean").slice(whole, axes[0], 0, channels)
     dims = [
         channels if axis == axes[0] else dim for axis, dim in enumerate(whole.shape or [None] * len(shape))
     ]

@@ -9,7 +9,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gsurg.surgery.graph.onnx.graphs import Names, attribute, constant, name_of, op, operand, prune
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.dead_code import prune
+from gsurg.surgery.graph.onnx.graphs import attribute, constant, name_of, op, operand
 from gsurg.surgery.run.context import PassContext
 
 _FIRST_OPSET = 13
@@ -35,7 +37,7 @@ def run(model: ir.Model, context: PassContext) -> None:
 
 class _Unpacker:
     def __init__(self, graph: ir.Graph) -> None:
-        self._graph, self._names = graph, Names(graph)
+        self._graph, self._builder = graph, Builder(graph)
         self._parts: set[ir.Value] = set()
         """Real and imaginary parts that still have the packed axis, now of size 1."""
         self._shapes: dict[ir.Value, frozenset[Hashable]] = {}
@@ -148,13 +150,9 @@ class _Unpacker:
     def _add(
         self, kind: str, inputs: list[Any], before: ir.Node, like: ir.Value | None = None, **attributes: Any
     ) -> ir.Value:
-        name = self._names.fresh(f"{name_of(before.outputs[0])}_{kind.lower()}")
-        node = ir.node(kind, inputs, attributes, name=self._names.fresh(f"node_{name}"))
-        node.metadata_props.update(before.metadata_props)
-        self._graph.insert_before(before, node)
-        result = node.outputs[0]
-        result.name = name
-        self._study(node)
+        write = self._builder.before(before)
+        result = write.op(kind, *inputs, **attributes)
+        self._study(write.written[-1])
         if like is not None:
             self._parts.add(result)
             self._shapes[result] = self._shape(like)

@@ -6,7 +6,9 @@ from onnx_ir.passes.common import InlinePass
 from gsurg.passes._shared.istft_head import sizes
 from gsurg.passes._shared.istft_head.head import Head
 from gsurg.passes._shared.istft_head.search import Search, tell
-from gsurg.surgery.graph.onnx.graphs import Names, name_of, nested_graphs, prune, values_of
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.dead_code import prune
+from gsurg.surgery.graph.onnx.graphs import Names, name_of, nested_graphs, values_of
 from gsurg.surgery.run.context import PassContext
 
 
@@ -29,21 +31,13 @@ def run(model: ir.Model, context: PassContext, *, at: str) -> None:
 
 
 def _cut(model: ir.Model, head: Head, names: Names, context: PassContext) -> None:
-    graph = model.graph
-
-    def add(
-        op_type: str, inputs: list[ir.Value], name: str, **attributes: int | ir.TensorProtocol
-    ) -> ir.Value:
-        node = ir.node(op_type, inputs, attributes, name=names.fresh(f"node_{name}"))
-        node.outputs[0].name = names.fresh(f"{name}_value")
-        graph.append(node)
-        return node.outputs[0]
+    graph, write = model.graph, Builder(model.graph, names).at_end("spec")
 
     spec = head.sources[0]
     if len(head.sources) > 1:
-        spec = add("Concat", head.sources, "spec", axis=head.axis)
+        spec = write.op("Concat", *head.sources, axis=head.axis)
     elif spec.is_graph_input() or spec.is_graph_output():
-        spec = add("Identity", [spec], "spec")
+        spec = write.op("Identity", spec)
     _claim(graph, spec, "spec", names)
     spec.type, spec.shape = ir.TensorType(ir.DataType.from_numpy(head.examples[0].dtype)), _shape(graph, head)
     head.step["input"] = spec.name
@@ -54,11 +48,10 @@ def _cut(model: ir.Model, head: Head, names: Names, context: PassContext) -> Non
     if head.length is not None:
         source = next(value for value in graph.inputs if value.name == head.length.input)
         if head.length.axis is None:
-            length = add("Identity", [source], "length")
+            length = write.op("Identity", source)
             length.type, length.shape = source.type, source.shape
         else:
-            axis = add("Constant", [], "length_axis", value=ir.tensor(head.length.axis, ir.DataType.INT64))
-            length = add("Gather", [add("Shape", [source], "length_shape"), axis], "length")
+            length = write.op("Gather", write.op("Shape", source), write.integers(head.length.axis))
             length.type, length.shape = ir.TensorType(ir.DataType.INT64), ir.Shape([])
         _claim(graph, length, f"{spec.name}_length", names)
         head.step["length"] = length.name

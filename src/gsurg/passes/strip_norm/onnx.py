@@ -4,12 +4,13 @@ import onnx_ir as ir
 
 from gsurg.passes.strip_norm import find
 from gsurg.surgery.graph.onnx.builder import Builder
-from gsurg.surgery.graph.onnx.graphs import prune, values_of
+from gsurg.surgery.graph.onnx.dead_code import prune
+from gsurg.surgery.graph.onnx.graphs import values_of
 from gsurg.surgery.run.context import PassContext
 
 
 def run(model: ir.Model, context: PassContext) -> None:
-    norms, builder = find(context), Builder(model)
+    norms, builder = find(context), Builder(model.graph)
     values = {value.name: value for value in values_of(model.graph)}
     for norm in norms:
         old, source = values[norm.value], values[norm.input]
@@ -17,7 +18,7 @@ def run(model: ir.Model, context: PassContext) -> None:
         assert node is not None
         write = builder.before(node)
         if norm.new_axes:
-            new = write.unsqueeze(source, norm.new_axes)
+            new = write.op("Unsqueeze", source, axes=norm.new_axes)
         else:
             new = write.op("Identity", source) if old.is_graph_output() else source
         if new is not source:

@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from gsurg.passes._shared.cutting import keep_between
 from gsurg.passes.strip_stft.search import find, record
+from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.graphs import values_of
 from gsurg.surgery.run.context import PassContext
 
@@ -13,9 +14,7 @@ def run(model: ir.Model, context: PassContext, *, at: str) -> None:
     graph, place = model.graph, list(model.graph.inputs).index(source)
     others = [each for each in graph.inputs if each is not source]
     if value.is_graph_output():  # the front end is the whole model, and its output needs a node
-        identity = ir.node("Identity", [value])
-        graph.append(identity)
-        result = identity.outputs[0]
+        result = Builder(graph).at_end("features").op("Identity", value)
         result.name, result.type, result.shape = value.name, value.type, value.shape
         value.name = f"{value.name}_features"
         graph.outputs[:] = [result if each is value else each for each in graph.outputs]

@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Probe
@@ -27,13 +28,11 @@ def stored_values(program: Program) -> Iterator[tuple[str, Any]]:
 def element_counts(program: Program, feeds: Arrays) -> dict[str, int]:
     """Of the values that are sure to be tensors. The run holds none of them longer than it would anyway."""
     model = program.copy_model()
-    names, counted = graphs.Names(model.graph), {}
+    builder, counted = Builder(model.graph), {}
     for node in list(model.graph):
         for value in node.outputs:
             if value.name and _is_tensor(node, value):
-                size = ir.node("Size", [value])
-                size.outputs[0].name = counted[value.name] = names.fresh(f"{value.name}_size")
-                node.append(size)
+                counted[value.name] = graphs.name_of(builder.after(value).op("Size", value))
     if not counted or "" not in model.opset_imports:
         return {}
     results = program.succeeded_by(model).session(Probe(fetch=list(counted.values())))(feeds)

@@ -36,9 +36,9 @@ def split_to_sequence(node: ir.Node, g: Editor) -> Replacement:
     ):
         return None
     axis = attribute(node, "axis", 0)
-    pieces = g.with_lists("Split", x, len(sizes), axis, split=sizes)
+    pieces = g.ops("Split", x, outputs=len(sizes), axis=axis, split=sizes)
     if operand(node, 1) is None and not attribute(node, "keepdims", 1):
-        pieces = [g.with_lists("Squeeze", piece, axes=[axis])[0] for piece in pieces]
+        pieces = [g.op("Squeeze", piece, axes=[axis]) for piece in pieces]
     return g.op("SequenceConstruct", *pieces)
 
 
@@ -71,7 +71,7 @@ def piece_of_a_dynamic_split(node: ir.Node, g: Editor) -> Replacement:
     if each is None:
         return None
     start, end = int(index * each), min(int((index + 1) * each), TO_THE_END)
-    return g.with_lists("Slice", x, starts=[start], ends=[end], axes=[axis])
+    return g.op("Slice", x, starts=[start], ends=[end], axes=[axis])
 
 
 def _items(sequence: ir.Value | None, g: Editor) -> Sequence[ir.Value | None] | None:
@@ -108,5 +108,5 @@ def concat_known_items(node: ir.Node, g: Editor) -> Replacement:
     if not items or (attribute(node, "new_axis") and len(items) > 1):  # stacking would take a node an item
         return None
     if attribute(node, "new_axis"):
-        return g.with_lists("Unsqueeze", items[0], axes=[axis])
+        return g.op("Unsqueeze", items[0], axes=[axis])
     return g.op("Concat", *items, axis=axis)

@@ -48,7 +48,7 @@ def _write(x: ir.Value | None, fixed: dict[int, Cut], g: Editor) -> Replacement:
     lists = {"starts": starts, "ends": ends, "axes": list(fixed)} | (
         {"steps": steps} if set(steps) != {1} else {}
     )
-    return g.with_lists("Slice", x, 1, None, **lists)
+    return g.op("Slice", x, **lists)
 
 
 @RULES.at("Slice")
@@ -126,7 +126,9 @@ def slices_to_split(node: ir.Node, g: Editor) -> Replacement:
         return None
     outputs = dict(
         zip(
-            nodes, g.with_lists("Split", x, len(pieces), axis, split=[len(r) for _, r in pieces]), strict=True
+            nodes,
+            g.ops("Split", x, outputs=len(pieces), axis=axis, split=[len(r) for _, r in pieces]),
+            strict=True,
         )
     )
     own = outputs.pop(node)

@@ -89,9 +89,9 @@ def _view(node: ir.Node, source: ir.Value | None, target: Shape | None, g: Edito
     shape = g.shape(source)
     if shape is not None and target is not None:
         if axes := added_ones(target, shape):
-            return g.with_lists("Unsqueeze", source, axes=axes)
+            return g.op("Unsqueeze", source, axes=axes)
         if axes := added_ones(shape, target):
-            return g.with_lists("Squeeze", source, axes=axes)
+            return g.op("Squeeze", source, axes=axes)
         if (entries := _constant_entries(shape, target)) is not None:
             return g.op("Reshape", source, g.integers(entries))
     if node.op_type != "Reshape":
@@ -116,7 +116,7 @@ def constant_reshape(node: ir.Node, g: Editor) -> Replacement:
         return g.op("Reshape", node.inputs[0], g.integers(entries))
     for op_type, axes in (("Unsqueeze", added_ones(target, shape)), ("Squeeze", added_ones(shape, target))):
         if axes:
-            return g.with_lists(op_type, node.inputs[0], axes=axes)
+            return g.op(op_type, node.inputs[0], axes=axes)
     return None
 
 

@@ -8,6 +8,8 @@ from onnx_ir.passes.common import InlinePass
 
 from gsurg.passes._shared.lossy.keep import Label
 from gsurg.surgery.graph.onnx import graphs
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.dead_code import remove_unused
 from gsurg.surgery.graph.onnx.dtypes import Types, element_types
 from gsurg.surgery.graph.onnx.graphs import name_of, op
 from gsurg.surgery.graph.onnx.rows import scope_of
@@ -81,36 +83,11 @@ def lazily(compute: Callable[[], Any], dtype: ir.DataType, shape: Iterable[int])
     return ir.LazyTensor(lambda: ir.Tensor(compute(), dtype), dtype, ir.Shape(list(shape)))
 
 
-def drop_unused(values: Iterable[ir.Value | None]) -> None:
-    """Removes these values and what only they needed. Other dead code is not ours to remove."""
-    pending = list(values)
-    while pending:
-        value = pending.pop()
-        if value is None or value.graph is None or value.is_graph_input():
-            continue
-        node = value.producer()
-        if any(each.uses() or each.is_graph_output() for each in (node.outputs if node else [value])):
-            continue
-        if node is None:
-            del value.graph.initializers[name_of(value)]
-        elif node.graph is not None:
-            pending += node.inputs
-            graphs.detach(node)
-
-
 def add_cast(value: ir.Value, to: ir.DataType, name: str, names: graphs.Names) -> ir.Value:
     """Right after the value is computed, so that all its readers can take the result."""
-    graph, producer = value.graph, value.producer()
-    assert graph is not None
-    node = ir.node("Cast", [value], {"to": int(to)}, name=names.fresh(f"node_{name}"))
-    result = node.outputs[0]
+    assert value.graph is not None
+    result = Builder(value.graph, names).after(value).op("Cast", value, to=int(to))
     result.name, result.type, result.shape = name, ir.TensorType(to), value.shape
-    if producer is not None:
-        graph.insert_after(producer, node)
-    elif len(graph):
-        graph.insert_before(graph[0], node)
-    else:
-        graph.append(node)
     return result
 
 
@@ -146,4 +123,4 @@ def cast_output(value: ir.Value, dtype: ir.DataType, names: graphs.Names) -> Non
     for index, output in enumerate(graph.outputs):
         if output is value:
             graph.outputs[index] = result
-    drop_unused([value])
+    remove_unused([value])

@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from gsurg.surgery.errors import InputError
-from gsurg.surgery.graph.onnx.graphs import Names, all_graphs, name_of, nested_graphs, op, reads, values_of
+from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.graphs import all_graphs, name_of, nested_graphs, op, reads, values_of
 from gsurg.surgery.graph.onnx.schemas import element_type
 
 _INT64_INDICES = ("ScatterND", "GatherND")
@@ -62,19 +63,14 @@ def _raise_ir_version(model: ir.Model) -> None:
 def _widen_indices(model: ir.Model) -> int:
     """torch's exporter writes these for `torch.istft`, `index_put` and `index_add`."""
     narrow = [
-        (graph, node, indices)
+        (node, indices)
         for graph in all_graphs(model)
         for node in graph
         if op(node) in _INT64_INDICES and len(node.inputs) > 1 and (indices := node.inputs[1]) is not None
         if element_type(indices) == ir.DataType.INT32
     ]
-    names = Names(model.graph) if narrow else None
-    for graph, node, indices in narrow:
-        assert names is not None
-        name = names.fresh(f"{indices.name}_int64")
-        cast = ir.node("Cast", [indices], {"to": int(ir.DataType.INT64)}, name=names.fresh(f"node_{name}"))
-        cast.outputs[0].name = name
-        cast.metadata_props.update(node.metadata_props)
-        graph.insert_before(node, cast)
-        node.replace_input_with(1, cast.outputs[0])
+    if narrow:
+        builder = Builder(model.graph)
+        for node, indices in narrow:
+            node.replace_input_with(1, builder.before(node).op("Cast", indices, to=int(ir.DataType.INT64)))
     return len(narrow)

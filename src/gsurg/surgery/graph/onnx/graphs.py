@@ -125,15 +125,16 @@ def detach(node: ir.Node) -> None:
         node.graph.remove(node)
 
 
-def prune(graph: ir.Graph) -> None:
-    """Removes the nodes and initializers that no output needs."""
-    needed = ancestors(graph.outputs)
-    for node in list(graph):
-        if node not in needed:
-            detach(node)
-    for name, value in list(graph.initializers.items()):
-        if not (value.uses() or value.is_graph_output() or value.is_graph_input()):
-            del graph.initializers[name]
+def inherit(new: ir.Value, old: ir.Value) -> None:
+    """Give `new` the name, type, shape and annotations of `old`."""
+    new.name, new.type, new.shape, new.doc_string = old.name, old.type, old.shape, old.doc_string
+    new.metadata_props.update(old.metadata_props)
+
+
+def replace_value(old: ir.Value, new: ir.Value) -> None:
+    """Put `new` in the place of `old`, under its name. The caller removes whatever computes `old`."""
+    inherit(new, old)
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
 def clone(model: ir.Model) -> ir.Model:

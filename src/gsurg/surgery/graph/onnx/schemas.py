@@ -18,6 +18,13 @@ def schema(op_type: str, opset: int = LATEST_OPSET, domain: str = "") -> onnx.de
         return None
 
 
+@cache
+def input_positions(op_type: str, opset: int) -> dict[str, int]:
+    """Return the position of each input of a standard operator, by its name in the schema."""
+    found = schema(op_type, opset)
+    return {formal.name: index for index, formal in enumerate(found.inputs)} if found else {}
+
+
 def type_name(dtype: ir.DataType) -> str:
     """As schemas spell it."""
     return f"tensor({dtype.name.lower()})"

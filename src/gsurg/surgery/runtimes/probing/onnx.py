@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from gsurg.surgery.formats.onnx.skeleton import proto_subgraphs
-from gsurg.surgery.runtimes.probing.onnx_noise import Writer
+from gsurg.surgery.runtimes.probing.onnx_noise import ProtoWriter
 from gsurg.surgery.runtimes.probing.seeds import uniform_pool
 from gsurg.surgery.runtimes.session import NUDGE, Probe
 
@@ -40,7 +40,7 @@ def widen_fourier_ops(graph: onnx.GraphProto, float32_values: Iterable[str]) -> 
             nodes.append(node)
             continue
         result = node.output[0]
-        write = Writer(f"wide::{result}")
+        write = ProtoWriter(f"wide::{result}")
         for index in (0, 2) if node.op_type == "STFT" else (0,):
             if index < len(node.input) and node.input[index]:
                 node.input[index] = write.add("Cast", node.input[index], to=onnx.TensorProto.DOUBLE)
@@ -85,7 +85,7 @@ def _nudge(graph: onnx.GraphProto, examples: Mapping[str, Any], opset: int) -> N
                 continue
             dtype = examples[name].dtype
             node.output[index] = exact = f"gsurg::exact::{name}"
-            write = Writer(f"nudge::{name}")
+            write = ProtoWriter(f"nudge::{name}")
             pool = (2 * np.finfo(dtype).eps * uniform_pool(len(nodes))).astype(np.float32)
             part = write.add("Mul", write.constant(pool), NUDGE)
             part = write.add("Cast", part, to=helper.np_dtype_to_tensor_dtype(dtype))

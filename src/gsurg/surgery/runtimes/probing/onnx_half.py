@@ -12,7 +12,7 @@ import onnx_ir as ir
 from gsurg.surgery.formats.onnx.skeleton import proto_subgraphs
 from gsurg.surgery.graph.onnx.dtypes import element_types
 from gsurg.surgery.graph.onnx.graphs import name_of, nested_graphs
-from gsurg.surgery.runtimes.probing.onnx_noise import Writer
+from gsurg.surgery.runtimes.probing.onnx_noise import ProtoWriter
 
 _CONTAINER_OPS = frozenset(
     {
@@ -50,7 +50,7 @@ def force_rounding(body: onnx.GraphProto | onnx.FunctionProto, values: Set[str])
         nodes.append(node)
         for index, name in enumerate(node.output):
             if name in values and node.op_type not in _EXACT_OPS:
-                write = Writer(f"half::{name}")
+                write = ProtoWriter(f"half::{name}")
                 node.output[index] = f"gsurg::unrounded::{name}"
                 write.add("Identity", write.add("Identity", node.output[index]), output=name)
                 nodes += write.nodes

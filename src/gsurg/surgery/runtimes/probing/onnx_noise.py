@@ -16,8 +16,12 @@ _FIRST_POOLED_OPSET = 9  # the first with ConstantOfShape and NonZero
 _FIRST_SLICING_OPSET = 10  # the first whose Slice takes computed bounds
 
 
-class Writer:
-    """Writes nodes under a prefix that no model uses."""
+class ProtoWriter:
+    """Writes protobuf nodes under a prefix that no model uses.
+
+    A probe edits the serialized copy of a model that goes to the runtime. `Builder` works on onnx-ir, and would
+    cost a clone and a new serialization for each probe.
+    """
 
     def __init__(self, prefix: str) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -86,7 +90,7 @@ def _fixed_noise(node: onnx.NodeProto, seed: int, opset: int) -> list[onnx.NodeP
         pool = given.get("mean", 0) + given.get("scale", 1) * normal_pool(seed)
     else:
         pool = given.get("low", 0) + (given.get("high", 1) - given.get("low", 0)) * uniform_pool(seed)
-    write = Writer(f"noise::{node.output[0]}")
+    write = ProtoWriter(f"noise::{node.output[0]}")
     shape = (
         write.add("Shape", node.input[0])
         if node.input

@@ -13,7 +13,8 @@ import onnx_ir as ir
 from gsurg.surgery.errors import CheckError, InputError
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.builder import Builder
-from gsurg.surgery.graph.onnx.graphs import nested_graphs, prune, subgraphs
+from gsurg.surgery.graph.onnx.dead_code import prune
+from gsurg.surgery.graph.onnx.graphs import nested_graphs, subgraphs
 from gsurg.surgery.graph.onnx.opsets.changes import CHANGES, Site, Unconvertible
 from gsurg.surgery.graph.onnx.opsets.expansions import expand
 from gsurg.surgery.graph.onnx.rows import describe_node, dtype_name
@@ -37,7 +38,7 @@ def convert(model: ir.Model, version: int) -> ir.Model:
 
         InlinePass()(model)
 
-    known, builder = Analysis.of(model), Builder(model)
+    known, builder = Analysis.of(model), Builder(model.graph)
     worklist = deque(node for graph in nested_graphs(model.graph) for node in graph)
     while worklist:
         node = worklist.popleft()

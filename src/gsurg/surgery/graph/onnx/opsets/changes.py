@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.shapes import split_sizes
-from gsurg.surgery.graph.onnx.builder import Writer
+from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.graphs import attribute, constant, operand
 
 
@@ -21,7 +21,7 @@ class Unconvertible(Exception):
 class Site:
     node: ir.Node
     known: Analysis
-    write: Writer
+    write: Builder
 
     def set(self, name: str, value: Any) -> None:
         """None removes the attribute."""
@@ -84,7 +84,7 @@ def _slice_down(site: Site) -> None:
 
 
 def _dft_up(site: Site) -> None:
-    site.set_input(2, site.write.constant(attribute(site.node, "axis", 1), ir.DataType.INT64))
+    site.set_input(2, site.write.integers(attribute(site.node, "axis", 1)))
     site.set("axis", None)
 
 
@@ -107,12 +107,10 @@ def _split_down(site: Site) -> None:
         return
     axis, parts, shape = attribute(node, "axis", 0), len(node.outputs), site.known.shape(node.inputs[0])
     if shape is not None and isinstance(shape[axis], int):
-        sizes = write.constant(split_sizes(node, site.known, shape[axis]), ir.DataType.INT64)
+        sizes = write.integers(split_sizes(node, site.known, shape[axis]))
     else:
-        size = write.op(
-            "Gather", write.op("Shape", node.inputs[0]), write.constant([axis], ir.DataType.INT64)
-        )
-        count, others = (write.constant([number], ir.DataType.INT64) for number in (parts, parts - 1))
+        size = write.op("Gather", write.op("Shape", node.inputs[0]), write.integers([axis]))
+        count, others = (write.integers([number]) for number in (parts, parts - 1))
         each = write.op("Div", write.op("Add", size, others), count)
         sizes = write.op(
             "Concat", *[each] * (parts - 1), write.op("Sub", size, write.op("Mul", each, others)), axis=0

@@ -6,11 +6,9 @@ import onnx
 import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
-from gsurg.surgery.graph.onnx.graphs import attribute, operand, subgraphs
+from gsurg.surgery.graph.onnx.graphs import attribute, detach, operand, replace_value, subgraphs
 from gsurg.surgery.graph.onnx.opsets.changes import Site, Unconvertible
 from gsurg.surgery.graph.onnx.schemas import schema
-
-_INT64 = ir.DataType.INT64
 
 
 def expand(site: Site, source: int, target: int) -> bool:
@@ -34,14 +32,16 @@ def expand(site: Site, source: int, target: int) -> bool:
         results = _layer_norm(site, source)
     else:
         results = _function_body(site, source)
-    site.write.replace_anchor(results)
+    for old, new in zip(node.outputs, results, strict=False):
+        if old.name:
+            replace_value(old, new)
+    detach(node)
     return True
 
 
 def _sliced_shape(site: Site) -> list[ir.Value]:
-    bounds = attribute(site.node, "start", 0), attribute(site.node, "end", TO_THE_END)
-    whole = site.write.op("Shape", site.node.inputs[0])
-    return [site.write.op("Slice", whole, *(site.write.constant([bound], _INT64) for bound in bounds))]
+    start, end = attribute(site.node, "start", 0), attribute(site.node, "end", TO_THE_END)
+    return [site.write.op("Slice", site.write.op("Shape", site.node.inputs[0]), [start], [end])]
 
 
 def _modernize(site: Site) -> None:
@@ -66,9 +66,7 @@ def _layer_norm(site: Site, source: int) -> list[ir.Value]:
     axes = list(range(axis - (site.rank() or 0) if axis >= 0 else axis, 0))
 
     def mean(value: ir.Value | None) -> ir.Value:
-        if source < 18:
-            return write.op("ReduceMean", value, axes=axes)
-        return write.op("ReduceMean", value, write.constant(axes, _INT64))
+        return write.op("ReduceMean", value, axes=axes)
 
     centered = write.op("Sub", node.inputs[0], mean(node.inputs[0]))
     two, epsilon = (
@@ -104,7 +102,8 @@ def _function_body(site: Site, source: int) -> list[ir.Value]:
         new = ir.Node(
             "", inner.op_type, map(values.get, inner.inputs), attributes, num_outputs=len(inner.outputs)
         )
-        values |= zip(inner.outputs, site.write.insert(new).outputs, strict=True)
+        site.write.insert(new)
+        values |= zip(inner.outputs, new.outputs, strict=True)
     return [value for output in function.outputs if (value := values[output]) is not None]
 
 

@@ -1,19 +1,15 @@
 """What a rule works with: facts about values, and a way to write the nodes that replace its root."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.facts import Array, Shape
 from gsurg.surgery.graph.onnx.analysis.sizes import Size
+from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.graphs import Names, constant, name_of, op
 from gsurg.surgery.graph.onnx.rewrite.pool import Pool
-
-# The opset from which each operator takes its list as an input instead of an attribute.
-_LIST_AS_INPUT = {"Split": 13, "Squeeze": 13, "Unsqueeze": 13, "Slice": 10}
 
 
 class Sweep:
@@ -28,14 +24,12 @@ class Sweep:
         """For a size, a tensor and the axis that has it."""
 
 
-class Editor:
+class Editor(Builder):
     def __init__(self, known: Analysis, pool: Pool, names: Names, dead: set[ir.Node]) -> None:
-        self.known = known
-        self.opset = known.opset
-        self._pool, self._names, self._dead = pool, names, dead
+        super().__init__(pool.graph, names)
+        self.known, self._pool, self._dead = known, pool, dead
         self.sweep = Sweep()
         self.root: ir.Node
-        self.written: list[ir.Node] = []
         self.also_replaced: list[tuple[ir.Node, ir.Value]] = []
 
     def start(self, root: ir.Node, sweep: Sweep) -> None:
@@ -100,43 +94,12 @@ class Editor:
 
     # Writing
 
-    def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-        return self.ops(op_type, inputs, attributes, outputs=1)[0]
-
-    def ops(
-        self, op_type: str, inputs: Sequence[ir.Value | None], attributes: Any, outputs: int
-    ) -> Sequence[ir.Value]:
-        given = {name: value for name, value in attributes.items() if value is not None}
-        node = ir.node(
-            op_type, inputs, given, num_outputs=outputs, metadata_props=dict(self.root.metadata_props)
-        )
+    def insert(self, node: ir.Node) -> None:
+        """Hold the node back. The engine names and places it if the rule returns a replacement."""
+        node.metadata_props.update(self.root.metadata_props)
         self.written.append(node)
-        return node.outputs
 
-    def copy(self, node: ir.Node, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-        """The same operator and attributes, on other inputs."""
-        return self.op(node.op_type, *inputs, **(dict(node.attributes) | attributes))
-
-    def with_lists(
-        self,
-        op_type: str,
-        x: ir.Value | None,
-        outputs: int = 1,
-        axis: int | None = None,
-        **lists: Sequence[int],
-    ) -> Sequence[ir.Value]:
-        """Writes the lists as inputs, in the order given, or as attributes at the opsets that want those."""
-        if self.opset < _LIST_AS_INPUT[op_type]:
-            return self.ops(
-                op_type, [x], {"axis": axis, **{name: list(each) for name, each in lists.items()}}, outputs
-            )
-        return self.ops(op_type, [x, *map(self.integers, lists.values())], {"axis": axis}, outputs)
-
-    def integers(self, values: Any) -> ir.Value:
-        return self.constant(np.array(values, np.int64))
-
-    def constant(self, data: Array | ir.TensorProtocol) -> ir.Value:
-        tensor = ir.Tensor(data) if isinstance(data, np.ndarray) else data
+    def _store(self, tensor: ir.TensorProtocol) -> ir.Value:
         return self._pool.add(tensor, f"{name_of(self.root.outputs[0])}_const")
 
     def take_over(self, graph: ir.Graph) -> list[ir.Value]:
@@ -145,9 +108,9 @@ class Editor:
         graph.outputs.clear()
         graph.remove(nodes)
         for node in nodes:
-            node.name = node.name and self._names.fresh(node.name)
+            node.name = node.name and self.names.fresh(node.name)
             for value in node.outputs:
-                value.name = value.name and self._names.fresh(value.name)
+                value.name = value.name and self.names.fresh(value.name)
         self.written += nodes
         return [
             self.constant(value.const_value) if value.graph is graph and value.const_value else value

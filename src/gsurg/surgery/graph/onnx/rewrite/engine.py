@@ -17,13 +17,14 @@ import onnx_ir as ir
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.constants import is_repeatable
 from gsurg.surgery.graph.onnx.analysis.sizes import Symbolic
-from gsurg.surgery.graph.onnx.graphs import Names, name_of, op, subgraphs
+from gsurg.surgery.graph.onnx.dead_code import DeadCode, is_read
+from gsurg.surgery.graph.onnx.graphs import Names, name_of, nested_graphs, op, subgraphs
 from gsurg.surgery.graph.onnx.rewrite import folding
 from gsurg.surgery.graph.onnx.rewrite.editor import Editor, Sweep
 from gsurg.surgery.graph.onnx.rewrite.pool import Pool
 from gsurg.surgery.graph.onnx.rewrite.rules import Decline, Replacement, RuleSet
 from gsurg.surgery.graph.onnx.rewrite.storing import ALWAYS_ALLOWED_BYTES, Storing
-from gsurg.surgery.graph.onnx.rewrite.surgeon import Surgeon, is_unused
+from gsurg.surgery.graph.onnx.rewrite.surgeon import Surgeon
 from gsurg.surgery.graph.onnx.tensors import is_weight
 
 if TYPE_CHECKING:
@@ -45,16 +46,17 @@ class _Engine:
         self._known = Analysis(model)
         self._rules = RuleSet(rules, folding.RULES).by_root if self._known.opset >= _FIRST_OPSET else {}
         self._pool = Pool(model.graph, names)
-        self._surgeon = Surgeon(names, self._known.opset)
-        self._editor = Editor(self._known, self._pool, names, self._surgeon.dead)
+        self._dead = DeadCode()
+        self._surgeon = Surgeon(names, self._known.opset, self._dead)
+        self._editor = Editor(self._known, self._pool, names, self._dead.nodes)
         self._storing = Storing(self._known, budget)
         self._unstored: list[ir.Node] = []
         self._declined: dict[ir.Node, str] = {}
         self._changed = False
 
     def run(self) -> None:
-        self._surgeon.remove_if_unused(self._pool.gather())
-        self._surgeon.bury()
+        self._dead.collect(self._pool.gather())
+        self._dead.remove_nodes()
         self._merge_weights(math.inf)
         for _ in range(_MOST_SWEEPS):
             self._changed, self._unstored, self._declined = False, [], {}
@@ -63,11 +65,14 @@ class _Engine:
             self._merge_weights(
                 ALWAYS_ALLOWED_BYTES
             )  # comparing a large result would mean computing it twice
-            if not (self._surgeon.bury() or self._changed):
+            if not (self._dead.remove_nodes() or self._changed):
                 break
-        self._pool.drop_unused()
+        self._dead.collect(
+            value for graph in nested_graphs(self._graph) for value in graph.initializers.values()
+        )
+        self._dead.remove_initializers()
         for node, reason in (self._known.unevaluated | self._declined).items():
-            if node not in self._surgeon.dead:
+            if node not in self._dead.nodes:
                 self._context.decline(f"{node.op_type} {node.name or name_of(node.outputs[0])!r}", reason)
 
     def _merge_weights(self, most_bytes: float) -> None:
@@ -76,7 +81,7 @@ class _Engine:
             self._context.changed("duplicate-weight", readers)
 
     def _sweep(self, graph: ir.Graph) -> None:
-        sweep, dead = Sweep(), self._surgeon.dead
+        sweep, dead = Sweep(), self._dead.nodes
         for value in graph.inputs:
             self._note_sizes(value, sweep)
         worklist = deque(graph)
@@ -84,8 +89,8 @@ class _Engine:
             node = worklist.popleft()
             if node in dead:
                 continue
-            if is_unused(node):
-                self._surgeon.remove_if_unused([node])
+            if not any(map(is_read, node.outputs)):
+                self._dead.collect(node.outputs)
                 continue
             if op(node) == "Constant":
                 continue
@@ -148,7 +153,7 @@ class _Engine:
         return self._apply("fold", node, constants)
 
     def _store(self) -> None:
-        nodes = [node for node in self._unstored if node not in self._surgeon.dead]
+        nodes = [node for node in self._unstored if node not in self._dead.nodes]
         for node, reason in self._storing.decide(nodes):
             if (
                 op(node) == "Identity"
@@ -185,7 +190,7 @@ class _Engine:
         ):
             return [holder]
         twin = sweep.twins.get(key := _signature(node))
-        if twin is None or twin in self._surgeon.dead:
+        if twin is None or twin in self._dead.nodes:
             sweep.twins[key] = node
             return None
         return twin.outputs

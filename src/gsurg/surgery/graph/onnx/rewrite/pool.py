@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis.constants import unrounded
+from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.graphs import Names, constant, name_of, nested_graphs
 from gsurg.surgery.graph.onnx.tensors import FileTensor, chunks, is_weight
 
@@ -15,39 +16,32 @@ _GLANCE_BYTES = 4096
 
 class Pool:
     def __init__(self, graph: ir.Graph, names: Names) -> None:
-        self._graph, self._names = graph, names
+        self.graph, self._write = graph, Builder(graph, names)
         self._small: dict[Hashable, ir.Value] = {}
 
     def add(self, tensor: ir.TensorProtocol, name: str, *, name_is_free: bool = False) -> ir.Value:
         key = _content(tensor)
         if key is not None and key in self._small:
             return self._small[key]
-        name = name if name_is_free else self._names.fresh(name)
-        value = ir.Value(
-            name=name,
-            type=ir.TensorType(tensor.dtype),
-            shape=ir.Shape(tensor.shape.numpy()),
-            const_value=tensor,
-        )
-        self._graph.initializers.add(value)
+        value = self._write.initializer(tensor, name if name_is_free else self._write.names.fresh(name))
         if key is not None:
             self._small[key] = value
         return value
 
-    def gather(self) -> list[ir.Node]:
+    def gather(self) -> list[ir.Value]:
         """Takes in all constants, from subgraphs too. Returns the Constant nodes that are no longer read."""
-        for value in list(self._graph.initializers.values()):
+        for value in list(self.graph.initializers.values()):
             if (tensor := constant(value)) is not None and (key := _content(tensor)) is not None:
                 _redirect(value, self._small.setdefault(key, value))
-        spent: list[ir.Node] = []
-        for graph in nested_graphs(self._graph):
-            is_main = graph is self._graph
+        spent = []
+        for graph in nested_graphs(self.graph):
+            is_main = graph is self.graph
             literals = [node.outputs[0] for node in graph if node.op_type == "Constant"]
             for value in literals + ([] if is_main else list(graph.initializers.values())):
                 if (tensor := constant(value)) is None or value.is_graph_output():
                     continue
                 _redirect(value, self.add(tensor, name_of(value), name_is_free=is_main))
-                spent += filter(None, [value.producer()])
+                spent.append(value)
         return spent
 
     def merge_weights(self, most_bytes: float) -> list[str]:
@@ -55,7 +49,7 @@ class Pool:
         merged = []
         weights = [
             v
-            for v in self._graph.initializers.values()
+            for v in self.graph.initializers.values()
             if (t := constant(v)) is not None and is_weight(t) and t.nbytes <= most_bytes and v.uses()
         ]
         for same_shape in _groups(weights, lambda tensor: (tensor.dtype, tensor.shape.numpy())):
@@ -65,12 +59,6 @@ class Pool:
                         merged += [name_of(output) for user in other.consumers() for output in user.outputs]
                         _redirect(other, first)
         return merged
-
-    def drop_unused(self) -> None:
-        for graph in nested_graphs(self._graph):
-            for name, value in list(graph.initializers.items()):
-                if not (value.uses() or value.is_graph_output() or value.is_graph_input()):
-                    del graph.initializers[name]
 
 
 def _redirect(old: ir.Value, new: ir.Value) -> None:

@@ -1,20 +1,17 @@
 """Applies replacements to the graph, and clears away what they leave unused."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from gsurg.surgery.graph.onnx.graphs import Names, constant, name_of, op, reads, subgraphs
+from gsurg.surgery.graph.onnx.dead_code import DeadCode
+from gsurg.surgery.graph.onnx.graphs import Names, constant, inherit, name_of, op
 from gsurg.surgery.graph.onnx.tensors import is_weight
 
 
 class Surgeon:
-    def __init__(self, names: Names, opset: int) -> None:
-        self._names, self._opset = names, opset
-        self.dead: set[ir.Node] = set()
-        """Disconnected at once, but taken out of their graphs in bulk, since each removal scans the outputs."""
-        self._unburied: list[ir.Node] = []
+    def __init__(self, names: Names, opset: int, dead: DeadCode) -> None:
+        self._names, self._opset, self._dead = names, opset, dead
 
     def replace(
         self, root: ir.Node, pairs: Iterable[tuple[ir.Value, ir.Value]], written: list[ir.Node]
@@ -37,7 +34,7 @@ class Surgeon:
                 new = written[-1].outputs[0]
                 fresh.add(new)
             if new in fresh or old.is_graph_output():
-                _inherit(new, old)
+                inherit(new, old)
                 fresh.discard(new)
             old.replace_all_uses_with(new, replace_graph_outputs=True)
             changed = True
@@ -46,27 +43,8 @@ class Surgeon:
 
         self._name(written, root)
         root.graph.insert_before(root, written)
-        self.remove_if_unused([*(node for old in olds if (node := old.producer()) is not None), root])
+        self._dead.collect([*olds, *root.outputs])
         return written
-
-    def remove_if_unused(self, nodes: Iterable[ir.Node]) -> None:
-        pending = list(nodes)
-        while pending:
-            node = pending.pop()
-            if node not in self.dead and is_unused(node):
-                pending += filter(None, (value.producer() for value in reads(node)))
-                self._disconnect(node)
-
-    def bury(self) -> bool:
-        """Returns whether any node has gone since the last call."""
-        by_graph = defaultdict(list)
-        for node in self._unburied:
-            if node.graph is not None:
-                by_graph[node.graph].append(node)
-        for graph, nodes in by_graph.items():
-            graph.remove(nodes)
-        self._unburied = []
-        return bool(by_graph)
 
     def _literal(self, value: ir.Value) -> ir.TensorProtocol | None:
         """What a Constant node may hold: no weight that something else reads, and before opset 9 only floats."""
@@ -74,16 +52,6 @@ class Surgeon:
         if tensor is None or (is_weight(tensor) and value.uses()):
             return None
         return tensor if self._opset >= 9 or tensor.dtype.is_floating_point() else None
-
-    def _disconnect(self, node: ir.Node) -> None:
-        for graph in subgraphs(node):
-            for inner in graph:
-                if inner not in self.dead:
-                    self._disconnect(inner)
-        for index in range(len(node.inputs)):
-            node.replace_input_with(index, None)
-        self.dead.add(node)
-        self._unburied.append(node)
 
     def _name(self, nodes: Sequence[ir.Node], root: ir.Node) -> None:
         """After the root, whose name holds the module's path in legacy exports."""
@@ -100,10 +68,6 @@ class Surgeon:
                     value.name = self._names.fresh(f"{stem}_{node.op_type.lower()}")
 
 
-def is_unused(node: ir.Node) -> bool:
-    return not any(value.is_graph_output() or value.uses() for value in node.outputs)
-
-
 def _can_become_output(value: ir.Value, graph: ir.Graph) -> bool:
     node = value.producer()
     return node is not None and node.graph is graph and not value.is_graph_output()
@@ -114,8 +78,3 @@ def _rewire(old: ir.Value, new: ir.Value) -> bool:
     for node, index in uses:
         node.replace_input_with(index, new)
     return bool(uses)
-
-
-def _inherit(new: ir.Value, old: ir.Value) -> None:
-    new.name, new.type, new.shape, new.doc_string = old.name, old.type, old.shape, old.doc_string
-    new.metadata_props.update(old.metadata_props)
