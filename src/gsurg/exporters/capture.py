@@ -7,7 +7,6 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
@@ -20,6 +19,7 @@ from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface, bounds
 from gsurg.surgery.graph.aten.rebuild import drop_unused
 from gsurg.surgery.graph.aten.retrace import dynamic_shapes, rename, tracing
+from gsurg.surgery.private_api.torch import without_legacy_onnx_log
 
 LAST_LEGACY_OPSET = 20
 _STRICT, _FROZEN = "strict torch.export", "torch.export with its integer buffers as constants"
@@ -92,8 +92,7 @@ def capture_legacy(
         for name, port in inputs.ports.items()
     }
     try:
-        # Its log cannot be turned off, and on a failure prints the whole graph on stdout.
-        with torch.no_grad(), untouched(flat), mock.patch.object(torch._C, "_jit_onnx_log"):
+        with torch.no_grad(), untouched(flat), without_legacy_onnx_log():
             torch.onnx.export(
                 torch.jit.trace(flat, example, check_trace=False) if _is_scripted(flat) else flat,
                 example,

@@ -102,7 +102,7 @@ def untouched(model: nn.Module) -> Iterator[None]:
         for module, training in modes.items():
             module.training = training
         for module, name, buffer, was in buffers:
-            module._buffers[name] = buffer
+            setattr(module, name, buffer)
             if not torch.equal(buffer, was):
                 buffer.data.copy_(was)
 

@@ -8,8 +8,9 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from gsurg.surgery.graph.aten import nodes
-from gsurg.surgery.graph.aten.edge_writer import EDGE, Writer, is_static
+from gsurg.surgery.graph.aten.edge_writer import Writer, is_static
 from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.private_api.executorch import EDGE
 from gsurg.surgery.run.context import PassContext
 
 

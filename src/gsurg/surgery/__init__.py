@@ -1,5 +1,5 @@
 """The core: runs passes on a model and checks each result. It names no particular pass.
 
 Each package may import only those after it: `run`, `verify`, `samples`, `programs`, `runtimes`, `formats`,
-`storage`, `graph`. All may import `host`, and the small modules beside this file.
+`storage`, `graph`, `private_api`. All may import `host`, and the small modules beside this file.
 """

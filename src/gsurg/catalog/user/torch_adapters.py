@@ -9,6 +9,7 @@ from torch.fx import Graph, GraphModule
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
 from gsurg.catalog.user import calling
+from gsurg.surgery.private_api.torch import set_graph_module
 from gsurg.surgery.run.context import Context
 
 
@@ -68,7 +69,7 @@ def _call(
         program.graph_module.graph = result
     elif isinstance(result, GraphModule) and result is not program.graph_module:
         result.meta.update(program.graph_module.meta)
-        program._graph_module = result
+        set_graph_module(program, result)
         inputs = zip(
             program.graph_signature.input_specs, result.graph.find_nodes(op="placeholder"), strict=True
         )

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.nodes import compute
 from gsurg.surgery.graph.onnx.rewrite.storing import ALWAYS_ALLOWED_BYTES
+from gsurg.surgery.private_api.torch import pytree
 from gsurg.surgery.run.context import PassContext
 
 

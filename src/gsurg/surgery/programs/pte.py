@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from executorch.exir import schema
-from executorch.exir._serialize._program import deserialize_pte_binary
 from executorch.exir.tensor import get_scalar_type
 
 from gsurg.host import meta as stored
 from gsurg.surgery.errors import InputError, RunError, brief
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.ports import Bounds, InputUse, Port, Signature
+from gsurg.surgery.private_api.executorch import deserialize_pte_binary
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.executorch import PteSession
 from gsurg.surgery.runtimes.session import Probe, Session

@@ -14,6 +14,7 @@ from gsurg.passes._shared.complex_numbers.pair import Pair, Unsupported
 from gsurg.passes._shared.spectral import dft, synthesis
 from gsurg.passes._shared.spectral.torch_istft import synthesize
 from gsurg.surgery.graph.aten.arrays import constant
+from gsurg.surgery.private_api.torch import schema_of
 
 _LARGEST_DENSE = 4096
 """A longer transform is done in two steps, whose matrices are about as large as the signal."""
@@ -109,7 +110,7 @@ def _public(kind: str, sign: int, inverse: bool) -> Callable[[Any, dict[str, Any
 
 
 def _decomposed(operator: Any, given: dict[str, Any]) -> Any:
-    kind, dims = operator._schema.name[-3:], given["dim"]
+    kind, dims = schema_of(operator).name[-3:], given["dim"]
     sizes = [*[None] * (len(dims) - 1), given.get("last_dim_size")]
     sign = 1 if kind == "c2r" or not given.get("forward", True) else -1
     kind = kind if given.get("onesided", True) else "c2c"

@@ -6,10 +6,10 @@ from functools import partial, reduce
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from gsurg.passes._shared.complex_numbers import fourier, pair
 from gsurg.passes._shared.complex_numbers.pair import Pair, Unsupported
+from gsurg.surgery.private_api.torch import pytree, schema_of
 
 Arguments = dict[str, Any]
 Rule = Callable[[Any, Arguments], Any]
@@ -25,7 +25,7 @@ def _is_pair(value: Any) -> bool:
 
 
 def _call(operator: Any, arguments: Arguments) -> Any:
-    declared = operator._schema.arguments
+    declared = schema_of(operator).arguments
     real = {
         k: v.to_real() if isinstance(v, torch.dtype) and v.is_complex else v for k, v in arguments.items()
     }
@@ -87,9 +87,9 @@ def _on_pairs(function: Callable[..., Any], count: int = 1) -> Rule:
     def rule(operator: Any, arguments: Arguments) -> Any:
         if arguments.get("rounding_mode") is not None:
             raise Unsupported("complex numbers cannot be rounded")
-        operands = [Pair.of(arguments[each.name]) for each in operator._schema.arguments[:count]]
+        operands = [Pair.of(arguments[each.name]) for each in schema_of(operator).arguments[:count]]
         if arguments.get("alpha", 1) != 1:
-            scaled = 0 if operator._schema.name == "aten::rsub" else 1
+            scaled = 0 if schema_of(operator).name == "aten::rsub" else 1
             operands[scaled] = pair.multiply(operands[scaled], Pair.of(arguments["alpha"]))
         return function(*operands)
 
@@ -97,7 +97,7 @@ def _on_pairs(function: Callable[..., Any], count: int = 1) -> Rule:
 
 
 def _on_magnitude(operator: Any, arguments: Arguments) -> Any:
-    if arguments.get("ord") in ("nuc", 2, -2) and "vector" not in operator._schema.name:
+    if arguments.get("ord") in ("nuc", 2, -2) and "vector" not in schema_of(operator).name:
         dims = arguments.get("dim")
         if len(dims or range(arguments["self"].tensor.ndim)) == 2:
             raise Unsupported("this matrix norm needs singular values")

@@ -8,7 +8,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
-from torch.utils import _pytree as pytree
 
 from gsurg.passes._shared.complex_numbers.pair import Pair, Unsupported
 from gsurg.passes._shared.complex_numbers.rules import RULES, Rule
@@ -18,6 +17,7 @@ from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.rebuild import fake_mode
+from gsurg.surgery.private_api.torch import map_example_inputs, pytree
 
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "pow"})
 
@@ -70,9 +70,7 @@ class Splitter:
                 shapes[name] = (*shapes[name], 2)
                 self.ports.append(name)
         replace(interface, inputs=shapes).attach(program)
-        program._example_inputs = pytree.tree_map_only(
-            torch.Tensor, lambda x: torch.view_as_real(x) if x.is_complex() else x, program.example_inputs
-        )
+        map_example_inputs(program, lambda x: torch.view_as_real(x) if x.is_complex() else x)
 
     def _split_node(self, node: Node) -> None:
         if nodes.op(node) == "getitem":

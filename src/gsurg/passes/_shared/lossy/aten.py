@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from gsurg.passes._shared.lossy.keep import Label
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.rebuild import clone, drop_unused, fake_mode
+from gsurg.surgery.private_api.torch import map_example_inputs, pytree
 from gsurg.surgery.verify.gauge import Decisions
 
 CASTS = frozenset({"to", "_to_copy", "type_as"})
@@ -114,9 +114,7 @@ def match_examples(program: ExportedProgram) -> None:
     """Gives the example inputs, which are saved with the program, the types that its inputs now have."""
     if program.example_inputs is not None:
         dtypes = (dtype_of(node) for node in nodes.user_inputs(program) if nodes.is_tensor(node))
-        program._example_inputs = pytree.tree_map_only(
-            torch.Tensor, lambda each: each.to(next(dtypes)), program.example_inputs
-        )
+        map_example_inputs(program, lambda each: each.to(next(dtypes)))
 
 
 def drop_type_assertions(program: ExportedProgram) -> None:

@@ -16,6 +16,7 @@ from gsurg.surgery.graph.aten.arrays import to_array, to_value
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.nodes import compute
 from gsurg.surgery.graph.onnx.evaluate import EvaluationError
+from gsurg.surgery.private_api.torch import schema_of
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Probe, Session
 
@@ -117,12 +118,12 @@ def _translate(node: Node) -> tuple[str, list[Any], dict[str, Any]]:
     name, inputs = nodes.op(node), node.all_input_nodes
     if nodes.is_random(node):
         return "RandomNormal", inputs, {}
-    if not nodes.is_tensor(node) or name == "getitem" or not hasattr(node.target, "_schema"):
+    if not nodes.is_tensor(node) or name == "getitem" or schema_of(node.target) is None:
         is_known = name in ("sym_size", "sym_numel") or _ONNX_NAME.get(name) in _MOVES
         return _ONNX_NAME[name] if is_known else name, inputs, {}
 
     given = nodes.arguments(node)
-    operands = [given[each.name] for each in node.target._schema.arguments if not each.kwarg_only]
+    operands = [given[each.name] for each in schema_of(node.target).arguments if not each.kwarg_only]
     is_plain = given.get("alpha", 1) == 1 and given.get("rounding_mode") is None and not given.get("decimals")
     match name:
         case _ if name in _ELEMENTWISE and is_plain:

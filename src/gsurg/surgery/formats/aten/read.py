@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
 
 from gsurg.surgery.errors import InputError, brief
 from gsurg.surgery.formats.aten.screen import Unsafe, screen, screen_examples
+from gsurg.surgery.private_api.torch import from_json, serializer
 
 _PROGRAM = "models/model.json"
 
@@ -56,11 +56,15 @@ class _Archive:
         document = json.loads(self._read(_PROGRAM))
         screen(document)
         # Given dicts and tuples in place of bytes, torch's deserializer unpickles nothing.
-        return serialize.ExportedProgramDeserializer().deserialize(
-            serialize._dict_to_dataclass(schema.ExportedProgram, document),
-            self._tensors("weights"),
-            self._tensors("constants"),
-            self._examples(),
+        return (
+            serializer()
+            .ExportedProgramDeserializer()
+            .deserialize(
+                from_json("ExportedProgram", document),
+                self._tensors("weights"),
+                self._tensors("constants"),
+                self._examples(),
+            )
         )
 
     def _read(self, name: str) -> bytes:
@@ -91,14 +95,13 @@ class _Archive:
                 continue
             if file not in storages:
                 storages[file] = bytearray(self._read(file))
-            tensor = _view(
-                storages[file], serialize._dict_to_dataclass(schema.TensorMeta, entry["tensor_meta"])
-            )
+            tensor = _view(storages[file], from_json("TensorMeta", entry["tensor_meta"]))
             tensors[name] = torch.nn.Parameter(tensor, requires_grad=False) if entry["is_param"] else tensor
         return tensors
 
 
 def _view(data: bytearray, meta: Any) -> torch.Tensor:
+    serialize = serializer()
     dtype, shape = serialize.deserialize_scalar_type(meta.dtype), serialize.deserialize_size(meta.sizes)
     if not data:
         return torch.zeros(shape, dtype=dtype)

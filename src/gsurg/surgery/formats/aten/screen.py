@@ -12,7 +12,8 @@ from importlib import import_module
 from typing import Any
 
 import torch
-from torch._export.serde import serialize
+
+from gsurg.surgery.private_api.torch import QUANTIZED_OPERATORS, OpOverload, size_operators
 
 
 class Unsafe(Exception):
@@ -40,14 +41,14 @@ _PLAIN_TEXT = re.compile(r"[^\"'\\\x00-\x1f{}]*")
 _NAMESPACES = {
     "aten": "torch",
     "prims": "torch",
-    "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
+    "quantized_decomposed": QUANTIZED_OPERATORS,
     "torchao": "torchao.quantization",
 }
 _TOUCH_FILES = frozenset({"from_file", "save", "_print", "warn"})
 _CONTROL_FLOW = frozenset(
     {"cond", "while_loop", "map_impl", "scan", "wrap_with_set_grad_enabled", "wrap_with_autocast"}
 )
-_ON_SIZES = {"_operator.getitem", *(f"{each.__module__}.{each.__name__}" for each in serialize._SYM_OPS)}
+_ON_SIZES = {"_operator.getitem", *size_operators()}
 _NAME_KEYS = frozenset({"name", "as_name", "user_input_name"})
 _PATH_KEYS = frozenset({"parameter_name", "buffer_name", "tensor_constant_name", "fqn"})
 _FREE_TEXT_KEYS = frozenset({"metadata", "treespec_namedtuple_fields"})
@@ -124,7 +125,7 @@ def _check_operator(target: str) -> None:
             with suppress(ImportError):
                 import_module(_NAMESPACES[namespace])
             found = getattr(getattr(getattr(torch.ops, namespace), name, None), overload, None)
-            if isinstance(found, torch._ops.OpOverload) and name not in _TOUCH_FILES:
+            if isinstance(found, OpOverload) and name not in _TOUCH_FILES:
                 return
     if target not in _ON_SIZES:
         raise Unsafe(f"a call of {target!r:.80}")

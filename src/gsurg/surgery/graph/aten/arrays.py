@@ -5,10 +5,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from gsurg.host.formula import Array
+from gsurg.surgery.private_api.torch import unset_fake_temporarily
 
 
 def to_array(value: Any) -> Any:

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from executorch.exir.dialects._ops import ops
 from torch.fx import Node, map_arg
 
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.rebuild import fake_mode
-
-EDGE = ops.edge.aten
+from gsurg.surgery.private_api.executorch import EDGE
 
 
 class Writer:

@@ -9,12 +9,12 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils import _pytree as pytree
 
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.nodes import compute
 from gsurg.surgery.graph.aten.rebuild import drop_unused, fake_mode
 from gsurg.surgery.graph.aten.retrace import functional, tracing
+from gsurg.surgery.private_api.torch import pytree
 
 _PROVENANCE = ("stack_trace", "nn_module_stack", "torch_fn")
 _SAME_TENSOR = ("lift_fresh_copy", "lift_fresh", "detach", "detach_", "alias")

@@ -13,16 +13,16 @@ from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from executorch.exir.passes.sym_shape_eval_pass import ConstraintBasedSymShapeEvalPass
-from executorch.exir.program._program import _gen_edge_manager_for_partitioners
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
-from torch.utils._sympy.value_ranges import ValueRanges
 
 from gsurg.surgery.errors import brief
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.rebuild import clone, flatten_call
 from gsurg.surgery.graph.aten.retrace import retraced, tracing
+from gsurg.surgery.private_api.executorch import compile_config, to_edge_for
+from gsurg.surgery.private_api.torch import set_range
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,7 @@ def to_edge(program: ExportedProgram) -> ExportedProgram:
 
     def convert(source: ExportedProgram) -> ExportedProgram:
         flatten_call(source)
-        # The first half of `to_edge_transform_and_lower`, so that passes can run before the second.
-        partitioners = {"forward": [_partitioner()]}
-        manager = _gen_edge_manager_for_partitioners(partitioners, {"forward": source}, _config(), None)
-        return manager.exported_program()
+        return to_edge_for(_partitioner(), source)
 
     edge = retraced(program, convert, unroll=True)
     for shape, node in zip(Interface.of(program).inputs.values(), nodes.user_inputs(edge), strict=True):
@@ -55,7 +52,7 @@ def to_edge(program: ExportedProgram) -> ExportedProgram:
 def to_pte(program: ExportedProgram) -> Lowered:
     interface = Interface.of(program)
     with tracing(), _unscolded():
-        manager = exir.EdgeProgramManager(program, compile_config=_config()).to_backend(_partitioner())
+        manager = exir.EdgeProgramManager(program, compile_config=compile_config()).to_backend(_partitioner())
         partitioned = clone(manager.exported_program())
         state = list(partitioned.graph_signature.buffers_to_mutate.values())
         config = exir.ExecutorchBackendConfig(
@@ -88,10 +85,6 @@ def _unscolded() -> Iterator[None]:
         logger.disabled = disabled
 
 
-def _config() -> exir.EdgeCompileConfig:
-    return exir.EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True)
-
-
 class _PlanForDeclaredSizes(ConstraintBasedSymShapeEvalPass):
     """Memory is planned for torch's ranges, which a guard met while tracing narrows without a word."""
 
@@ -106,7 +99,7 @@ class _PlanForDeclaredSizes(ConstraintBasedSymShapeEvalPass):
 
     def call(self, module: GraphModule) -> Any:
         for size, low, high in self._bounds:
-            size.node.shape_env.var_to_range[size.node.expr] = ValueRanges(min(max(low, 2), high), high)
+            set_range(size, min(max(low, 2), high), high)
         return super().call(module)
 
 

@@ -9,9 +9,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils import _pytree as pytree
 
 from gsurg.surgery.graph.lineage import Row
+from gsurg.surgery.private_api.torch import pytree, schema_of
 
 _SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)[^\n]*(?:\n +(?!File ")([^\n]+))?')
 _PLUMBING = re.compile(r"(-packages[/\\]torch|[/\\]gsurg[/\\](exporters|surgery))[/\\]|^<")
@@ -23,7 +23,7 @@ def op(node: Node) -> str:
     """The operator without its overload, and without its namespace if that is ATen: `add`, `getitem`."""
     if node.op != "call_function":
         return str(node.op)
-    schema = getattr(node.target, "_schema", None)
+    schema = schema_of(node.target)
     return str(schema.name.removeprefix("aten::") if schema else node.target.__name__)
 
 
@@ -34,7 +34,7 @@ def example(node: Node) -> Any:
 
 def arguments(node: Node) -> dict[str, Any]:
     """An operator's arguments by name, defaults included."""
-    declared = node.target._schema.arguments
+    declared = schema_of(node.target).arguments
     named = {each.name: each.default_value for each in declared if each.has_default_value()}
     return (
         named | {each.name: value for each, value in zip(declared, node.args, strict=False)} | {**node.kwargs}
@@ -73,7 +73,7 @@ def is_assertion(node: Node) -> bool:
 
 
 def mutates(node: Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
+    schema = schema_of(node.target)
     return bool(schema and schema.is_mutable)
 
 

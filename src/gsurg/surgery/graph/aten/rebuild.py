@@ -6,8 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch._guards import detect_fake_mode
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export.graph_signature import (
     ConstantArgument,
@@ -18,25 +16,28 @@ from torch.export.graph_signature import (
     TensorArgument,
 )
 from torch.fx import Graph, GraphModule, Node
-from torch.utils import _pytree as pytree
 
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.nodes import compute
+from gsurg.surgery.private_api.torch import (
+    FakeTensorMode,
+    copy_program,
+    detect_fake_mode,
+    drop_input_guards,
+    enable_python_dispatcher,
+    pytree,
+)
 
 
 def clone(program: ExportedProgram) -> ExportedProgram:
     """A copy that shares nothing but tensors and symbols."""
-    duplicate = copy.copy(program)
-    duplicate._graph_module = _clone_module(program.graph_module)
-    duplicate._graph_signature = ExportGraphSignature(
+    signature = ExportGraphSignature(
         *(
             [replace(spec, arg=copy.copy(spec.arg)) for spec in specs]
             for specs in (program.graph_signature.input_specs, program.graph_signature.output_specs)
         )
     )
-    for field in ("_state_dict", "_constants", "_range_constraints", "_module_call_graph"):
-        setattr(duplicate, field, copy.copy(getattr(program, field)))
-    return duplicate
+    return copy_program(program, _clone_module(program.graph_module), signature)
 
 
 def _clone_module(module: GraphModule) -> GraphModule:
@@ -63,7 +64,7 @@ def settle(program: ExportedProgram) -> None:
     graph = program.graph
     for node in graph.nodes:
         if node.op == "call_function" and "val" not in node.meta and not nodes.is_assertion(node):
-            with fake_mode(program), torch._dispatch.python.enable_python_dispatcher():
+            with fake_mode(program), enable_python_dispatcher():
                 node.meta["val"] = compute(node, {each: nodes.example(each) for each in node.all_input_nodes})
     for spec, node in zip(program.graph_signature.output_specs, graph.output_node().args[0], strict=True):
         if isinstance(node, Node):
@@ -99,9 +100,10 @@ def drop_unused(program: ExportedProgram) -> int:
             graph.erase_node(node)
     signature.input_specs[:] = kept
     targets = {spec.target for spec in kept}
-    program._state_dict = {key: value for key, value in program.state_dict.items() if key in targets}
-    program._constants = {key: value for key, value in program.constants.items() if key in targets}
-    program._module_call_graph[1:] = [ModuleCallEntry(each.fqn) for each in program.module_call_graph[1:]]
+    for stored in (program.state_dict, program.constants):
+        for key in stored.keys() - targets:
+            del stored[key]
+    program.module_call_graph[1:] = [ModuleCallEntry(each.fqn) for each in program.module_call_graph[1:]]
     settle(program)
     return before - len(kept)
 
@@ -134,8 +136,8 @@ def flatten_call(program: ExportedProgram) -> None:
     inputs = nodes.user_inputs(program)
     tree = pytree.tree_structure(((0,) * len(inputs), {}))
     _set_call(program, in_spec=tree, forward_arg_names=[node.name for node in inputs])
-    program._example_inputs = tuple(_zeros_like(nodes.example(node)) for node in inputs), {}
-    program._guards_code = []  # they name the inputs by their old places
+    program.example_inputs = tuple(_zeros_like(nodes.example(node)) for node in inputs), {}
+    drop_input_guards(program)  # they name the inputs by their old places
     if all(map(nodes.is_tensor, outputs := nodes.user_outputs(program))):
         set_outputs(program, outputs)
     settle(program)
@@ -143,7 +145,7 @@ def flatten_call(program: ExportedProgram) -> None:
 
 def _set_call(program: ExportedProgram, **changes: Any) -> None:
     signature: ModuleCallSignature = program.module_call_graph[0].signature
-    program._module_call_graph[0] = ModuleCallEntry("", replace(signature, **changes))
+    program.module_call_graph[0] = ModuleCallEntry("", replace(signature, **changes))
 
 
 def _zeros_like(value: Any) -> Any:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.export import Dim, ExportedProgram, _patches
+from torch.export import Dim, ExportedProgram
 from torch.fx import Node
 
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.rebuild import clone, flatten_call, hint, settle
+from gsurg.surgery.private_api.torch import recurrence_as_loops, reserve_name
 
 _ORIGIN = "gsurg.origin"
 
@@ -28,28 +29,11 @@ def tracing(*, unroll: bool = False) -> Iterator[None]:
         with (
             torch.backends.nnpack.flags(enabled=False),
             torch.no_grad(),
-            nullcontext() if unroll else _recurrence_as_loops(),
+            nullcontext() if unroll else recurrence_as_loops(),
         ):
             yield
     finally:
         torch.backends.mkldnn.enabled = enabled
-
-
-@contextmanager
-def _recurrence_as_loops() -> Iterator[None]:
-    def forget_kernels() -> None:
-        for operator in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
-            operator._dispatch_cache.clear()
-
-    forget_kernels()
-    try:
-        with (
-            _patches.register_lstm_while_loop_decomposition(),
-            _patches.register_gru_while_loop_decomposition(),
-        ):
-            yield
-    finally:
-        forget_kernels()
 
 
 def marked(program: ExportedProgram) -> ExportedProgram:
@@ -106,7 +90,7 @@ def retraced(
 
 def rename(node: Node, name: str) -> None:
     node.name = name
-    node.graph._graph_namespace._used_names.add(name)
+    reserve_name(node.graph, name)
 
 
 def functional(program: ExportedProgram) -> ExportedProgram:

@@ -12,6 +12,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface, port
 from gsurg.surgery.graph.lineage import Row
+from gsurg.surgery.private_api.torch import schema_of
 
 _SHOWN_ELEMENTS = 8
 _weight_serials = itertools.count()
@@ -68,7 +69,7 @@ def _attributes(node: Node, inputs: list[Node]) -> dict[str, Any]:
             return f"%{inputs.index(value)}" if value in inputs else value.target
         return value if value is None or isinstance(value, int | float | str) else str(value)
 
-    schema = getattr(node.target, "_schema", None)
+    schema = schema_of(node.target)
     keys = [each.name for each in schema.arguments] if schema else map(str, range(len(node.args)))
     return {key: plain(value) for key, value in (*zip(keys, node.args, strict=False), *node.kwargs.items())}
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from gsurg.surgery.private_api.torch import HigherOrderOperator, TorchDispatchMode, schema_of
 from gsurg.surgery.runtimes.probing.seeds import normal_pool, uniform_pool
 
 _NORMAL = frozenset({"randn", "randn_like", "normal", "normal_", "normal_functional"})
@@ -23,11 +23,11 @@ class FixedNoise(TorchDispatchMode):
 
     def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if isinstance(function, torch._ops.HigherOrderOperator):
+        if isinstance(function, HigherOrderOperator):
             with torch.random.fork_rng(devices=[]):  # this mode does not reach into a branch or a loop
                 torch.manual_seed(self._seed)
                 return function(*args, **kwargs)
-        name = function._schema.name.removeprefix("aten::")
+        name = schema_of(function).name.removeprefix("aten::")
         if torch.Tag.nondeterministic_seeded not in function.tags or "attention" in name:
             return function(*args, **kwargs)
         seed, self._seed = self._seed, self._seed + 1
@@ -37,7 +37,7 @@ class FixedNoise(TorchDispatchMode):
         if name not in _NORMAL | _UNIFORM or result.is_complex():
             return result
 
-        given = dict(zip((each.name for each in function._schema.arguments), args, strict=False)) | kwargs
+        given = dict(zip((each.name for each in schema_of(function).arguments), args, strict=False)) | kwargs
         pool = (normal_pool if name in _NORMAL else uniform_pool)(seed)
         if name in _NORMAL:
             offset, scale = given.get("mean", 0), given.get("std", 1)

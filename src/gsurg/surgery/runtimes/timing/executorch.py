@@ -12,10 +12,9 @@ from typing import Any
 
 from executorch import runtime, version
 from executorch.exir import schema
-from executorch.exir._serialize._program import deserialize_pte_binary, serialize_pte_binary
-from executorch.extension.pybindings import portable_lib
 
 from gsurg.surgery.graph.aten.arrays import to_tensor
+from gsurg.surgery.private_api.executorch import deserialize_pte_binary, serialize_pte_binary, set_threads
 from gsurg.surgery.runtimes.timing.runtime import Runtime, Spent
 
 _REPEATS = 4
@@ -26,7 +25,7 @@ class ExecuTorch(Runtime):
 
     def load(self) -> Callable[[], object]:
         if self._threads:
-            portable_lib._unsafe_reset_threadpool(self._threads)
+            set_threads(self._threads)
         return self._bound(self._path, "forward")
 
     def operators(self, runs: int, folder: Path) -> dict[str, Spent]:
