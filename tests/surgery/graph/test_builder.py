@@ -38,7 +38,7 @@ def test_nodes_land_in_order_where_they_are_asked_for():
         (*places, builder.at_end("last")), ("Sin", "Cos", "Abs", "Exp", "Log"), strict=True
     ):
         write.op(op_type, write.op("Neg", x))
-    assert " ".join(ops(built)) == "Neg Cos Neg Sin Relu Neg Abs Neg Exp Tanh Neg Log"
+    assert " ".join(ops(built)) == "Neg Sin Neg Cos Relu Neg Abs Neg Exp Tanh Neg Log"
     onnx.checker.check_model(ir.to_proto(built), full_check=True)  # which refuses a name used twice
 
 
