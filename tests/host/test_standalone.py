@@ -2,19 +2,21 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
 import sys
+import textwrap
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from gsurg import host
 from gsurg.host import formula, standalone
+from gsurg.host.kinds import KINDS
 from support.onnx_tools import VOC, noise, run, snr
 
 HOSTILE = "__proto__", '"\'\'\'"""</script>\\\n${x}\u2028\u97f3'
@@ -34,11 +36,19 @@ def document(before=(), after=()):
     return {"model": {"file": HOSTILE[1]}, "host": {"before": list(before), "after": list(after)}}
 
 
+def node(script, **options):
+    if not shutil.which("node") and not os.environ.get("CI"):
+        pytest.skip("Node.js is not installed")
+    done = subprocess.run(
+        ["node", "--input-type=module", "--eval", script], capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 @pytest.fixture
 def javascript(tmp_path):
     """Runs calls of (steps, side, arrays) or (steps, chunks, length) in one Node.js."""
-    if not shutil.which("node") and not os.environ.get("CI"):
-        pytest.skip("Node.js is not installed")
 
     def tensor(array):
         return {"type": array.dtype.name, "dims": array.shape, "data": array.ravel().tolist()}
@@ -55,12 +65,8 @@ def javascript(tmp_path):
             else:
                 requests.append({"chunks": [tensor(x) for x in what], "length": given})
             requests[-1]["file"] = file.as_uri()
-        command = ["node", "--input-type=module", "--eval", DRIVER]
-        done = subprocess.run(command, input=json.dumps(requests), capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return [
-            {n: np.array(x, t).reshape(dims) for n, t, dims, x in each} for each in json.loads(done.stdout)
-        ]
+        results = json.loads(node(DRIVER, input=json.dumps(requests)))
+        return [{n: np.array(x, t).reshape(dims) for n, t, dims, x in each} for each in results]
 
     return invoke
 
@@ -82,7 +88,7 @@ def istft(n_fft, hop, **changes):
         "activations": {"magnitude": ["min", ["exp", "a"], 100], "phase": "b"},
         "n_fft": n_fft,
         "hop_length": hop,
-        "window": torch.hamming_window(n_fft).tolist(),
+        "window": np.hamming(n_fft + 1)[:-1].astype(np.float32).tolist(),
         "gain": 1.0,
         "bin_gains": None,
         "envelope": {"kind": "window_square", "guarded": False, "head": [], "tail": []},
@@ -143,6 +149,7 @@ def test_chunks_equal_the_whole_in_python():
         )
 
 
+@pytest.mark.slow
 def test_chunks_equal_pythons_whole_in_javascript(javascript):
     heads = list(odd_heads(150))
     results = javascript([([step], chunks, length) for step, _, length, chunks in heads])
@@ -170,7 +177,10 @@ def test_what_cannot_be_streamed_says_so(steps, cause):
         host.Steps(after=steps).stream()
 
 
+@pytest.mark.slow
 def test_javascript_matches_torch_at_any_n_fft(javascript):
+    import torch
+
     sizes = [(4, 1), (20, 5), (97, 31), (1024, 256), (1280, 320), (3528, 882)]
     specs = [noise(2, 9, 2 * (n_fft // 2 + 1)) for n_fft, _ in sizes]
     results = javascript(
@@ -183,65 +193,83 @@ def test_javascript_matches_torch_at_any_n_fft(javascript):
         assert snr(expected.numpy(), result["audio"]) > 120
 
 
+STFT = {
+    "step": "stft",
+    "input": "x",
+    "output": "f",
+    "keep_input": False,
+    "length": None,
+    "pad": [10, 10],
+    "pad_mode": "reflect",
+    "hop_length": 7,
+    "window": np.hanning(20).tolist(),
+    "bins": 11,
+    "power": 2,
+    "epsilon": 1e-3,
+    "filters": None,
+    "drop_frames": 0,
+    "then": "x",
+    "type": "float32",
+    "axes": ["batch", "bands", "frames"],
+}
+NORMALIZE = {
+    "step": "normalize",
+    "input": "x",
+    "center": True,
+    "ddof": 0,
+    "epsilon": 0.1,
+    "epsilon_under_root": True,
+}
+ARGUMENTS = dict.fromkeys(formula.FUNCTIONS, ("x",)) | {"where": (["greater", "x", 9], "x", 2)}
+BINARY = "add and div equal greater greater_equal max min mul or pow sub"
+ARGUMENTS |= dict.fromkeys(BINARY.split(), ("x", 1.5)) | {"exp": (["neg", "x"],), "erf": (["log", "x"],)}
+REDUCTIONS = [name for name in ARGUMENTS if name.startswith(("clip", "batch"))]
+ARGUMENTS |= dict.fromkeys(["sin", "cos"], (["tanh", "x"],))
+STEPS = [  # each reads `x`, which is float32 [2, 100]
+    *(STFT | {"then": [name, *each]} for name, each in ARGUMENTS.items() if name not in REDUCTIONS),
+    *(STFT | {"then": ["div", "x", [name, "x"]]} for name in REDUCTIONS),
+    STFT
+    | {
+        "filters": abs(noise(5, 11)).tolist(),
+        "power": 1,
+        "length": 120,
+        "drop_frames": 1,
+        "pad_mode": "edge",
+    },
+    STFT
+    | {
+        "power": None,
+        "pad_mode": "constant",
+        "keep_input": True,
+        "axes": ["batch", 1, "parts", "frames", "bands"],
+    },
+    NORMALIZE | {"axes": [1]},
+    NORMALIZE | {"axes": [0, 1], "center": False, "ddof": 1, "epsilon_under_root": False},
+    NORMALIZE | {"axes": [0]},
+    *({"step": "fit", "input": "x", "axis": a, "length": n} for a, n in ((1, 40), (1, 130), (0, 3))),
+    *({"step": "cast", "types": {"x": kind}} for kind in ("float64", "int16", "int64")),
+    *({"step": "rename", "names": {"x": name, "__proto__": "y"}} for name in HOSTILE),
+]
+
+
+def test_every_kind_has_an_example():
+    assert {step["step"] for step in STEPS} | {"istft"} == KINDS.keys()
+
+
+def test_the_steps_files_share_no_name():
+    """In one standalone file, a second definition would silently replace the first."""
+    every = document([{"step": kind} for kind in KINDS])
+    for language, definition in (
+        ("python", r"^(?:def |class )?(\w+)(?:\(|:| =)"),
+        ("js", r"^(?:function|class|const) (\w+)"),
+    ):
+        names = re.findall(definition, standalone.source(every, language), re.MULTILINE)
+        assert KINDS.keys() <= set(names) and len(names) == len(set(names))
+
+
+@pytest.mark.slow
 def test_every_other_step_and_function_matches_python(javascript, tmp_path):
-    stft = {
-        "step": "stft",
-        "input": "x",
-        "output": "f",
-        "keep_input": False,
-        "length": None,
-        "pad": [10, 10],
-        "pad_mode": "reflect",
-        "hop_length": 7,
-        "window": np.hanning(20).tolist(),
-        "bins": 11,
-        "power": 2,
-        "epsilon": 1e-3,
-        "filters": None,
-        "drop_frames": 0,
-        "then": "x",
-        "type": "float32",
-        "axes": ["batch", "bands", "frames"],
-    }
-    normalize = {
-        "step": "normalize",
-        "input": "x",
-        "center": True,
-        "ddof": 0,
-        "epsilon": 0.1,
-        "epsilon_under_root": True,
-    }
-    arguments = dict.fromkeys(formula.FUNCTIONS, ("x",)) | {"where": (["greater", "x", 9], "x", 2)}
-    binary = "add and div equal greater greater_equal max min mul or pow sub"
-    arguments |= dict.fromkeys(binary.split(), ("x", 1.5)) | {"exp": (["neg", "x"],), "erf": (["log", "x"],)}
-    reductions = [name for name in arguments if name.startswith(("clip", "batch"))]
-    arguments |= dict.fromkeys(["sin", "cos"], (["tanh", "x"],))
-    steps = [
-        *(stft | {"then": [name, *each]} for name, each in arguments.items() if name not in reductions),
-        *(stft | {"then": ["div", "x", [name, "x"]]} for name in reductions),
-        stft
-        | {
-            "filters": abs(noise(5, 11)).tolist(),
-            "power": 1,
-            "length": 120,
-            "drop_frames": 1,
-            "pad_mode": "edge",
-        },
-        stft
-        | {
-            "power": None,
-            "pad_mode": "constant",
-            "keep_input": True,
-            "axes": ["batch", 1, "parts", "frames", "bands"],
-        },
-        normalize | {"axes": [1]},
-        normalize | {"axes": [0, 1], "center": False, "ddof": 1, "epsilon_under_root": False},
-        normalize | {"axes": [0]},
-        *({"step": "fit", "input": "x", "axis": a, "length": n} for a, n in ((1, 40), (1, 130), (0, 3))),
-        *({"step": "cast", "types": {"x": kind}} for kind in ("float64", "int16", "int64")),
-        *({"step": "rename", "names": {"x": name, "__proto__": "y"}} for name in HOSTILE),
-    ]
-    chains = [[step] for step in steps] + [
+    chains = [[step] for step in STEPS] + [
         [{"step": "cast", "types": {"x": k}} for k in ("float16", "float32")]
     ]
     feeds = {"x": noise(2, 100) * np.float32([[3], [1e-4]])}
@@ -258,6 +286,7 @@ def test_every_other_step_and_function_matches_python(javascript, tmp_path):
                 )
 
 
+@pytest.mark.slow
 def test_the_python_file_stands_alone(cli):
     assert cli("apply", VOC, "--pass", "strip-istft", "-o", "voc.out.onnx").code == 0
     assert cli("host", "voc.out.meta.json", "--lang", "python", "--json").json["output"] == "voc_out_host.py"
@@ -280,3 +309,32 @@ np.save("audio.npy", [host.after({"spec": spec})["audio"], np.concatenate(chunks
         assert outcome.code == 2 and cause in outcome.err
     Path("voc.out.onnx").write_bytes(b"another")
     assert "stale" in cli("host", "voc.out.meta.json").err
+
+
+@pytest.mark.slow
+def test_a_step_that_is_added_as_the_docs_say_works_in_all_three_forms(tmp_path):
+    page = (
+        (Path(__file__).parents[2] / "docs/host.md").read_text("utf-8").partition("## Adding a host step")[2]
+    )
+    python, js, entry, _ = map(textwrap.dedent, re.findall(r"```\w+\n(.*?) *```", page, re.DOTALL))
+    package = shutil.copytree(Path(host.__file__).parent, tmp_path / "gsurg/host")
+    (tmp_path / "gsurg/__init__.py").touch()
+    (package / "gain.py").write_text(python)
+    (package / "js/gain.js").write_text(js)
+    kinds = (package / "kinds.py").read_text()
+    (package / "kinds.py").write_text(
+        kinds.replace("KINDS = {", f"from gsurg.host import gain\nKINDS = {{{entry}")
+    )
+    meta = document([{"step": "gain", "input": "x", "factor": 0.5}]) | {"format": "gsurg.meta", "version": 1}
+    (tmp_path / "m.json").write_text(json.dumps(meta | {"model": {"file": "m", "bytes": 0, "sha256": ""}}))
+    script = """import json, numpy as np
+from gsurg.host import load, standalone
+for language, suffix in standalone.SUFFIXES.items():
+    open("alone" + suffix, "w").write(standalone.source(json.load(open("m.json")), language))
+import alone
+print(*(each.before({"x": np.array([4.0])})["x"][0] for each in (load("m.json"), alone)))"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split() == [b"2.0", b"2.0"]
+    script = (
+        'import {before} from "./alone.mjs"; console.log(`${before({x: {data: [4], dims: [1]}}).x.data}`)'
+    )
+    assert node(script, cwd=tmp_path) == "2\n"

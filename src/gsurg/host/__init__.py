@@ -1,7 +1,9 @@
 """Carries out, in NumPy, the steps that passes moved out of a graph.
 
-steps = host.load("voc.out.meta.json")
-outputs = steps.after(run(steps.before(inputs)))
+    steps = host.load("voc.out.meta.json")
+    outputs = steps.after(run(steps.before(inputs)))
+
+`kinds` declares the steps, and `js/` holds their JavaScript twins. Imports NumPy, and nothing else of gsurg.
 """
 
 import os

@@ -61,7 +61,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(formula: Any, variables: Mapping[str, Array]) -> Array:
-    """Computes in the variables' own precision, so that rounding and overflow match the graph's."""
+    """Evaluate a formula in its variables' precision, so that rounding and overflow match the graph's."""
     dtype = np.result_type(*variables.values())
 
     def value(term: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The `istft` host step: activations, inverse FFT, overlap-add, envelope, trim, and what follows."""
+"""The `istft` host step: activations, inverse FFT, overlap-add, envelope, trim, and a formula on the waveform."""
 
 import math
 from typing import Any
@@ -8,9 +8,11 @@ import numpy as np
 from gsurg.host.formula import Array, evaluate
 
 WINDOW_POWERS = {"window_square": 2, "window": 1}
+"""For each kind of envelope, the power of the window that is overlap-added."""
 
 
 def istft(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    """Replace the graph's spectral output with its waveform."""
     for name in (step["input"], step["length"]):
         if name is not None and name not in arrays:
             raise KeyError(f"the istft step needs the graph's output {name!r}, but got {list(arrays)}")
@@ -30,7 +32,7 @@ def istft(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def spectrum(step: dict[str, Any], spec: Array) -> Array:
-    """The complex [batch, frames, bins] spectrum that the graph's output stands for."""
+    """Apply the activations to the graph's output, giving a complex [batch, frames, bins] spectrum."""
     layout, activations = step["layout"], step["activations"]
     rows = by_role(spec, layout["axes"])
     if rows.shape[-1] != layout["channels"]:
@@ -45,7 +47,7 @@ def spectrum(step: dict[str, Any], spec: Array) -> Array:
 
 
 def synthesize(step: dict[str, Any], spectrum: Array, length: int | None = None) -> Array:
-    """The linear part: a complex [batch, frames, bins] spectrum to a [batch, samples] waveform."""
+    """Turn a complex [batch, frames, bins] spectrum into a [batch, samples] waveform. This part is linear."""
     wave, total = (overlap_add(each, step["hop_length"]) for each in time_frames(step, spectrum))
     wave, envelope = divide_by_envelope(step, wave, total), step["envelope"]
 
@@ -62,7 +64,7 @@ def synthesize(step: dict[str, Any], spectrum: Array, length: int | None = None)
 
 
 def time_frames(step: dict[str, Any], spectrum: Array) -> tuple[Array, Array]:
-    """The windowed [batch, frames, n_fft], and in a batch of one, what each frame adds to the envelope."""
+    """Return the windowed [batch, frames, n_fft] frames, and their [1, frames, n_fft] shares of the envelope."""
     n_fft, window = step["n_fft"], np.asarray(step["window"], np.float64)
     if step["bin_gains"] is not None:
         spectrum = spectrum * np.asarray(step["bin_gains"])
@@ -90,7 +92,7 @@ def overlap_add(frames: Array, hop: int) -> Array:
 
 
 def by_role(spec: Array, roles: list[str]) -> Array:
-    """As [batch, frames, channels]; axes that share a role are flattened in order."""
+    """Rearrange an array as [batch, frames, channels]. Axes that share a role are flattened in order."""
     if spec.ndim != len(roles):
         raise ValueError(f"the istft step expects the axes {roles}, but got the shape {spec.shape}")
     groups = [[axis for axis, r in enumerate(roles) if r == role] for role in ("batch", "frames", "channels")]
@@ -99,6 +101,7 @@ def by_role(spec: Array, roles: list[str]) -> Array:
 
 
 def shaped(wave: Array, result: dict[str, Any]) -> Array:
+    """Give a [batch, samples] waveform the shape and type of the original model's output."""
     others = [size for size in result["shape"] if size != "samples"]
     fixed = math.prod(size for size in others if size != "batch")
     sizes = [len(wave) // fixed if size == "batch" else size for size in others]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gsurg.host import schema
+from gsurg.host.kinds import KINDS
 from gsurg.host.steps import Steps
 
 FORMAT = "gsurg.meta"
@@ -17,6 +18,7 @@ class MetaError(ValueError):
 
 
 def read(path: Path) -> dict[str, Any]:
+    """Read and validate a meta file. Raises MetaError."""
     try:
         document = json.loads(path.read_bytes())
     except OSError as error:
@@ -33,20 +35,25 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def _validate(document: dict[str, Any], path: Path) -> None:
+    # Python's JSON reader accepts NaN and Infinity, and reads 1e999 as infinity.
+    if place := next(schema.non_finite(document), None):
+        raise MetaError(
+            f"{path} is damaged: the number at {place[1:]!r} is not finite. Run gsurg again to rewrite it."
+        )
     newer = MetaError(f"{path} was written by a newer gsurg. Upgrade gsurg to read it.")
     if document["version"] > VERSION:
         raise newer
     for key, kind in (("file", str), ("bytes", int), ("sha256", str)):
         if not isinstance(document["model"][key], kind):
             raise TypeError(f"model.{key}")
-    if (place := schema.fault({"before": [dict], "after": [dict]}, document["host"])) is not None:
+    if (place := schema.mismatch({"before": [dict], "after": [dict]}, document["host"])) is not None:
         raise TypeError(f"host{place}")
     if document["host"].keys() != {"before", "after"}:
         raise newer
     for step in [*document["host"]["before"], *document["host"]["after"]]:
-        if step["step"] not in schema.STEPS:
+        if step["step"] not in KINDS:
             raise newer
-        if (place := schema.fault(schema.STEPS[step["step"]], step)) is not None:
+        if (place := schema.mismatch(KINDS[step["step"]].fields, step)) is not None:
             raise TypeError(f"{step['step']}{place}")
 
 
@@ -55,13 +62,14 @@ def steps_of(document: dict[str, Any]) -> Steps:
 
 
 def fingerprint(model: Path) -> dict[str, Any]:
-    """What ties a meta file to its model. The model names its data file by content, so that is covered."""
+    """Identify a model by size and hash. That covers its data file too, which the model names by content."""
     with model.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return {"file": model.name, "bytes": model.stat().st_size, "sha256": digest}
 
 
 def belongs_to(document: dict[str, Any], model: Path) -> bool:
+    """Return whether the meta file was written for exactly this model."""
     recorded = document["model"]
     return bool(
         recorded["bytes"] == model.stat().st_size and recorded["sha256"] == fingerprint(model)["sha256"]

@@ -7,30 +7,21 @@ import ast
 import json
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import resources
 from typing import Any
+
+from gsurg.host.kinds import KINDS
 
 SUFFIXES = {"python": ".py", "js": ".mjs"}
 MARK = "Written by `gsurg host`"
 
-_PYTHON_PARTS = {
-    "cast": ["ports"],
-    "rename": ["ports"],
-    "fit": ["formula", "features"],
-    "normalize": ["formula", "features"],
-    "stft": ["formula", "features"],
-    "istft": ["formula", "istft", "stream"],
-}
-_JS_PARTS = {
-    "cast": ["ports"],
-    "rename": ["ports"],
-    "fit": ["inputs"],
-    "normalize": ["inputs"],
-    "stft": ["formula", "fft", "inputs", "stft"],
-    "istft": ["formula", "fft", "istft"],
-}
-_WIDTH = 110
+_WIDTH = 110  # of the written file, as of this project's own source
+_ROOM_FOR_KEY = 20
+# How a step's file imports another of this package, in either language.
+_OWN_IMPORT = re.compile(
+    r'^(?:from gsurg\.host\.(\w+) import |import [^;]* from "\./(\w+)\.js";)', re.MULTILINE
+)
 
 _PYTHON_HEAD = '''"""The host steps of one model, in NumPy alone. {mark}.
 
@@ -39,12 +30,12 @@ _PYTHON_HEAD = '''"""The host steps of one model, in NumPy alone. {mark}.
 '''
 _PYTHON_API = '''
 def before(inputs):
-    """The original model's inputs, as the graph takes them."""
+    """Turn the original model's inputs into the graph's."""
     return _run(BEFORE, inputs)
 
 
 def after(outputs):
-    """The graph's outputs, as the original model gave them."""
+    """Turn the graph's outputs into the original model's."""
     return _run(AFTER, outputs)
 
 
@@ -57,7 +48,7 @@ def _run(steps, arrays):
 _PYTHON_STREAM = '''
 
 def stream(spec=None, *, length=None):
-    """An iSTFT that takes the graph's output in chunks of frames: `push` each, then `flush`."""
+    """Start an iSTFT that takes the graph's output in chunks of frames: `push` each, then `flush`."""
     return open_stream(AFTER, spec, length)
 '''
 _JS_HEAD = """// The host steps of one model, with no dependency. {mark}.
@@ -67,22 +58,22 @@ _JS_HEAD = """// The host steps of one model, with no dependency. {mark}.
 // Each takes and gives an object of tensors by name. A tensor is {{type, data, dims}}, as an ort.Tensor is.
 """
 _JS_API = """
-/** The original model's inputs, as the graph takes them. */
+/** Turn the original model's inputs into the graph's. */
 export const before = (inputs) => BEFORE.reduce(runStep, { ...inputs });
 
-/** The graph's outputs, as the original model gave them. */
+/** Turn the graph's outputs into the original model's. */
 export const after = (outputs) => AFTER.reduce(runStep, { ...outputs });
 
 const runStep = (tensors, step) => STEPS[step.step](step, tensors);
 """
 _JS_STREAM = """
-/** An iSTFT that takes the graph's output in chunks of frames: `push` each, then `flush`. */
+/** Start an iSTFT that takes the graph's output in chunks of frames: `push` each, then `flush`. */
 export const stream = ({ spec, length } = {}) => openStream(AFTER, spec, length);
 """
 
 
 def source(document: dict[str, Any], language: str) -> str:
-    """`document` is a meta file that `meta.read` has accepted."""
+    """Return the text of the standalone file, for a document that `meta.read` has accepted."""
     host = document["host"]
     kinds = sorted({step["step"] for step in (*host["before"], *host["after"])})
     model = {key: document.get(key, []) for key in ("inputs", "outputs")}
@@ -91,10 +82,12 @@ def source(document: dict[str, Any], language: str) -> str:
 
 
 def _python(kinds: list[str], data: dict[str, Any]) -> str:
+    api, modules = _PYTHON_API, [_module_of(kind) for kind in kinds]
+    if "istft" in kinds:
+        api, modules = api + _PYTHON_STREAM, [*modules, "stream"]
     imports: set[str] = set()
     bodies = []
-    for name in dict.fromkeys(part for kind in kinds for part in _PYTHON_PARTS[kind]):
-        text = _read(f"{name}.py")
+    for text in _sources(modules, "{}.py").values():
         tree = ast.parse(text)
         heads = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
         imports |= {line for line in map(ast.unparse, heads) if "gsurg" not in line}
@@ -105,42 +98,46 @@ def _python(kinds: list[str], data: dict[str, Any]) -> str:
         [
             _PYTHON_HEAD.format(mark=MARK),
             *sorted(imports, key=lambda line: ("numpy" in line, line.startswith("from"), line)),
-            _PYTHON_API.replace("\n", "\n\n", 1) + _PYTHON_STREAM * ("istft" in kinds),
+            f"\n{api}",
             *(f"\n{body}" for body in bodies),
             f"\n_STEPS = {{{table}}}\n",
-            *(f"{name} = {_literal(value, _in_python)}\n" for name, value in data.items()),
+            *(f"{name} = {_literal(value, ascii)}\n" for name, value in data.items()),
         ]
     )
 
 
 def _javascript(kinds: list[str], data: dict[str, Any]) -> str:
-    parts = dict.fromkeys(["tensors"] * bool(kinds) + [part for kind in kinds for part in _JS_PARTS[kind]])
-    own_lines = re.compile(r"^import .*\n+|^export ", re.MULTILINE)
+    module_syntax = re.compile(r"^import [^;]*;\n+|^export ", re.MULTILINE)
     return "\n".join(
         [
-            _JS_HEAD.format(mark=MARK) + _JS_API + _JS_STREAM * ("istft" in kinds),
-            *(own_lines.sub("", _read(f"js/{name}.js")) for name in parts),
+            _JS_HEAD.format(mark=MARK) + _JS_API + (_JS_STREAM if "istft" in kinds else ""),
+            *(module_syntax.sub("", text) for text in _sources(map(_module_of, kinds), "js/{}.js").values()),
             f"const STEPS = {{ {', '.join(kinds)} }};\n",
             *(f"export const {name} = {_literal(value, _in_javascript)};\n" for name, value in data.items()),
         ]
     )
 
 
-def _read(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+def _module_of(kind: str) -> str:
+    return KINDS[kind].run.__module__.rpartition(".")[2]
 
 
-def _in_python(value: Any) -> str:
-    return f'float("{value}")' if isinstance(value, float) and value - value != 0 else ascii(value)
+def _sources(modules: Iterable[str], file_name: str) -> dict[str, str]:
+    """Read these modules and all that they import from this package, each after its imports."""
+    found: dict[str, str] = {}
+    for module in modules:
+        text = resources.files(__package__).joinpath(file_name.format(module)).read_text(encoding="utf-8")
+        found |= _sources(map("".join, _OWN_IMPORT.findall(text)), file_name) | {module: text}
+    return found
 
 
 def _in_javascript(value: Any) -> str:
-    """Safe inside a script element too."""
+    """Write a value as JSON that is also safe inside an HTML script element."""
     return json.dumps(value).replace("<", "\\u003c")
 
 
 def _literal(value: Any, spell: Callable[[Any], str], indent: str = "") -> str:
-    """Names from a model only ever appear inside string literals. Long lists of numbers are wrapped."""
+    """Write JSON data as source code, with long lists wrapped. Names from a model stay inside string literals."""
     if not isinstance(value, dict | list):
         return spell(value)
     inner, brackets = indent + "    ", "{}" if isinstance(value, dict) else "[]"
@@ -153,7 +150,7 @@ def _literal(value: Any, spell: Callable[[Any], str], indent: str = "") -> str:
     else:
         items = [_literal(each, spell, inner) for each in value]
     line = ", ".join(items)
-    if len(inner) + len(line) < _WIDTH - 20 and "\n" not in line:
+    if len(inner) + len(line) < _WIDTH - _ROOM_FOR_KEY and "\n" not in line:
         return f"{brackets[0]}{line}{brackets[1]}"
     if isinstance(value, list) and all(isinstance(each, int | float) for each in value):
         items = [row.rstrip(",") for row in textwrap.wrap(line, _WIDTH - len(inner), break_on_hyphens=False)]

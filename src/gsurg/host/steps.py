@@ -1,21 +1,14 @@
 """The list of host steps on either side of a graph."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gsurg.host import features, istft, ports
+from gsurg.host import ports
+from gsurg.host.kinds import KINDS
 from gsurg.host.stream import IstftStream, open_stream
 
 Step = dict[str, Any]
 Arrays = dict[str, Any]
-_KINDS: dict[str, Callable[[Step, Arrays], Arrays]] = {
-    "cast": ports.cast,
-    "fit": features.fit,
-    "normalize": features.normalize,
-    "stft": features.stft,
-    "istft": istft.istft,
-    "rename": ports.rename,
-}
 
 
 class Steps:
@@ -26,15 +19,15 @@ class Steps:
         self._after = list(after)
 
     def before(self, inputs: Mapping[str, Any]) -> Arrays:
-        """The original model's inputs, as the graph takes them."""
+        """Turn the original model's inputs into the graph's."""
         return _run(self._before, inputs)
 
     def after(self, outputs: Mapping[str, Any]) -> Arrays:
-        """The graph's outputs, as the original model gave them."""
+        """Turn the graph's outputs into the original model's."""
         return _run(self._after, outputs)
 
     def stream(self, spec: str | None = None, *, length: int | None = None) -> IstftStream:
-        """An iSTFT that takes the graph's output in chunks of frames: `push` each, then `flush`.
+        """Start an iSTFT that takes the graph's output in chunks of frames: `push` each, then `flush`.
 
         `spec` picks among several stripped heads. `length` is for a head whose graph puts out `spec_length`.
         """
@@ -42,16 +35,17 @@ class Steps:
 
 
 def describe(steps: Steps) -> dict[str, list[Step]]:
+    """Return the steps as the `host` entry of a meta file."""
     return {"before": steps._before, "after": steps._after}
 
 
 def nest(outer: Steps, inner: Steps) -> Steps:
-    """The steps of two surgeries in a row: the later one's sit nearer to the graph."""
+    """Combine the steps of two passes in a row. `inner` is the later pass, whose steps sit next to the graph."""
     return Steps(outer._before + inner._before, inner._after + outer._after)
 
 
 def restrict(steps: Steps, outputs: Iterable[str]) -> Steps:
-    """Without the steps whose input a cut has taken away."""
+    """Drop the steps after the graph that read an output which is no longer among `outputs`."""
     available: Arrays = dict.fromkeys(outputs)
     kept = []
     for step in steps._after:
@@ -61,7 +55,7 @@ def restrict(steps: Steps, outputs: Iterable[str]) -> Steps:
             if available.keys().isdisjoint(step["types"]):
                 continue
         elif step["input"] in available:
-            available[step["output"]] = None
+            available[step.get("output") or step["input"]] = None
         else:
             continue
         kept.append(step)
@@ -73,5 +67,5 @@ def _run(steps: list[Step], arrays: Mapping[str, Any]) -> Arrays:
         raise TypeError("host steps take a dict of arrays by name, such as dict(zip(names, outputs))")
     current = dict(arrays)
     for step in steps:
-        current = _KINDS[step["step"]](step, current)
+        current = KINDS[step["step"]].run(step, current)
     return current

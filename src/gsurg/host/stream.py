@@ -9,27 +9,27 @@ from gsurg.host.istft import divide_by_envelope, overlap_add, shaped, spectrum, 
 
 
 class IstftStream:
-    """What `push` gives for each chunk, and then `flush`, is together the waveform of all the frames.
+    """An iSTFT on chunks of frames. The results of each `push` and of `flush`, joined, are the whole waveform.
 
     `length` is for a model whose waveform is cut or padded to a length that the graph puts out.
     """
 
     def __init__(self, step: dict[str, Any], length: int | None = None) -> None:
-        if _spans_the_clip(step["then"]):
+        if _needs_whole_clip(step["then"]):
             raise ValueError("this waveform is scaled by its own peak or mean, so it cannot be streamed")
         if step["length"] is not None and length is None:
             raise ValueError(f"give the waveform's length, which the graph puts out as {step['length']!r}")
         self._step, self._length = step, length
         self._overlap: Array | None = None
-        """The samples that later frames will add to, and in a last row, their envelope."""
+        """Partial sums that later frames will add to: a row for each clip, and a last row for the envelope."""
         self._held: Array = np.zeros((0, 0))
-        """Finished samples that may still turn out to be at the end."""
-        self._skip, self._given = max(step["trim"][0], 0), 0
+        """Finished samples that are held back, because the end of the waveform is trimmed and rescaled."""
+        self._skip, self._emitted = max(step["trim"][0], 0), 0
         self._dtype: Any = np.float32
         self._is_flushed = False
 
     def push(self, spec: Any) -> Array:
-        """Takes any number of frames, laid out as the graph's output, and gives the samples that are final."""
+        """Take any number of frames, laid out as the graph's output, and return the samples that are now final."""
         if self._is_flushed:
             raise ValueError("this stream has been flushed; start a new one")
         step, spec = self._step, np.asarray(spec)
@@ -45,10 +45,10 @@ class IstftStream:
             self._overlap = total[:, finished:]
             self._hold(total[:, :finished])
         kept = max(step["trim"][1], 0) + len(step["envelope"]["tail"])
-        return self._give(max(self._held.shape[1] - kept, 0))
+        return self._emit(max(self._held.shape[1] - kept, 0))
 
     def flush(self) -> Array:
-        """The rest of the waveform."""
+        """Return the rest of the waveform."""
         if self._overlap is None or self._is_flushed:
             raise ValueError("there is nothing to flush: push frames first")
         self._hold(self._overlap)
@@ -56,26 +56,26 @@ class IstftStream:
         wave = np.pad(self._held, ((0, 0), (0, max(-end, 0))))
         wave = wave[:, self._skip : max(wave.shape[1] - max(end, 0), 0)]
         wave[:, max(wave.shape[1] - len(tail), 0) :] *= tail[max(len(tail) - wave.shape[1], 0) :]
-        self._held = np.pad(wave, ((0, 0), (0, max((self._length or 0) - self._given - wave.shape[1], 0))))
-        return self._give(self._held.shape[1])
+        self._held = np.pad(wave, ((0, 0), (0, max((self._length or 0) - self._emitted - wave.shape[1], 0))))
+        return self._emit(self._held.shape[1])
 
     def _hold(self, total: Array) -> None:
         wave = divide_by_envelope(self._step, total[:-1], total[-1:])
         self._held = np.concatenate([self._held, wave[:, self._skip :]], axis=1)
         self._skip = max(self._skip - wave.shape[1], 0)
 
-    def _give(self, count: int) -> Array:
+    def _emit(self, count: int) -> Array:
         wave, self._held = self._held[:, :count], self._held[:, count:]
-        head = np.asarray(self._step["envelope"]["head"])[self._given :][:count]
+        head = np.asarray(self._step["envelope"]["head"])[self._emitted :][:count]
         wave[:, : len(head)] *= head
         if self._length is not None:
-            wave = wave[:, : max(self._length - self._given, 0)]
-        self._given += count
+            wave = wave[:, : max(self._length - self._emitted, 0)]
+        self._emitted += count
         return shaped(evaluate(self._step["then"], {"wave": wave.astype(self._dtype)}), self._step["result"])
 
 
 def open_stream(steps: list[dict[str, Any]], spec: str | None, length: int | None) -> IstftStream:
-    """The stream for the `istft` step that takes `spec`, or for the only one."""
+    """Start a stream for the `istft` step that reads `spec`, or for the only such step."""
     heads = {step["input"]: step for step in steps if step["step"] == "istft"}
     if spec not in heads and (spec is not None or len(heads) != 1):
         raise ValueError(
@@ -84,7 +84,7 @@ def open_stream(steps: list[dict[str, Any]], spec: str | None, length: int | Non
     return IstftStream(heads[spec or next(iter(heads))], length)
 
 
-def _spans_the_clip(formula: Any) -> bool:
+def _needs_whole_clip(formula: Any) -> bool:
     return isinstance(formula, list) and (
-        formula[0].startswith(("clip_", "batch_")) or any(map(_spans_the_clip, formula[1:]))
+        formula[0].startswith(("clip_", "batch_")) or any(map(_needs_whole_clip, formula[1:]))
     )

@@ -2,7 +2,7 @@
 
 const ffts = new Map();
 
-/** Returns a function that transforms (re, im) in place. */
+/** Return a function that transforms (re, im) in place. */
 export function fftOfSize(n) {
   if (!ffts.has(n)) ffts.set(n, n & (n - 1) ? bluestein(n) : radix2(n));
   return ffts.get(n);
@@ -37,7 +37,7 @@ function radix2(n) {
   };
 }
 
-/** Bluestein's way: the transform as a convolution with a chirp, done at a power of two. */
+/** Build Bluestein's FFT, which is a convolution with a chirp, done at a power of two. */
 function bluestein(n) {
   const size = 2 ** Math.ceil(Math.log2(2 * n - 1));
   const fft = fftOfSize(size);

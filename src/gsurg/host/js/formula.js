@@ -26,7 +26,7 @@ const FUNCTIONS = {
 
 export const isReduction = (name) => /^(clip|batch)_/.test(name);
 
-/** Each variable holds `clips` rows. Unless `type` is float64, every result is rounded as the graph's were. */
+/** Evaluate a formula on variables of `clips` rows. Each result is rounded to float32 unless `type` is float64. */
 export function evaluate(formula, variables, clips, type) {
   const size = Object.values(variables)[0].length;
   const Values = type === "float64" ? Float64Array : Float32Array;
@@ -55,7 +55,7 @@ export function evaluate(formula, variables, clips, type) {
   return valuesOf(formula);
 }
 
-/** By its series of positive terms, which loses no digits. */
+/** Sum the error function's series of positive terms, which loses no digits. From 6 on, it rounds to 1. */
 function erf(x) {
   if (!(Math.abs(x) < 6)) return Math.sign(x);
   let [sum, term] = [0, x];

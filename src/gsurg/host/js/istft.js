@@ -1,4 +1,4 @@
-// The `istft` step: activations, inverse FFT, overlap-add, envelope, trim, and what follows.
+// The `istft` step: activations, inverse FFT, overlap-add, envelope, trim, and a formula on the waveform.
 
 import { fftOfSize } from "./fft.js";
 import { evaluate, isReduction } from "./formula.js";
@@ -14,41 +14,41 @@ export function istft(step, tensors) {
 export function openStream(steps, spec, length) {
   const heads = steps.filter((step) => step.step === "istft" && (spec === undefined || step.input === spec));
   if (heads.length !== 1) throw new Error("name the output to stream, as in stream({ spec: 'spec' })");
-  const spansTheClip = (term) => Array.isArray(term) && (isReduction(term[0]) || term.some(spansTheClip));
-  if (spansTheClip(heads[0].then)) throw new Error("a waveform scaled by its own peak or mean cannot be streamed");
+  const needsWholeClip = (term) => Array.isArray(term) && (isReduction(term[0]) || term.some(needsWholeClip));
+  if (needsWholeClip(heads[0].then)) throw new Error("a waveform scaled by its own peak or mean cannot be streamed");
   if (heads[0].length !== null && length === undefined) throw new Error("give the waveform's length: stream({ length })");
   return new IstftStream(heads[0], length === undefined ? length : Number(length));
 }
 
-/** What `push` gives for each chunk, and then `flush`, is together the waveform of all the frames. */
+/** An iSTFT on chunks of frames. The results of each `push` and of `flush`, joined, are the whole waveform. */
 class IstftStream {
   #step; #length; #type;
-  #sums = null; // from the sample #start on: the overlap-add of each clip, and last the envelope's
+  #sums = null; // overlap-add from the sample #start on: a row for each clip, and a last row for the envelope
   #start = 0;
   #frames = 0;
-  #given = 0;
+  #emitted = 0;
   #isFlushed = false;
 
   constructor(step, length) {
     [this.#step, this.#length] = [step, length];
   }
 
-  /** Takes any number of frames, laid out as the graph's output, and gives the samples that are final. */
+  /** Take any number of frames, laid out as the graph's output, and return the samples that are now final. */
   push(spec) {
     this.#add(spec);
     const { hop_length: hop, trim, envelope } = this.#step;
     const final = this.#frames * hop - trim[0] - Math.max(trim[1], 0) - envelope.tail.length;
-    return this.#give(Math.min(final, this.#length ?? final), Infinity);
+    return this.#emit(Math.min(final, this.#length ?? final), Infinity);
   }
 
-  /** The rest of the waveform, after any last frames. */
+  /** Return the rest of the waveform, after adding any last frames. */
   flush(spec) {
     if (spec) this.#add(spec);
     if (!this.#sums || this.#isFlushed) throw new Error("there is nothing to flush: push frames first");
     this.#isFlushed = true;
     const { n_fft: n, hop_length: hop, trim } = this.#step;
     const total = (this.#frames - 1) * hop + n - trim[0] - trim[1];
-    return this.#give(this.#length ?? total, total);
+    return this.#emit(this.#length ?? total, total);
   }
 
   #add(chunk) {
@@ -77,28 +77,28 @@ class IstftStream {
     this.#frames += frames;
   }
 
-  /** The samples up to `end`, of a waveform that has `total` before it is cut or padded to its length. */
-  #give(end, total) {
+  /** Return the samples up to `end`. `total` is the waveform's length before it is cut or padded to `#length`. */
+  #emit(end, total) {
     const { hop_length: hop, trim, envelope, then, result } = this.#step;
-    const [clips, count, totals] = [this.#sums.length - 1, Math.max(end - this.#given, 0), this.#sums.at(-1)];
+    const [clips, count, totals] = [this.#sums.length - 1, Math.max(end - this.#emitted, 0), this.#sums.at(-1)];
     const wave = new (this.#type === "float64" ? Float64Array : Float32Array)(clips * count);
     for (let i = 0; i < count; i++) {
-      const place = this.#given + i, at = place + trim[0] - this.#start;
+      const place = this.#emitted + i, at = place + trim[0] - this.#start;
       if (at < 0 || at >= totals.length || place >= total) continue;
       const divisor = envelope.kind === "none" || (envelope.guarded && totals[at] === 0) ? 1 : totals[at];
       const fromTail = place - total + envelope.tail.length;
       const edge = (envelope.head[place] ?? 1) * (fromTail < 0 ? 1 : envelope.tail[fromTail]);
       for (let clip = 0; clip < clips; clip++) wave[clip * count + i] = (this.#sums[clip][at] / divisor) * edge;
     }
-    this.#given += count;
-    const spent = Math.max(Math.min(this.#given + trim[0], this.#frames * hop) - this.#start, 0);
+    this.#emitted += count;
+    const spent = Math.max(Math.min(this.#emitted + trim[0], this.#frames * hop) - this.#start, 0);
     this.#sums = this.#sums.map((row) => row.subarray(spent));
     this.#start += spent;
     return shaped(evaluate(then, { wave }, clips, this.#type), clips, count, result);
   }
 }
 
-/** `fill(row, re, im)` writes a spectrum whose inverse FFT has the frame as its real part. */
+/** Apply the activations. `fill(row, re, im)` writes a spectrum whose inverse FFT has that frame as its real part. */
 function spectrum({ layout, activations, n_fft: n, bin_gains: gains, input }, spec, type) {
   const groups = ["batch", "frames", "channels"].map((role) =>
     [...layout.axes.keys()].filter((axis) => layout.axes[axis] === role));

@@ -5,7 +5,7 @@ import { evaluate } from "./formula.js";
 import { padOrCut } from "./inputs.js";
 import { named, numbers, product, tensor, transposed } from "./tensors.js";
 
-/** For each mode, the sample of a clip of `n` that stands at the place `i` outside it. */
+/** For each mode: which of a clip's `n` samples fills the index `i` outside it, or -1 for a zero. */
 const PADDING = {
   constant: () => -1,
   edge: (i, n) => (i < 0 ? 0 : n - 1),

@@ -15,7 +15,7 @@ export function named(tensors, name) {
   return { type: type ?? (data instanceof Float64Array ? "float64" : "float32"), data, dims: [...dims] };
 }
 
-/** Its elements as plain numbers. Where there is no Float16Array, halves come as their bits. */
+/** Return a tensor's elements as plain numbers. Without Float16Array, a float16 tensor holds raw bits. */
 export function numbers({ type, data }) {
   if (type === "float16" && data instanceof Uint16Array) return Float32Array.from(data, fromHalf);
   return typeof data[0] === "bigint" ? Float64Array.from(data, Number) : data;
@@ -32,7 +32,7 @@ export function tensor(type, values, dims) {
   return { type: type === "bfloat16" ? "float32" : type, data, dims };
 }
 
-/** For each element of the tensor with its axes in this order, where it lies in the data as it is. */
+/** Return, for each element of the tensor transposed to `order`, its index in the original data. */
 export function offsets(dims, order) {
   let found = new Int32Array(1);
   for (const axis of order) {

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gsurg.host import features
+from gsurg.host import stft
 from gsurg.host.formula import Array
 from gsurg.passes._shared.spectral import LOGARITHM_BUDGET, dft
 from gsurg.passes.add_mel.settings import Settings
@@ -56,7 +56,7 @@ class Plan:
 
     def _announce(self, context: PassContext) -> None:
         settings = self.settings
-        context.bridge.adapt = partial(features.stft, self._as_step())
+        context.bridge.adapt = partial(stft.stft, self._as_step())
         if settings.log != "none":
             context.budget(LOGARITHM_BUDGET)
         context.changed("add-mel", [self.features.name])

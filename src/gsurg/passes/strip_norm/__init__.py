@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gsurg.host import features
+from gsurg.host.inputs import normalize
 from gsurg.passes._shared.axes import added_ones
 from gsurg.passes._shared.signal.cut_points import gates
 from gsurg.surgery.errors import CheckError
@@ -84,7 +84,7 @@ def _match(context: PassContext, name: str, candidates: list[str]) -> tuple[Norm
             continue
         results = [result.reshape(shape) for result in results]
         for step in _hypotheses(name, probes[0], results[0]):
-            expected = (features.normalize(step, {name: probe})[name] for probe in probes)
+            expected = (normalize(step, {name: probe})[name] for probe in probes)
             if all(compare("", "", a, b).snr > _MIN_SNR for a, b in zip(results, expected, strict=True)):
                 return Norm(name, value, new_axes), step
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gsurg.host import features
+from gsurg.host import stft
 from gsurg.host.formula import Array
 from gsurg.surgery.verify.metrics import compare
 
@@ -36,7 +36,7 @@ def spectra(base: Step, filters: Array | None, epsilons: list[float]) -> Iterato
 
 def layouts(step: Step, audio: Array, value: Array) -> Iterator[list[str | int]]:
     """The orders of axes under which the step's result has the value's shape."""
-    shape = features.bands(step, audio).shape
+    shape = stft.bands(step, audio).shape
     sizes = dict(zip(("batch", "frames", "bands", "parts"), shape, strict=False))
     long_axes = [axis for axis, size in enumerate(value.shape) if size > 1]
     for order in itertools.permutations(role for role, size in sizes.items() if size > 1):
@@ -54,7 +54,7 @@ def reproduces(step: Step, runs: list[tuple[Array, Array]]) -> float | None:
     lowest = np.inf
     for audio, value in runs:
         try:
-            result = features.stft(step, {step["input"]: audio})[step["output"]]
+            result = stft.stft(step, {step["input"]: audio})[step["output"]]
         except ValueError:
             return None
         lowest = min(lowest, compare("", "", value, result).snr)

@@ -1,0 +1,85 @@
+"""Declares every kind of host step. Running, validating and `gsurg host` all read this one table."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gsurg.host import inputs, istft, ports, stft
+from gsurg.host.schema import FLAG, NUMBER, is_dtype, is_formula, is_integer, is_pair, is_size
+
+
+class Kind(NamedTuple):
+    run: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
+    """Takes a step and arrays by name, and returns the new arrays. `js/` has its twin, under the same file and name."""
+    fields: dict[str, Any]
+    """What the step holds in a meta file, in the notation of `schema`."""
+
+
+KINDS = {
+    "cast": Kind(ports.cast, {"types": {str: str}}),
+    "rename": Kind(ports.rename, {"names": {str: str}}),
+    "fit": Kind(inputs.fit, {"input": str, "axis": is_integer, "length": is_integer}),
+    "normalize": Kind(
+        inputs.normalize,
+        {
+            "input": str,
+            "axes": [is_integer],
+            "center": FLAG,
+            "ddof": NUMBER,
+            "epsilon": NUMBER,
+            "epsilon_under_root": FLAG,
+        },
+    ),
+    "stft": Kind(
+        stft.stft,
+        {
+            "input": str,
+            "output": str,
+            "keep_input": FLAG,
+            "length": (None, is_size),
+            "pad": is_pair,
+            "pad_mode": str,
+            "hop_length": is_size,
+            "window": [NUMBER],
+            "bins": is_size,
+            "power": (None, *NUMBER),
+            "epsilon": NUMBER,
+            "filters": (None, [[NUMBER]]),
+            "drop_frames": is_integer,
+            "then": is_formula,
+            "axes": [(1, "batch", "frames", "bands", "parts")],
+            "type": is_dtype,
+        },
+    ),
+    "istft": Kind(
+        istft.istft,
+        {
+            "input": str,
+            "output": str,
+            "layout": {
+                "axes": [("batch", "frames", "channels")],
+                "channels": is_size,
+                "bins": is_size,
+                "parts": {str: {"start": is_integer, "step": is_integer}},
+            },
+            "activations": (
+                {"magnitude": is_formula, "phase": is_formula},
+                {"real": is_formula, "imag": is_formula},
+            ),
+            "n_fft": is_size,
+            "hop_length": is_size,
+            "window": [NUMBER],
+            "gain": NUMBER,
+            "bin_gains": (None, [NUMBER]),
+            "envelope": {
+                "kind": ("none", "window", "window_square"),
+                "guarded": FLAG,
+                "head": [NUMBER],
+                "tail": [NUMBER],
+            },
+            "trim": is_pair,
+            "length": (None, str),
+            "then": is_formula,
+            "result": {"type": is_dtype, "shape": [(is_size, "batch", "samples")]},
+        },
+    ),
+}

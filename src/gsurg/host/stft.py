@@ -1,0 +1,36 @@
+"""The `stft` host step: a waveform to its spectrum, or on to mel bands and their logarithm."""
+
+from typing import Any
+
+import numpy as np
+
+from gsurg.host.formula import Array, evaluate
+from gsurg.host.inputs import pad_or_cut
+
+
+def stft(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    """Replace the audio with its features, in the layout that the graph takes."""
+    values = bands(step, np.asarray(arrays[step["input"]])).astype(step["type"])
+    values = evaluate(step["then"], {"x": values.reshape(len(values), -1)}).reshape(values.shape)
+    roles = [role for role in step["axes"] if role != 1]
+    values = values if "batch" in roles else values[0]
+    present = [role for role in ("batch", "frames", "bands", "parts") if role in roles]
+    values = values.transpose([present.index(role) for role in roles])
+    values = np.expand_dims(values, [axis for axis, role in enumerate(step["axes"]) if role == 1])
+    kept = {name: array for name, array in arrays.items() if name != step["input"] or step["keep_input"]}
+    return kept | {step["output"]: np.ascontiguousarray(values)}
+
+
+def bands(step: dict[str, Any], audio: Array) -> Array:
+    """Compute [batch, frames, bands], or with no `power`, [batch, frames, bins, real and imaginary]."""
+    clips = audio.reshape(-1, audio.shape[-1]).astype(np.float64)
+    clips = clips if step["length"] is None else pad_or_cut(clips, 1, step["length"])
+    clips = np.pad(clips, ((0, 0), step["pad"]), step["pad_mode"])
+    frames = np.lib.stride_tricks.sliding_window_view(clips, len(step["window"]), axis=1)
+    frames = frames[:, :: step["hop_length"]]
+    frames = frames[:, : frames.shape[1] - step["drop_frames"]]
+    spectrum = np.fft.rfft(frames * step["window"])[..., : step["bins"]]
+    if step["power"] is None:
+        return np.stack([spectrum.real, spectrum.imag], -1)
+    power = (spectrum.real**2 + spectrum.imag**2 + step["epsilon"]) ** (step["power"] / 2)
+    return np.asarray(power if step["filters"] is None else power @ np.asarray(step["filters"]).T)
