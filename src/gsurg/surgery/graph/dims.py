@@ -13,6 +13,7 @@ from gsurg.surgery.graph.ports import Bounds, Port
 Range = tuple[int, int]
 # Guesses, which the user is shown. A wider range makes ExecuTorch reserve more memory.
 _USUAL_BATCH, _USUAL_LENGTH = (1, 8), (8, 1000)
+_TIME_NAME = re.compile(r"^t$|time|seq|len|frame|sample", re.IGNORECASE)
 _NO_ARITHMETIC = (SyntaxError, ValueError, KeyError, TypeError, ArithmeticError)
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -56,6 +57,15 @@ class Dims:
                 raise InputError(
                     f"--dim {text}: no input has a dynamic dimension {name!r}. {suggest(name, self.places)}"
                 )
+
+    def is_batch(self, name: str) -> bool:
+        """Guess whether a free size counts the clips of a batch, from its name or else from its place."""
+        if "batch" in name.lower():
+            return True
+        if "[" not in name and _TIME_NAME.search(name):
+            return False
+        has_rows = any(len(self.shapes[port.name]) > 1 for each in self.places.values() for port, _ in each)
+        return has_rows and all(axis == 0 for _, axis in self.places[name])
 
     def _free_in(self, dim: int | str) -> list[str]:
         if isinstance(dim, int):

@@ -1,7 +1,6 @@
 """Proposes sizes for dynamic dimensions. Whether a proposal is valid is found by running the model."""
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -53,7 +52,7 @@ class Plan:
 
 def plans(dims: Dims) -> Iterator[Plan]:
     """From the guess that assumes least to those that assume most."""
-    batch = frozenset(name for name in dims.places if _is_batch(name, dims))
+    batch = frozenset(name for name in dims.places if dims.is_batch(name))
     seen = []
     for assumed in (batch, frozenset[str]()):
         lengths = [name for name in dims.places if name not in assumed]
@@ -109,16 +108,6 @@ def _ladder_size(group: tuple[str, ...], dims: Dims, rung: int) -> int:
     shapes = dims.resolve(dict.fromkeys(dims.places, 1000))
     is_scaled = any(shapes[port.name][axis] > 8000 for port, axis in places)
     return (_SAMPLES if is_wave and not is_scaled else _FRAMES)[rung]
-
-
-def _is_batch(name: str, dims: Dims) -> bool:
-    if "batch" in name.lower():
-        return True
-    places = dims.places[name]
-    if re.search(r"^t$|time|seq|len|frame|sample", name.partition("[")[0], re.IGNORECASE) and "[" not in name:
-        return False
-    has_rows = any(len(dims.shapes[port.name]) > 1 for each in dims.places.values() for port, _ in each)
-    return has_rows and all(axis == 0 for _, axis in places)
 
 
 def _sums(groups: Groups, dims: Dims) -> Iterator[Sums]:
