@@ -52,6 +52,8 @@ class Workbench:
         self._programs: dict[Path, Program] = {}
         self._cases: dict[Path | None, list[Case]] = {}
         self._snapshots: list[Snapshot] = []
+        self.input_notes: list[str] = []
+        """What the user should know about how `--inputs` were read."""
 
     def __enter__(self) -> Self:
         return self
@@ -102,7 +104,7 @@ class Workbench:
             audio={name: (None, wave) for name, wave in waves.items() if wave is not None},
             sample_rate=self._sample_rate(side),
             agree=True,
-            notes=[found.stopped] if found.stopped else [],
+            notes=[*self.input_notes, *([found.stopped] if found.stopped else [])],
         )
 
     def compare(self, a: int, b: int, sample: int | None = None, progress: OnProgress = _quietly) -> Numerics:
@@ -112,11 +114,11 @@ class Workbench:
         try:
             trials = sides.trials(first, second, matching, self._cases_of)
         except Incomparable as error:
-            return Numerics(matching, notes=[str(error)])
+            return Numerics(matching, notes=[*self.input_notes, str(error)])
         found = DivergenceSearch(first, second, matching, trials, self._budget, progress).run(
             self._request.min_snr, sample
         )
-        return replace(found, sample_rate=self._sample_rate(first))
+        return replace(found, sample_rate=self._sample_rate(first), notes=[*self.input_notes, *found.notes])
 
     def output_snr(self, a: int, b: int, progress: OnProgress = _quietly) -> float | None:
         """The lowest over outputs and samples."""
@@ -143,7 +145,9 @@ class Workbench:
         return Side(replace(snapshot, **_ports(program)), program, meta.inherited_steps(snapshot.path)[0])
 
     def _sampler(self, side: Side) -> Sampler:
-        return Sampler(side.program, self._request.samples)
+        sampler = Sampler(side.program, self._request.samples)
+        self.input_notes += [note for note in sampler.notes if note not in self.input_notes]
+        return sampler
 
     def _cases_of(self, side: Side) -> list[Case]:
         path = side.snapshot.path

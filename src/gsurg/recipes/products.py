@@ -17,7 +17,7 @@ from gsurg.surgery.storage.run_folder import RunFolder
 from gsurg.surgery.storage.scratch import Scratch
 
 _RUN_FILES = ("report.json", "stages")
-_SAVED_INPUTS = ("[0-9][0-9][0-9].npy", "[0-9][0-9][0-9]/*.npy")
+_SAVED_INPUTS = ("[0-9][0-9][0-9].npy", "[1-9][0-9][0-9][0-9]*.npy", "[0-9][0-9][0-9]*/*.npy")
 
 
 def source_digests(source: Path | Export, cache: Cache) -> list[Any]:

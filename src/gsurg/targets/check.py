@@ -32,11 +32,12 @@ def check(job: Job, name: str, listener: Listener) -> dict[str, Any]:
     listener.working(f"checking {job.path} for {name}")
     with Scratch() as scratch:
         program = load_program(job.path, scratch, trust_pt2=job.settings.trust_pt2)
+        sampler = Sampler(program, job.settings.samples)
         assumed = target.assumed_dims(program, job.settings.samples.dims) if program.level == "aten" else {}
         if program.level == "aten":
             assessment, passes = _rehearse(job, name, spell_ranges(assumed), listener)
         else:
-            assessment = _as_it_is(job, program, target)
+            assessment = _as_it_is(sampler, program, target)
             passes = in_order(fix for each in assessment.findings for fix in each.problem.fixes[:1])
 
     words = ["gsurg", "apply", str(job.path), *(word for each in passes for word in ("--pass", each))]
@@ -55,15 +56,15 @@ def check(job: Job, name: str, listener: Listener) -> dict[str, Any]:
         "passes": passes,
         "lossy": [each for each in passes if each in LOSSY],
         "unfixed": len(unfixed),
+        "notes": sampler.notes,
         "command": shlex.join(words) if passes or program.level == "aten" else None,
     }
 
 
-def _as_it_is(job: Job, program: Program, target: Target) -> Assessment:
+def _as_it_is(sampler: Sampler, program: Program, target: Target) -> Assessment:
     assessment = target.assess(program, verified=False)
     if program.level != target.level or target.name not in ("cpu", "xnnpack"):
         return assessment
-    sampler = Sampler(program, job.settings.samples)
     try:
         cpu = providers.choose(["cpu"])
         with cpu.in_use():

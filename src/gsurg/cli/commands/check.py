@@ -53,6 +53,8 @@ def _show(terminal: Terminal, result: Document) -> None:
 
     line = terminal.line
     line((result["model"], "bold"), f" on {result['target']}: {result['basis']}.")
+    for note in result["notes"]:
+        line((note, "yellow"))
     for finding in result["findings"]:
         count = f" x{finding['count']:,}" if finding["count"] > 1 else ""
         first, *rest = finding["reason"].split("\n")

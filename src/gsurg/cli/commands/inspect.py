@@ -88,5 +88,5 @@ def _summarize(terminal: Terminal, request: WorkbenchSettings) -> Document:
         "stages": [document.stage(each) for each in stages],
         "comparison": None if a == b else document.comparison(findings),
         "nearest_to_overflow": document.ranges(findings),
-        "notes": notes,
+        "notes": [*bench.input_notes, *notes],
     }

@@ -40,7 +40,8 @@ def enter(
         if entrants and (feeds := _carried_over(entrants[0].sample.feeds, path, program)) is not None:
             sample = Sample(entrants[0].sample.label, feeds)
         else:
-            sample = _own_sample(path, program, sampler_for(program))
+            sample = _own_sample(path, program, sampler := sampler_for(program))
+            notes += sampler.notes
             notes += [f"it takes other inputs than {paths[0]}, and was timed on {sample.label}"] * bool(
                 entrants
             )

@@ -5,90 +5,151 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from gsurg.surgery.errors import InputError, brief
 from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.samples import audio
+from gsurg.surgery.samples.calibration import input_name
 from gsurg.surgery.samples.sample import Sample, misfit
 from gsurg.surgery.samples.settings import SampleSettings
 
 _SUFFIXES = (".npz", ".npy", *audio.SUFFIXES)
+# A note that is no warning names this many files, so that a large folder does not flood the terminal.
+_FILES_NAMED = 3
 
 
 def read_samples(
     settings: SampleSettings, ports: Sequence[Port], stated_rate: int | None, notes: list[str]
 ) -> list[Sample]:
-    """Read `settings.inputs` for a model whose metadata gives `stated_rate`. Warnings are added to `notes`."""
-    samples = read_arrays(settings, ports, stated_rate)
+    """Read `settings.inputs`, and raise InputError unless each sample fits `ports`.
+
+    `stated_rate` is the sample rate in the model's metadata. What the user should know is added to `notes`.
+    """
+    reader = _InputReader(settings, ports, stated_rate)
+    samples, types = reader.read(), {port.name: port.type for port in ports}
     for sample in samples:
-        sample.feeds.update({name: _as_pairs(array) for name, array in sample.feeds.items()})
+        sample.feeds.update({name: _as_fed(array, types.get(name)) for name, array in sample.feeds.items()})
         if problem := misfit(sample.feeds, ports):
             raise InputError(f"{sample.label}: {problem}")
+    notes += reader.notes()
     return samples
 
 
-def read_arrays(
-    settings: SampleSettings, ports: Sequence[Port], stated_rate: int | None = None
-) -> list[Sample]:
-    """As they are, whether they fit or not. `ports` only name and shape what has no name of its own."""
-    samples: list[Sample] = []
-    reading = audio.Reading(settings.sample_rate or stated_rate, settings.channel)
-    for number, source in enumerate(settings.inputs, 1):
-        if isinstance(source, str | os.PathLike):
-            samples += _read_path(Path(source), ports, reading)
-        elif isinstance(source, Mapping):
-            feeds = {name: v if isinstance(v, list) else np.asarray(v) for name, v in source.items()}
-            samples.append(Sample(f"inputs #{number}", feeds))
+def read_arrays(settings: SampleSettings, ports: Sequence[Port]) -> list[Sample]:
+    """Read `settings.inputs`, whether they fit or not. `ports` only name and shape what has no name of its own."""
+    return _InputReader(settings, ports, None).read()
+
+
+class _InputReader:
+    def __init__(self, settings: SampleSettings, ports: Sequence[Port], stated_rate: int | None) -> None:
+        self._sources, self._names = settings.inputs, [port.name for port in ports]
+        self._required = [port for port in ports if not port.optional] or ports
+        self._audio = audio.AudioReader(settings, stated_rate, self._remark)
+        self._remarks: dict[str, list[str]] = {}
+
+    def read(self) -> list[Sample]:
+        samples: list[Sample] = []
+        for number, source in enumerate(self._sources, 1):
+            if isinstance(source, str | os.PathLike):
+                samples += self._path(Path(source))
+            elif isinstance(source, Mapping):
+                feeds = {name: v if isinstance(v, list) else np.asarray(v) for name, v in source.items()}
+                samples.append(Sample(f"inputs #{number}", feeds))
+            else:
+                raise InputError(
+                    f"inputs are paths or dicts of arrays by name, not a {type(source).__name__}."
+                )
+        return samples
+
+    def notes(self) -> list[str]:
+        """Return each remark once, with the files that it is about. A warning names them all."""
+        notes = []
+        for text, files in self._remarks.items():
+            shown = files if text.startswith("WARNING") else files[:_FILES_NAMED]
+            more = f" and {len(files) - len(shown)} more" if files != shown else ""
+            notes.append(text.replace("{}", ", ".join(shown) + more))
+        return notes
+
+    def _remark(self, path: Path, text: str) -> None:
+        self._remarks.setdefault(text, []).append(str(path))
+
+    def _path(self, path: Path) -> Iterator[Sample]:
+        if not path.exists():
+            raise InputError(f"--inputs {path} does not exist. Check the path.")
+        if path.is_dir():
+            yield from self._folder(path)
         else:
-            raise InputError(f"inputs are paths or dicts of arrays by name, not a {type(source).__name__}.")
-    return samples
+            yield Sample(str(path), self._file(path))
+
+    def _folder(self, folder: Path) -> Iterator[Sample]:
+        entries = sorted(folder.iterdir())
+        files = [e for e in entries if e.suffix.lower() in _SUFFIXES and e.name[0] != "." and not e.is_dir()]
+        # `--save-inputs` writes a numbered folder for each sample. A link could lead in a circle.
+        numbered = [e for e in entries if e.name.isdecimal() and e.is_dir() and not e.is_symlink()]
+        used = files or sorted(numbered, key=lambda each: int(each.name))
+        skipped = sorted(set(entries) - set(used))
+        if not used:
+            held = f", only {', '.join(each.name for each in skipped[:_FILES_NAMED])}" if skipped else ""
+            raise InputError(
+                f"--inputs {folder} holds no .npz, .npy or audio file{held}"
+                f"{' and more' if skipped[_FILES_NAMED:] else ''}. Name another folder."
+            )
+        for entry in skipped:
+            self._remark(entry, f"WARNING: skipped {{}}: {_why_skipped(entry)}")
+        if self._is_one_sample(files):
+            yield Sample(str(folder), self._by_name(files))
+        else:
+            yield from (sample for entry in used for sample in self._path(entry))
+
+    def _is_one_sample(self, files: Sequence[Path]) -> bool:
+        """Tell whether a folder's files are `INPUT.npy`, one for each input."""
+        if any(file.suffix.lower() != ".npy" for file in files):
+            return False
+        is_named = [input_name(file.stem, self._names) is not None for file in files]
+        return any(is_named) if len(self._required) > 1 else len(files) > 1 and all(is_named)
+
+    def _by_name(self, files: Sequence[Path]) -> Arrays:
+        sources: dict[str, Path] = {}
+        for file in files:
+            name = input_name(file.stem, self._names) or file.stem
+            if sources.setdefault(name, file) != file:
+                raise InputError(f"{sources[name]} and {file} are both for the input {name!r}. Keep one.")
+        return {name: _load(file) for name, file in sources.items()}
+
+    def _file(self, path: Path) -> Arrays:
+        suffix = path.suffix.lower()
+        if suffix not in _SUFFIXES:
+            raise InputError(f"--inputs {path}: expected one of {', '.join(_SUFFIXES)}, or a folder of them.")
+        loaded = None if suffix in audio.SUFFIXES else _load(path)
+        if isinstance(loaded, dict):
+            return loaded
+        if len(self._required) != 1:
+            names = ", ".join(f"{port.name}=..." for port in self._required)
+            raise InputError(
+                f"{path} holds one array, but the model has {len(self._required)} inputs. "
+                f"Save them by name: np.savez('inputs.npz', {names})."
+            )
+        (port,) = self._required
+        return {port.name: self._audio.read(path, port) if loaded is None else loaded}
 
 
-def _as_pairs(array: Any) -> Any:
-    """A model takes complex numbers as a last axis of 2."""
-    return (
-        np.stack([array.real, array.imag], -1)
-        if isinstance(array, np.ndarray) and array.dtype.kind == "c"
-        else array
-    )
+def _why_skipped(entry: Path) -> str:
+    if entry.name[0] == ".":
+        return "hidden files are not read"
+    if entry.is_dir():
+        return "a folder inside a folder is not read unless --inputs names it"
+    return f"gsurg reads only {', '.join(_SUFFIXES)}"
 
 
-def _read_path(path: Path, ports: Sequence[Port], reading: audio.Reading) -> Iterator[Sample]:
-    if not path.exists():
-        raise InputError(f"--inputs {path} does not exist. Check the path.")
-    files = [path]
-    if path.is_dir():
-        files = sorted(f for f in path.iterdir() if f.suffix.lower() in _SUFFIXES and f.name[0] != ".")
-        numbered = sorted(each for each in path.iterdir() if each.name.isdecimal() and not each.is_symlink())
-        if not files and numbered:  # as --save-inputs writes them
-            yield from (sample for each in numbered for sample in _read_path(each, ports, reading))
-            return
-        if not files:
-            raise InputError(f"--inputs {path} holds no .npz, .npy or audio file. Name another folder.")
-        names = {port.name for port in ports}
-        if len(files) > 1 and all(file.suffix == ".npy" and file.stem in names for file in files):
-            yield Sample(str(path), {file.stem: _load(file) for file in files})
-            return
-    for file in files:
-        yield Sample(str(file), _read_file(file, ports, reading))
-
-
-def _read_file(path: Path, ports: Sequence[Port], reading: audio.Reading) -> Arrays:
-    suffix = path.suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise InputError(f"--inputs {path}: expected a .npz, .npy or audio file, or a folder of them.")
-    loaded = None if suffix in audio.SUFFIXES else _load(path)
-    if isinstance(loaded, dict):
-        return loaded
-    required = [port for port in ports if not port.optional]
-    if len(required) != 1:
-        names = ", ".join(f"{port.name}=..." for port in required)
-        raise InputError(
-            f"{path} holds one array, but the model has {len(required)} inputs. "
-            f"Save them by name: np.savez('inputs.npz', {names})."
-        )
-    return {required[0].name: audio.read(path, required[0], reading) if loaded is None else loaded}
+def _as_fed(array: Any, wanted_type: str | None) -> Any:
+    """Give complex numbers a last axis of 2, and restore bfloat16, which `.npy` stores as raw bytes."""
+    if isinstance(array, np.ndarray) and array.dtype.kind == "c":
+        return np.stack([array.real, array.imag], -1)
+    if isinstance(array, np.ndarray) and array.dtype.name == "void16" and wanted_type == "bfloat16":
+        return array.view(ml_dtypes.bfloat16)
+    return array
 
 
 def _load(path: Path) -> Any:
@@ -98,9 +159,13 @@ def _load(path: Path) -> Any:
             return (
                 _native(loaded) if isinstance(loaded, np.ndarray) else {n: _native(loaded[n]) for n in loaded}
             )
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or brief(error)}. Check the file.") from error
     except Exception as error:
-        cause = "it is damaged, or holds Python objects" if "pickle" in str(error) else brief(error)
-        raise InputError(f"{path} cannot be read as NumPy arrays: {cause}. Save it again.") from error
+        cause = "or holds Python objects" if "pickle" in str(error) else f"({brief(error)})"
+        raise InputError(
+            f"{path} cannot be read as NumPy arrays: it is truncated or damaged {cause}. Save it again."
+        ) from error
 
 
 def _native(array: Any) -> Any:

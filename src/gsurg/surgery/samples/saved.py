@@ -26,6 +26,7 @@ def path_for(model: Path) -> Path:
 
 
 def write(saved: Saved, model: Path) -> None:
+    """Write the samples beside `model`, with its fingerprint and with each type, which `.npz` loses for bfloat16."""
     arrays: dict[str, Any] = {}
     index = []
     for number, case in enumerate(saved.cases):
@@ -41,7 +42,7 @@ def write(saved: Saved, model: Path) -> None:
 
 
 def read(model: Path) -> tuple[Saved | None, list[str]]:
-    """The samples if there are any for this very model, and a warning about those that are not."""
+    """Return the samples that were saved for `model`, if any, and a warning if their file is stale or damaged."""
     path = path_for(model)
     if not path.is_file():
         return None, []
