@@ -146,14 +146,7 @@ def _translate(node: Node) -> tuple[str, list[Any], dict[str, Any]]:
             kind = str(nodes.example(node).dtype).removeprefix("torch.")
             return "Cast", inputs[:1], {"to": int(ir.DataType.from_numpy(np.dtype(kind)))}
         case "transpose" | "permute":
-            return "Transpose", inputs, {"perm": _order(given, nodes.example(node).ndim)}
+            return "Transpose", inputs, {"perm": nodes.permutation(node)}
         case "dropout":
             return "Reshape", inputs, {}
     return _ONNX_NAME.get(name, name), inputs, {}
-
-
-def _order(given: dict[str, Any], rank: int) -> list[int]:
-    if "dims" in given:
-        return [axis % rank for axis in given["dims"]]
-    first, second = given["dim0"] % rank, given["dim1"] % rank
-    return [{first: second, second: first}.get(axis, axis) for axis in range(rank)]

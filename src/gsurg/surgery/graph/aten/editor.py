@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,8 +12,9 @@ from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.nodes import compute
-from gsurg.surgery.graph.aten.rebuild import drop_unused, fake_mode
+from gsurg.surgery.graph.aten.rebuild import drop_unused, fake_mode, set_outputs
 from gsurg.surgery.graph.aten.retrace import functional, tracing
 from gsurg.surgery.private_api.torch import pytree
 
@@ -128,6 +130,18 @@ class Editor:
         old.replace_all_uses_with(new, delete_user_cb=lambda user: user is not new)
         if is_new:
             old.name, new.name = new.name, old.name
+
+    def inputs(self) -> dict[str, Node]:
+        return Interface.of(self.program).input_nodes(self.program)
+
+    def outputs(self) -> dict[str, Node]:
+        return Interface.of(self.program).output_nodes(self.program)
+
+    def set_outputs(self, outputs: dict[str, Node]) -> None:
+        """Make the program return these nodes, under these names."""
+        interface = replace(Interface.of(self.program), outputs=tuple(outputs))
+        set_outputs(self.program, list(outputs.values()))
+        interface.attach(self.program)
 
     def finish(self) -> ExportedProgram:
         drop_unused(self.program)

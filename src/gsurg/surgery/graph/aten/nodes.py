@@ -41,6 +41,17 @@ def arguments(node: Node) -> dict[str, Any]:
     )
 
 
+def permutation(node: Node) -> list[int] | None:
+    """Return the order of axes that a `permute` or a `transpose` gives, or None for another operator."""
+    if op(node) not in ("permute", "transpose"):
+        return None
+    given, rank = arguments(node), example(node).ndim
+    if "dims" in given:
+        return [axis % rank for axis in given["dims"]]
+    first, second = given["dim0"] % rank, given["dim1"] % rank
+    return [{first: second, second: first}.get(axis, axis) for axis in range(rank)]
+
+
 def is_tensor(node: Node) -> bool:
     return isinstance(example(node), torch.Tensor)
 
