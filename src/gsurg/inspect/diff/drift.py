@@ -8,9 +8,10 @@ import numpy as np
 
 from gsurg.inspect.diff.matching import Matching
 from gsurg.inspect.diff.sketch import Sketch
-from gsurg.inspect.diff.tracing import Cursor, Survey, batches
+from gsurg.inspect.diff.tracing import Survey
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.piecewise import PiecewiseRun, pieces
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.verify.metrics import HALF_ROUNDING_SNR, Comparison, compare
 
@@ -57,34 +58,34 @@ def measure(
         is_halved = name in halved_a or partners[name] in halved_b
         return replace(found, rounding=min(found.rounding, HALF_ROUNDING_SNR)) if is_halved else found
 
-    reference = Cursor(a.program, a.feeds, partners)
-    free = Cursor(b.program, b.feeds, partners.values())
-    forced: Cursor | None = None
+    reference = PiecewiseRun(a.program, a.feeds, partners)
+    free = PiecewiseRun(b.program, b.feeds, partners.values())
+    forced: PiecewiseRun | None = None
     drifts: list[Drift] = []
-    for batch in batches(list(partners), a.survey.counts(), budget // 3):
+    for piece in pieces(list(partners), a.survey.counts(), budget // 3):
         progress(len(drifts) / len(partners))
-        names = [partners[name] for name in batch]
-        truth, start = list(reference.take(batch).values()), forced or free.fork()
+        names = [partners[name] for name in piece]
+        truth, start = list(reference.take(piece).values()), forced or free.fork()
         results = list(free.take(names).values())
-        totals = list(map(judge, batch, truth, results))
+        totals = list(map(judge, piece, truth, results))
         owns: Sequence[Comparison | None] = totals
         # Until the first difference, forcing would change nothing.
         if forced is not None or any(each.max_error or each.problem for each in totals):
             fitted = zip(names, map(_like, truth, map(b.survey.sketches.get, names)), strict=True)
             try:
                 alone = start.take(
-                    names, {name: value for name, value in fitted if value is not None}
+                    names, force={name: value for name, value in fitted if value is not None}
                 ).values()
                 owns = [
                     total if _same_bits(result, own) else judge(name, expected, own)
                     for name, expected, result, own, total in zip(
-                        batch, truth, results, alone, totals, strict=True
+                        piece, truth, results, alone, totals, strict=True
                     )
                 ]
                 forced = start
             except RunError:
-                owns, forced = [None] * len(batch), None
-        drifts += map(Drift, batch, names, totals, owns)
+                owns, forced = [None] * len(piece), None
+        drifts += map(Drift, piece, names, totals, owns)
     return drifts
 
 

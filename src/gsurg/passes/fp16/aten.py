@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -22,10 +21,8 @@ from gsurg.passes.fp16.flow import Op
 from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.graph.aten import nodes, rebuild
 from gsurg.surgery.graph.aten.editor import Editor
-from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.runtimes.session import Probe
 from gsurg.surgery.verify.gauge import Decisions
 
 
@@ -45,9 +42,9 @@ def run(
         return level.version(plan).model if plan.half or plan.halved_weights else None
     dtypes = []
     for node in (*nodes.user_inputs(editor.program), *nodes.user_outputs(editor.program)):
-        if node.name in plan.delicate:
+        if is_delicate := level.flow.names[node] in plan.delicate:
             context.decline(node.name, DELICATE_PORT)
-        is_halved = dtype_of(node) == torch.float32 and node.name not in plan.delicate
+        is_halved = dtype_of(node) == torch.float32 and not is_delicate
         dtypes.append(torch.float16 if is_halved else dtype_of(node))
     result = with_ports(level.version(plan).model, dtypes)
     bridge_types(context, context.program.succeeded_by(result).signature())
@@ -56,21 +53,25 @@ def run(
 
 class _AtenConvertible:
     def __init__(self, editor: Editor, program: Program) -> None:
-        self._model, self._program = editor.program, program
-        self._flow = AtenFlow(editor)
-        self.ops: Sequence[Op] = list(self._flow.nodes)
+        self._model, self._original, self.program = (
+            editor.program,
+            program,
+            program.succeeded_by(editor.program),
+        )
+        self.flow = AtenFlow(editor)
+        self.ops: Sequence[Op] = list(self.flow.nodes)
 
     def decisions(self) -> Decisions:
-        return decisions(self._program.model)
+        return decisions(self._original.model)
 
     def version(self, plan: HalfPlan) -> Program:
         editor = Editor(rebuild.clone(self._model))
         twins = dict(zip(self._model.graph.nodes, editor.graph.nodes, strict=True))
-        half = {twins[self._flow.nodes[op]] for op in plan.half}
+        half = {twins[self.flow.nodes[op]] for op in plan.half}
         for node in half:
             retype(editor.program, node, (torch.float32,), torch.float16)
 
-        for original, value in self._flow.values.items():
+        for original, value in self.flow.values.items():
             node = twins[original]
             in_half = [user for user in node.users if user in half]
             in_float = [
@@ -89,25 +90,7 @@ class _AtenConvertible:
                     _redirect(in_float, node, add_cast(editor.program, stored, torch.float32))
             elif in_half:
                 _redirect(in_half, node, add_cast(editor.program, node, torch.float16))
-        return self._program.succeeded_by(editor.finish())
-
-    def peaks(self, feeds: Sequence[Arrays]) -> dict[str, float]:
-        """Reduces each value as it is computed, since fetching them all would hold them all in memory."""
-        copy = rebuild.clone(self._model)
-        watched = {value.name for value in self._flow.values.values() if value.load is None}
-        probes: dict[str, str] = {}
-        for node in [node for node in copy.graph.nodes if node.name in watched]:
-            after = copy.graph.find_nodes(op="placeholder")[-1] if node.op == "placeholder" else node
-            with copy.graph.inserting_after(after):
-                probe = copy.graph.call_function(_peak, (node,))
-            probe.meta["val"], probes[node.name] = None, probe.name
-        session = self._program.succeeded_by(copy).session(Probe(fetch=list(probes.values())))
-        runs = [session(each) for each in feeds]
-        return {name: float(np.max([run[probe] for run in runs])) for name, probe in probes.items()}
-
-
-def _peak(tensor: torch.Tensor) -> float:
-    return float(tensor.nan_to_num().abs().max()) if tensor.numel() else 0.0
+        return self._original.succeeded_by(editor.finish())
 
 
 def _redirect(users: Sequence[Node], old: Node, new: Node) -> None:

@@ -10,11 +10,13 @@ from gsurg.passes._shared.lossy.aten import CASTS, dtype_of, is_float, label
 from gsurg.passes.fp16.flow import Op, Value
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
+from gsurg.surgery.graph.aten.interface import Interface
 
 _HALF_KINDS = {
     "MatMul": "matmul mm bmm einsum",
     "Gemm": "linear addmm baddbmm",
-    "Conv": "conv1d conv2d conv3d convolution conv_transpose1d conv_transpose2d conv_transpose3d",
+    "Conv": "conv1d conv2d conv3d convolution",
+    "ConvTranspose": "conv_transpose1d conv_transpose2d conv_transpose3d",
     "Attention": "scaled_dot_product_attention",
     "Identity": "alias clone contiguous detach dropout",
     "Reshape": "view view_copy _unsafe_view reshape flatten unflatten squeeze unsqueeze expand repeat permute "
@@ -58,6 +60,7 @@ SHAPE_READERS = frozenset({"sym_size", "sym_numel"})
 class AtenFlow:
     def __init__(self, editor: Editor) -> None:
         self._weights = editor.weights
+        self.names = Interface.of(editor.program).names(editor.program)
         self.values: dict[Node, Value] = {}
         self.nodes: dict[Op, Node] = {}
         for node in editor.graph.nodes:
@@ -92,7 +95,7 @@ class AtenFlow:
 
     def _value(self, node: Node) -> Value:
         if node not in self.values:
-            found = Value(node.name, is_output=any(user.op == "output" for user in node.users))
+            found = Value(self.names[node], is_output=any(user.op == "output" for user in node.users))
             if (weight := self._weights.get(node)) is not None:
                 found.shape, found.load = tuple(weight.shape), weight.detach().numpy
             else:

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import Protocol
 
 from gsurg.passes._shared.lossy.budget import Budget, open_gauge, report_loss
-from gsurg.passes._shared.lossy.keep import select
+from gsurg.passes._shared.lossy.keep import KEPT, select
 from gsurg.passes._shared.lossy.search import SensitivitySearch
 from gsurg.passes.fp16 import ranges, structure
 from gsurg.passes.fp16.flow import Op, Value, values_of
 from gsurg.passes.fp16.plan import HalfPlan, large_weights, place
-from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.floor import MARGIN
@@ -23,7 +22,7 @@ DEFAULT_SNR = 45.0
 WEIGHT_MARGIN = 3.0
 """Where rounding the weights alone misses the default, arithmetic may add as much error again: 3 dB."""
 DELICATE_PORT = "half precision would lose too much of this input or output"
-_KEPT, _BUDGET = "keep= names it", "the budget needs it"
+_BUDGET = "the budget needs it"
 _MOST_BYTES_RUN_UNASKED = 1e9
 """Running a model takes more memory than its size, so --no-verify does not run one larger than this."""
 _BY_RULE_ALONE = (
@@ -38,13 +37,12 @@ _PLAIN_COST = 0.05
 class Convertible(Protocol):
     """What the choice needs from a model, at any level."""
 
+    program: Program
+    """The model that `ops` describe."""
     ops: Sequence[Op]
     """In topological order."""
 
     def decisions(self) -> Decisions: ...
-
-    def peaks(self, feeds: Sequence[Arrays]) -> Mapping[str, float]:
-        """Measure the largest magnitude that each value takes on these inputs."""
 
     def version(self, plan: HalfPlan) -> Program:
         """Return a copy of the model with the plan carried out."""
@@ -56,19 +54,19 @@ def choose(
     """Plan which operators and weights go to half precision, and report why the others do not."""
     ops = level.ops
     named = select(keep, [op.label for op in ops])
-    wide = {op: _KEPT for op in ops if op.label in named}
+    wide = {op: KEPT for op in ops if op.label in named}
     gauge = None
     if context.verify or min_snr is not None or context.program.size() <= _MOST_BYTES_RUN_UNASKED:
         gauge = open_gauge(context, level.decisions(), min_snr)
     else:
         context.note(_BY_RULE_ALONE)
-    peaks = level.peaks(gauge.feeds) if gauge else {}
+    peaks = ranges.peaks(level.program, ops, gauge.feeds) if gauge else {}
     unsupported = {op: "the operator has no half-precision form" for op in ops if not op.has_half}
     wide = unsupported | ranges.reasons(ops, peaks) | structure.reasons(ops) | wide
     if min_snr is None:
         # Keep an earlier run's choice. Otherwise a second run would spend the budget once more.
         wide = {op: _BUDGET for op in ops if op.was_spared} | wide
-    exact = [op for op, reason in wide.items() if reason in (_KEPT, structure.FRONT_END, structure.ANGLE)]
+    exact = [op for op, reason in wide.items() if reason in (KEPT, structure.FRONT_END, structure.ANGLE)]
     exact += [op for op in ops if op.packs_constants]
     weights = large_weights(ops, [*exact, *filter(ranges.constant_problem, ops)])
 

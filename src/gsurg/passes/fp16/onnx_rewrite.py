@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from gsurg.passes._shared.lossy.onnx import SPARED, add_cast, nodes_of
 from gsurg.passes.fp16.onnx_flow import FLOAT, SHAPE_READERS, OnnxFlow
+from gsurg.passes.fp16.onnx_fusions import layer_norms, shield_norm, shield_product
 from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.builder import Builder
@@ -15,7 +16,7 @@ from gsurg.surgery.graph.onnx.dead_code import remove_unused
 from gsurg.surgery.graph.onnx.graphs import name_of, op
 
 HALF = ir.DataType.FLOAT16
-Use = tuple[ir.Node, int]
+_Slot = tuple[ir.Node, int]
 
 
 def rewrite(
@@ -30,8 +31,12 @@ def rewrite(
     A float32 value keeps its name, and its half-precision form gets a new one.
     """
     names = graphs.Names(graph)
-    half_uses: set[Use] = set()
-    for each in plan.half:
+    norms, half = list(layer_norms(list(flow.nodes))), set(plan.half)
+    for norm in norms:
+        if not (norm.has_own_cast(plan.half) and norm.affine <= half):
+            half -= norm.affine
+    half_uses: set[_Slot] = set()
+    for each in half:
         node = twins[flow.nodes[each]]
         half_uses.update((node, index) for index in flow.operands[each])
         if each.outputs:
@@ -45,7 +50,7 @@ def rewrite(
         uses = [(use.node, use.idx) for use in value.uses()]
         in_half = [use for use in uses if use in half_uses]
         either = [use for use in uses if op(use[0]) in SHAPE_READERS]
-        if described.producer in plan.half:
+        if described.producer in half:
             _computed_in_half(value, [*in_half, *either], names)
         elif described.load is not None and (in_half or described in plan.halved_weights):
             stored = _store(value, halve(original), names)
@@ -64,30 +69,10 @@ def rewrite(
             remove_unused([value])
     for node in list(nodes_of(graph)):
         if op(node) == "MatMul":
-            _shield_from_batch_transposes(node, names)
-
-
-def _shield_from_batch_transposes(product: ir.Node, names: graphs.Names) -> None:
-    """Puts a Reshape that changes nothing between a MatMul and a Transpose that moves the first axis.
-
-    On x86, onnxruntime crashes while loading the two with a Cast between them, be it one of its own, if the
-    operands differ in rank: https://github.com/microsoft/onnxruntime/issues/28392.
-    """
-    ranks = {None if value is None or value.shape is None else len(value.shape) for value in product.inputs}
-    if len(ranks) == 1 and None not in ranks:
-        return
-    for index, value in enumerate(product.inputs):
-        source, narrow = value, value is not None and value.dtype == HALF
-        while source is not None and op(node := source.producer()) in ("Cast", "Identity"):
-            assert node is not None
-            source = node.inputs[0]
-            narrow |= source is not None and source.dtype == HALF
-        transpose = None if source is None else source.producer()
-        order = graphs.attribute(transpose, "perm", []) if transpose and op(transpose) == "Transpose" else []
-        if narrow and value is not None and len(order) > 2 and order[0] == 1:
-            assert product.graph is not None
-            write = Builder(product.graph, names).before(product)
-            product.replace_input_with(index, write.op("Reshape", value, [0] * len(order)))
+            shield_product(node, names)
+    for norm in norms:
+        if norm.affine.isdisjoint(half):
+            shield_norm([twins[flow.nodes[each]] for each in norm.centring], names)
 
 
 def _set_result_type(node: ir.Node) -> None:
@@ -98,7 +83,7 @@ def _set_result_type(node: ir.Node) -> None:
         node.attributes["value"] = ir.AttrTensor("value", ir.tensor(fill.numpy().astype(np.float16)))
 
 
-def _computed_in_half(value: ir.Value, half_uses: list[Use], names: graphs.Names) -> None:
+def _computed_in_half(value: ir.Value, half_uses: list[_Slot], names: graphs.Names) -> None:
     name, graph = name_of(value), value.graph
     others = [(use.node, use.idx) for use in value.uses() if (use.node, use.idx) not in half_uses]
     value.name = names.fresh(f"{name}_fp16")
@@ -124,6 +109,6 @@ def _widened_weight(value: ir.Value, stored: ir.Value, names: graphs.Names) -> N
     value.replace_all_uses_with(wide)
 
 
-def _redirect(uses: list[Use], value: ir.Value) -> None:
+def _redirect(uses: list[_Slot], value: ir.Value) -> None:
     for node, index in uses:
         node.replace_input_with(index, value)

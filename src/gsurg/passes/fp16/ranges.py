@@ -2,11 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
-from gsurg.passes.fp16.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value
+import numpy as np
+
+from gsurg.passes.fp16.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value, values_of
+from gsurg.surgery.errors import RunError
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.piecewise import record
+from gsurg.surgery.programs.program import Program
 
 HEADROOM = 4
 """Other inputs than the samples may give values this many times larger, or smaller."""
 _LIST_ELEMENTS = 16
+_RECORDED_BYTES = 64 << 20
+"""How much is recorded at once. Less would save memory, and load the model in more pieces."""
 
 
 def fits(constant: Value) -> bool:
@@ -17,6 +25,32 @@ def fits(constant: Value) -> bool:
 
 def is_safe(peak: float) -> bool:
     return peak == 0 or HALF_TINY * HEADROOM <= peak <= HALF_MAX / HEADROOM
+
+
+def peaks(program: Program, ops: Sequence[Op], samples: Sequence[Arrays]) -> dict[str, float]:
+    """Measure the largest magnitude of each value that could go to half, but for those inside subgraphs."""
+    found: dict[str, float] = {}
+    watched = set()
+    for value in values_of(ops):
+        producer = value.producer
+        # The transpose of a weight has that weight's peak, and need not be computed for every sample.
+        size = producer.inputs[0].magnitudes if producer and producer.kind == "Transpose" else None
+        if size is not None and not size.infinite:
+            found[value.name] = size.largest
+        elif (
+            value.is_input or value.is_output or any(op and op.has_half for op in (producer, *value.readers))
+        ):
+            watched.add(value.name)
+    names = [*samples[0], *(name for row in program.rows() for name in row.outputs)]
+    try:
+        for values in record(program, samples, [name for name in names if name in watched], _RECORDED_BYTES):
+            while values:
+                name, array = values.popitem()
+                if isinstance(array, np.ndarray):
+                    found[name] = float(np.fmax.reduce(np.abs(array), None, initial=found.get(name, 0)))
+    except RunError:
+        return {}  # the budget still finds what overflows
+    return found
 
 
 def reasons(ops: Sequence[Op], peaks: Mapping[str, float]) -> dict[Op, str]:

@@ -1,8 +1,9 @@
 """What stays float32 for what it is, whatever the samples show."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 
-from gsurg.passes._shared.lossy.filters import is_fixed_transform
+from gsurg.passes._shared.lossy.filters import MatrixKind, classify_weight
 from gsurg.passes.fp16.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value, flood, values_of
 
 FRONT_END = "it is part of a spectral front end, whose quiet bins half precision loses"
@@ -25,9 +26,16 @@ _SUMS = frozenset({"ReduceMean", "ReduceSum", "AveragePool", "GlobalAveragePool"
 _ACCUMULATORS = frozenset({"CumSum", "CumProd", "ReduceSum", "ReduceProd", "ReduceL1", "ReduceLogSumExp"})
 _COUNTS = frozenset({"Count", "Range"})
 _DECISIONS = frozenset({"Whole", "Round", "Ceil", "Floor", "Mod", "ArgMax", "ArgMin", "TopK"})
+_FOURIER_OPS = frozenset({"STFT", "DFT"})
+_MAGNITUDES = frozenset({"ReduceSumSquare", "ReduceL2"})
+_SPECTRUM_ENDS = frozenset({"Log", "Atan"})
 _WAVES = frozenset({"Sin", "Cos"})
-_TAMERS = _WAVES | {"Sqrt", "Log", "Tanh", "Sigmoid"}
+_COMPRESSORS = _WAVES | {"Sqrt", "Log", "Tanh", "Sigmoid"}
 """After these, a count is an ordinary number."""
+_LARGEST_EPSILON = 2 * HALF_TINY
+"""Takes in 1e-4, the largest epsilon in common use."""
+_SMALLEST_MASK = HALF_MAX / 8
+"""Takes in the -10,000 that BERT adds to masked scores."""
 
 
 def reasons(ops: Sequence[Op]) -> dict[Op, str]:
@@ -39,11 +47,14 @@ def reasons(ops: Sequence[Op]) -> dict[Op, str]:
         ("it is part of a variance or a norm", _variances(ops)),
         ("it depends on an epsilon", _with_results([op for op in ops if _adds_epsilon(op)])),
         (_ROUNDING, _feeding(_of(ops, _DECISIONS))),
-        ("it computes with counts, which grow with the input", _with_results(_of(ops, _COUNTS), _TAMERS)),
+        (
+            "it computes with counts, which grow with the input",
+            _with_results(_of(ops, _COUNTS), _COMPRESSORS),
+        ),
         ("it accumulates", _of(ops, _ACCUMULATORS)),
         (
             "it computes a constant",
-            (op for op in ops if op.is_static and op.kind not in MOVERS and _plain(op)),
+            (op for op in ops if op.is_static and op.kind not in MOVERS and _is_plain(op)),
         ),
     ]
     found: dict[Op, str] = {}
@@ -62,11 +73,11 @@ def _of(ops: Iterable[Op], kinds: Iterable[str]) -> list[Op]:
     return [op for op in ops if op.kind in kinds and not op.is_static]
 
 
-def _plain(op: Op) -> bool:
+def _is_plain(op: Op) -> bool:
     return not op.is_product
 
 
-def _feeding(ends: Iterable[Op], passes: Callable[[Op], bool] = _plain) -> set[Op]:
+def _feeding(ends: Iterable[Op], passes: Callable[[Op], bool] = _is_plain) -> set[Op]:
     return flood(ends, Op.before, lambda op: passes(op) and not op.is_static)
 
 
@@ -83,7 +94,7 @@ def _with_results(starts: Iterable[Op], last: Iterable[str] = ()) -> set[Op]:
         if op in inside or op.kind in last:
             continue
         inside.add(op)
-        for reader in filter(_plain, op.after()):
+        for reader in filter(_is_plain, op.after()):
             found.add(reader)
             if all(value.is_static or value.producer in inside for value in reader.inputs):
                 pending.append(reader)
@@ -121,7 +132,7 @@ def _adds_epsilon(op: Op) -> bool:
     if op.kind not in ("Add", "Sub", "Max", "Clip") or op.is_static:
         return False
     sizes = (value.magnitudes for value in op.constants() if value.size == 1)
-    return any(size is not None and size.smallest < 2 * HALF_TINY for size in sizes)
+    return any(size is not None and size.smallest < _LARGEST_EPSILON for size in sizes)
 
 
 def _masks(ops: Sequence[Op]) -> set[Op]:
@@ -129,12 +140,12 @@ def _masks(ops: Sequence[Op]) -> set[Op]:
 
     def is_huge(value: Value) -> bool:
         size = value.magnitudes
-        return size is not None and (size.infinite or size.largest > HALF_MAX / 8)
+        return size is not None and (size.infinite or size.largest > _SMALLEST_MASK)
 
     ends = _of(ops, {"Softmax", "LogSoftmax"})
     before = _feeding(ends)
     starts = [op for op in before if any(map(is_huge, op.constants()))]
-    return _between([*starts, *_readers_of_inputs(ops)], ends, _plain)
+    return _between([*starts, *_readers_of_inputs(ops)], ends, _is_plain)
 
 
 def _angles(ops: Sequence[Op]) -> set[Op]:
@@ -144,7 +155,7 @@ def _angles(ops: Sequence[Op]) -> set[Op]:
         is_outer = op.kind == "MatMul" and all(
             value.size == max(value.shape, default=1) for value in op.constants()
         )
-        return _plain(op) or (is_outer and bool(op.constants()))
+        return _is_plain(op) or (is_outer and bool(op.constants()))
 
     starts = [*_of(ops, _COUNTS | {"CumSum"}), *_readers_of_inputs(ops)]
     angles = _between(starts, _of(ops, _WAVES), is_unlearned)
@@ -152,12 +163,50 @@ def _angles(ops: Sequence[Op]) -> set[Op]:
 
 
 def _front_ends(ops: Sequence[Op]) -> set[Op]:
-    """From the waveform, through a Fourier transform and any filter bank, to the logarithm or the phase."""
+    """Find each spectral front end, from the waveform to the logarithm, the phase or the first learned layer."""
+
+    @cache
+    def matrices(product: Op) -> set[MatrixKind]:
+        # A basis may be multiplied by its window, or joined from sines and cosines, inside the graph.
+        makers = flood(product.before(), Op.before, lambda op: op.is_static)
+        return {classify_weight(value.load()) for value in values_of([product, *makers]) if value.load}
 
     def is_fixed(op: Op) -> bool:
-        return _plain(op) or any(is_fixed_transform(value.load()) for value in op.constants() if value.load)
+        return _is_plain(op) or not matrices(op).isdisjoint({"Fourier basis", "filter bank"})
 
-    before = _feeding(_of(ops, {"Log", "Atan"}), is_fixed)
-    transforms = [op for op in before if op.kind in ("STFT", "DFT") or op.is_product]
-    found = flood(transforms, Op.after, before.__contains__) | _feeding(transforms)
+    # Any transform or filter bank before a logarithm or a phase. A model may start from a spectrum.
+    ends = _of(ops, _SPECTRUM_ENDS)
+    before_ends = _feeding(ends, is_fixed)
+    transforms = {op for op in before_ends if op.kind in _FOURIER_OPS or op.is_product}
+    found = flood(transforms, Op.after, before_ends.__contains__)
+
+    # Whatever follows it, a Fourier transform analyses a signal if it reads an input or its result is squared.
+    first_layers = _past(_readers_of_inputs(ops), Op.after, _is_plain)
+    squares = [*filter(_is_square, ops), *_of(ops, _MAGNITUDES)]
+    squared = _past(
+        (source for op in squares for source in op.before()), Op.before, lambda op: op.kind in MOVERS
+    )
+    analysers = {
+        op
+        for op in first_layers | squared
+        if op.kind in _FOURIER_OPS
+        or (op.kind in ("Conv", "MatMul", "Gemm") and "Fourier basis" in matrices(op))
+    }
+    feeding_ends = _past(ends, Op.before, _is_plain)
+    found |= analysers
+    spectra = {value for op in analysers for value in op.outputs}
+    for op in ops:
+        reads = [value in spectra for value in op.inputs if not value.is_static]
+        # A learned filter bank belongs to the front end too, if a logarithm follows it.
+        if reads and all(reads) and (op in feeding_ends or is_fixed(op)):
+            found.add(op)
+            if op.kind not in _SPECTRUM_ENDS:
+                spectra.update(op.outputs)
+    found |= _feeding(transforms | analysers, lambda op: _is_plain(op) or op in analysers)
     return flood(found, Op.before, lambda op: op in found or op.is_static)
+
+
+def _past(start: Iterable[Op], step: Callable[[Op], list[Op]], passes: Callable[[Op], bool]) -> set[Op]:
+    """Like `flood`, but also return the operators at which it stops."""
+    first = set(start)
+    return first.union(*(step(op) for op in flood(first, step, passes)))

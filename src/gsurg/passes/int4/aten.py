@@ -1,6 +1,6 @@
 """The `int4` pass on torch programs: torchao's pattern of 8-bit dynamic activations and grouped weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -10,17 +10,14 @@ import torch
 from torch.export import ExportedProgram
 
 from gsurg.passes._shared.lossy.aten import decisions
-from gsurg.passes._shared.quantization.gptq import Moments
 from gsurg.passes._shared.quantization.grid import Quantized, Scheme
 from gsurg.passes._shared.quantization.matrix import Matrix, Results
-from gsurg.passes.int4.aten_find import Use, find
-from gsurg.passes.int4.aten_record import record
+from gsurg.passes.int4.aten_find import find, operands
 from gsurg.passes.int4.choose import Int4Options, quantize
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.extras import require
 from gsurg.surgery.graph.aten import nodes, rebuild
 from gsurg.surgery.graph.aten.editor import Editor
-from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.gauge import Decisions
@@ -43,40 +40,35 @@ def run(model: ExportedProgram, context: PassContext, **options: Any) -> Exporte
                 f"int4: XNNPACK has no kernel for {option}. Leave it out, or write an .onnx file."
             )
     editor = Editor(rebuild.clone(model))
-    level = _AtenQuantizable(
-        editor.program, context.program, find(editor, context, request.scheme, request.keep)
-    )
+    matrices = find(editor, context, request.scheme, request.keep)
+    level = _AtenQuantizable(context.program, editor.program, matrices)
     result = quantize(level, context, request)
     return None if result is None else result.model
 
 
 class _AtenQuantizable:
-    def __init__(self, model: ExportedProgram, program: Program, uses: dict[Matrix, list[Use]]) -> None:
-        self._model, self._program, self._uses = model, program, uses
-        self.matrices: Sequence[Matrix] = list(uses)
+    def __init__(self, original: Program, model: ExportedProgram, matrices: Sequence[Matrix]) -> None:
+        self._original, self.program, self.matrices = original, original.succeeded_by(model), matrices
 
     def decisions(self) -> Decisions:
-        return decisions(self._program.model)
-
-    def moments(self, feeds: Sequence[Arrays], done: Results) -> Iterator[tuple[Matrix, Moments]]:
-        return record(self._model, self._uses, feeds, done)
+        return decisions(self._original.model)
 
     def version(self, results: Results) -> Program:
-        editor = Editor(rebuild.clone(self._model))
-        twins = dict(zip(self._model.graph.nodes, editor.graph.nodes, strict=True))
-        for matrix, uses in self._uses.items():
+        editor = Editor(self.program.copy_model())
+        twins = dict(zip(self.program.model.graph.nodes, editor.graph.nodes, strict=True))
+        for matrix in self.matrices:
             stored = [
                 editor.parameter(tensor, f"{matrix.name}_{kind}")
                 for kind, tensor in _tensors(results[matrix])
             ]
-            for use in (Use(twins[each.node]) for each in uses):
-                signal, _, bias = use.operands
+            for node in (twins[use.node] for use in matrix.uses):
+                signal, _, bias = operands(node)
                 factors = {
-                    key: value for key, value in nodes.arguments(use.node).items() if key in ("alpha", "beta")
+                    key: value for key, value in nodes.arguments(node).items() if key in ("alpha", "beta")
                 }
                 product = partial(_product, scheme=results[matrix].scheme, **factors)
-                editor.replace(use.node, editor.trace(product, signal, bias, *stored, at=use.node))
-        return self._program.succeeded_by(editor.finish())
+                editor.replace(node, editor.trace(product, signal, bias, *stored, at=node))
+        return self._original.succeeded_by(editor.finish())
 
     def size(self, version: Program) -> int:
         """Of the weights in a `.pte`, which packs what the program holds as a byte for each code."""

@@ -7,7 +7,7 @@ from statistics import median
 
 from gsurg.passes._shared.lossy.budget import Budget, audible, open_gauge, report_loss, worst_point
 from gsurg.passes._shared.lossy.search import SensitivitySearch
-from gsurg.passes._shared.quantization.calibration import hold_out
+from gsurg.passes._shared.quantization.calibration import hold_out, record_moments
 from gsurg.passes._shared.quantization.grid import Quantized, Scheme, plain_grid, searched_grid
 from gsurg.passes._shared.quantization.matrix import Matrix, Quantizable
 from gsurg.passes._shared.quantization.shelf import Shelf
@@ -118,7 +118,8 @@ class _Versions:
         self._shelf = Shelf()
         self._original_size = context.program.size()
         may_widen = request.bits < 8 and (request.min_snr or request.max_mb)
-        for matrix, moments in level.moments(calibration, self._narrow) if calibration else ():
+        recorded = record_moments(level.program, level.matrices, calibration, self._narrow)
+        for matrix, moments in recorded if calibration else ():
             if moments.is_usable:
                 weights = matrix.load()
                 self._narrow[matrix] = moments.quantize(weights, request.scheme)

@@ -6,11 +6,16 @@ from functools import partial
 
 import onnx_ir as ir
 
-from gsurg.passes._shared.lossy.keep import select
 from gsurg.passes._shared.lossy.onnx import is_float, label, nodes_of
 from gsurg.passes._shared.quantization.grid import Scheme
-from gsurg.passes._shared.quantization.matrix import Matrix, Unquantizable
-from gsurg.surgery.bands import in_order
+from gsurg.passes._shared.quantization.matrix import (
+    CONSTANT_DEPTH,
+    Matrix,
+    Signal,
+    Unquantizable,
+    Use,
+    find_matrices,
+)
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.dtypes import Types, element_types
 from gsurg.surgery.graph.onnx.graphs import attribute, name_of, op
@@ -24,20 +29,6 @@ _SMALLEST_LISTED_TABLE = 1024
 
 
 @dataclass(frozen=True)
-class Use:
-    """A MatMul, Gemm or Gather that reads a matrix."""
-
-    node: ir.Node
-    dtype: ir.DataType
-    transposed: bool
-    """Whether its operand is `[K, N]`."""
-
-    @property
-    def is_lookup(self) -> bool:
-        return op(self.node) == "Gather"
-
-
-@dataclass(frozen=True)
 class _Stored:
     value: ir.Value
     tensor: ir.TensorProtocol
@@ -47,43 +38,14 @@ class _Stored:
 
 def find(
     graph: ir.Graph, context: Context, scheme: Scheme, *, embeddings: bool, keep: Sequence[str] | None
-) -> dict[Matrix, list[Use]]:
-    types = element_types(graph)
-    labels = {node: label(node) for node in nodes_of(graph)}
-    kept = select(keep, list(labels.values()))
-    matrices: dict[tuple[ir.Value, bool], Matrix] = {}
-    uses: dict[Matrix, list[Use]] = {}
-    for node in labels:
-        try:
-            if (found := _weight_of(node, types, embeddings)) is None:
-                continue
-            if labels[node] in kept:
-                raise Unquantizable("keep= names it")
-        except Unquantizable as reason:
-            context.decline(labels[node].name, str(reason))
-            continue
-        stored, use = found
-        key = stored.value, stored.flipped != use.transposed
-        if key not in matrices:
-            rows, columns = stored.tensor.shape.numpy()[:: -1 if key[1] else 1]
-            size = stored.tensor.dtype.bitwidth // 8
-            matrices[key] = Matrix(
-                name_of(stored.value), (rows, columns), partial(opened, stored.tensor), key[1], size
-            )
-        uses.setdefault(matrices[key], []).append(use)
-
-    found_matrices = list(uses)
-    for matrix, objection in zip(
-        found_matrices, in_order(lambda m: m.objection(scheme), found_matrices), strict=True
-    ):
-        if objection:
-            for use in uses.pop(matrix):
-                context.decline(labels[use.node].name, objection)
-    return uses
+) -> list[Matrix]:
+    matrix_of = partial(_matrix_of, graph=graph, types=element_types(graph), embeddings=embeddings)
+    return find_matrices({node: label(node) for node in nodes_of(graph)}, matrix_of, context, scheme, keep)
 
 
-def _weight_of(node: ir.Node, types: Types, embeddings: bool) -> tuple[_Stored, Use] | None:
-    """None if the node has no weight at all. Raises Unquantizable."""
+def _matrix_of(
+    node: ir.Node, graph: ir.Graph, types: Types, embeddings: bool
+) -> tuple[ir.Value, Matrix] | None:
     kind = op(node)
     if kind in _OTHER_WEIGHT_USERS and any(_stored(value, types) for value in node.inputs):
         raise Unquantizable(f"MatMulNBits cannot stand for {node.op_type}")
@@ -107,10 +69,23 @@ def _weight_of(node: ir.Node, types: Types, embeddings: bool) -> tuple[_Stored, 
         transposed = not attribute(node, "transB", 0)
     else:
         return None
-    dtype = types.get(node.inputs[kind != "Gather"] or ir.Value())
+    operand = node.inputs[0 if kind == "Gather" else 1]
+    dtype = types.get(operand or ir.Value())
     if dtype is None or dtype not in _KERNEL_TYPES:
         raise Unquantizable("it is neither float32 nor float16; fp32 widens bfloat16")
-    return stored, Use(node, dtype, transposed)
+    is_recorded = kind != "Gather" and node.graph is graph
+    signal = Signal(name_of(node.inputs[0]), bool(attribute(node, "transA"))) if is_recorded else None
+    use = Use(node, name_of(operand), dtype.numpy(), transposed, signal)
+    tensor, flipped = stored.tensor, stored.flipped != transposed
+    rows, columns = tensor.shape.numpy()[:: -1 if flipped else 1]
+    return stored.value, Matrix(
+        name_of(stored.value),
+        (rows, columns),
+        partial(opened, tensor),
+        flipped,
+        tensor.dtype.bitwidth // 8,
+        [use],
+    )
 
 
 def _explain_operands(node: ir.Node, types: Types) -> None:
@@ -125,7 +100,7 @@ def _explain_operands(node: ir.Node, types: Types) -> None:
         raise Unquantizable("its weight is computed from constants; run fold or optimize first")
 
 
-def _is_computed_from_constants(value: ir.Value, depth: int = 12) -> bool:
+def _is_computed_from_constants(value: ir.Value, depth: int = CONSTANT_DEPTH) -> bool:
     if graphs.constant(value) is not None:
         return True
     node = value.producer()

@@ -1,12 +1,13 @@
 """Replaces a matrix's readers by MatMulNBits and GatherBlockQuantized."""
 
-from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from gsurg.passes._shared.lossy.onnx import lazily
 from gsurg.passes._shared.quantization.grid import Quantized
-from gsurg.passes.int4.onnx_find import Use
+from gsurg.passes._shared.quantization.matrix import Matrix, Use
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import remove_unused
@@ -19,14 +20,16 @@ DOMAIN = "com.microsoft"
 class Packed:
     """A quantized matrix as tensors, which all versions of the model share."""
 
-    def __init__(self, name: str, quantized: Quantized, dtypes: Sequence[ir.DataType]) -> None:
+    def __init__(self, matrix: Matrix, quantized: Quantized) -> None:
         self.quantized = quantized
-        self.name = f"{name}_q{quantized.scheme.bits}"
+        self.name = f"{matrix.name}_q{quantized.scheme.bits}"
         scheme, shape = quantized.scheme, quantized.grid_shape
         self.data = lazily(quantized.data, ir.DataType.UINT8, (*shape, scheme.block_size * scheme.bits // 8))
         self.zeros = None if quantized.zeros is None else ir.tensor(quantized.zeros)
         scales = lazily(quantized.scales, ir.DataType.FLOAT, shape)
-        self.scales = {dtype: ConvertedTensor(scales, dtype) for dtype in set(dtypes)}
+        self.scales = {
+            use.dtype: ConvertedTensor(scales, ir.DataType.from_numpy(use.dtype)) for use in matrix.uses
+        }
 
 
 class Rewriter:
@@ -38,7 +41,7 @@ class Rewriter:
     def replace(self, use: Use, packed: Packed) -> None:
         node, old = use.node, use.node.outputs[0]
         self._write = self._builder.before(node)
-        result = self._lookup(use, packed) if use.is_lookup else self._product(use, packed)
+        result = self._lookup(use, packed) if node.op_type == "Gather" else self._product(use, packed)
         graphs.replace_value(old, result)
         remove_unused([old])
 
@@ -87,14 +90,14 @@ class Rewriter:
             return result
         return self._write.slice(result, -1, 0, quantized.shape[1])
 
-    def _grid(self, packed: Packed, dtype: ir.DataType) -> list[ir.Value]:
+    def _grid(self, packed: Packed, dtype: np.dtype[Any]) -> list[ir.Value]:
         scales = self._store(packed.scales[dtype], f"{packed.name}_scales")
         return (
             [scales] if packed.zeros is None else [scales, self._store(packed.zeros, f"{packed.name}_zeros")]
         )
 
-    def _times(self, value: ir.Value, factor: float, dtype: ir.DataType) -> ir.Value:
-        return value if factor == 1 else self._write.op("Mul", value, self._write.constant(factor, dtype))
+    def _times(self, value: ir.Value, factor: float, dtype: np.dtype[Any]) -> ir.Value:
+        return value if factor == 1 else self._write.op("Mul", value, np.array(factor, dtype))
 
     def _store(self, tensor: ir.TensorProtocol, name: str) -> ir.Value:
         """In the main graph, which every subgraph can read."""

@@ -33,12 +33,12 @@ class AtenSession:
         if missing := [name for name in wanted if name not in by_name]:
             raise RunError(f"the program has no value {missing[0]!r}")
         self._wanted = {name: by_name[name] for name in wanted}
+        self._inputs = set(nodes.user_inputs(program))
         self._given = {
             node: name
             for name in probe.override
-            if (node := by_name.get(name)) is not None and node.op == "call_function"
+            if (node := by_name.get(name)) is not None and node not in self._inputs
         }
-        self._inputs = set(nodes.user_inputs(program))
         self._fixed = nodes.weights(program) | {
             node: spec.arg.value
             for node, spec in nodes.placeholders(program)

@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 
 from gsurg.surgery.errors import InputError, suggest
 
+KEPT = "keep= names it"
+
 
 @dataclass(frozen=True)
 class Label:

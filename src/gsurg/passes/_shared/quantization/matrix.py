@@ -1,34 +1,68 @@
-"""A weight matrix and its place in the model, in the same terms at every level."""
+"""A weight matrix and the nodes that read it, in the same terms at every level."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from gsurg.passes._shared.lossy.filters import survey
-from gsurg.passes._shared.quantization.gptq import Moments
+from gsurg.passes._shared.lossy.filters import classify
+from gsurg.passes._shared.lossy.keep import KEPT, Label, select
 from gsurg.passes._shared.quantization.grid import Floats, Quantized, Scheme
-from gsurg.surgery.bands import Sliceable
-from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.bands import Sliceable, in_order
 from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import Context
 from gsurg.surgery.verify.gauge import Decisions
+
+Node = TypeVar("Node")
+CONSTANT_DEPTH = 12
+"""How many nodes back a level looks to tell that a weight is computed from constants. Further would take long."""
 
 
 class Unquantizable(Exception):
-    """The reason for leaving a matrix as it is."""
+    """Says why a node's weight stays as it is."""
+
+
+class Signal(NamedTuple):
+    """The activations that a matrix is multiplied with."""
+
+    name: str
+    transposed: bool = False
+
+    def as_rows(self, array: Any) -> Floats:
+        """Reshape the signal's value to one row for each token or frame."""
+        array = array.T if self.transposed else array
+        return np.asarray(array, np.float32).reshape(-1, array.shape[-1])
+
+
+@dataclass(frozen=True)
+class Use:
+    """A product or a table lookup that reads a matrix."""
+
+    node: Any
+    operand: str
+    """The name of the value that the node reads, which may be a transpose or a cast of the stored matrix."""
+    dtype: np.dtype[Any]
+    transposed: bool
+    """Whether the operand is `[inputs, outputs]`."""
+    signal: Signal | None
+    """None for a lookup, and inside a subgraph, where values cannot be recorded."""
+
+    def as_operand(self, weights: Floats) -> Any:
+        return np.ascontiguousarray(weights.T if self.transposed else weights, self.dtype)
 
 
 @dataclass(eq=False)
 class Matrix:
     name: str
     shape: tuple[int, int]
-    """Outputs, then inputs."""
+    """`[outputs, inputs]`."""
     open: Callable[[], Sliceable]
-    """Gives it as it is stored."""
+    """Returns the matrix as it is stored."""
     transposed: bool
-    """Whether it is stored with the inputs first."""
+    """Whether it is stored as `[inputs, outputs]`."""
     item_bytes: int
+    uses: list[Use] = field(default_factory=list)
 
     def load(self) -> Floats:
         stored = self.open()[:]
@@ -41,31 +75,66 @@ class Matrix:
         return blocks * bits // 8 + blocks * self.item_bytes
 
     def objection(self, scheme: Scheme) -> str | None:
-        """Why it should stay as it is, whatever the level."""
+        """Say why this matrix should not be quantized, if its size or its content gives a reason."""
         if self.packed_bytes(scheme) >= self.shape[0] * self.shape[1] * self.item_bytes:
             return "packing would not make it smaller"
-        found = survey(self.open())
-        if not found.is_finite:
+        found = classify(self.open())
+        if found == "not finite":
             return "it holds infinite or NaN values"
-        if found.is_fixed:
-            return "it is a Fourier basis or a filter bank, not a learned weight"
-        return None
+        return None if found == "learned" else "it is a Fourier basis or a filter bank, not a learned weight"
 
 
 Results = Mapping[Matrix, Quantized]
 
 
+def find_matrices(
+    labels: Mapping[Node, Label],
+    matrix_of: Callable[[Node], tuple[Hashable, Matrix] | None],
+    context: Context,
+    scheme: Scheme,
+    keep: Sequence[str] | None,
+) -> list[Matrix]:
+    """List the matrices to quantize, and decline every other node that has a weight.
+
+    `matrix_of` returns the stored value behind a node's weight, and a Matrix with that one use. It returns None
+    for a node with no weight, or raises Unquantizable.
+    """
+    kept = select(keep, list(labels.values()))
+    merged: dict[tuple[Hashable, bool], Matrix] = {}
+    for node, label in labels.items():
+        try:
+            if (found := matrix_of(node)) is None:
+                continue
+            if label in kept:
+                raise Unquantizable(KEPT)
+        except Unquantizable as reason:
+            context.decline(label.name, str(reason))
+            continue
+        stored, matrix = found
+        if (first := merged.setdefault((stored, matrix.transposed), matrix)) is not matrix:
+            first.uses += matrix.uses
+
+    matrices = list(merged.values())
+    objections = dict(zip(matrices, in_order(lambda each: each.objection(scheme), matrices), strict=True))
+    for matrix, objection in objections.items():
+        if objection:
+            for use in matrix.uses:
+                context.decline(labels[use.node].name, objection)
+    return [matrix for matrix in matrices if not objections[matrix]]
+
+
 class Quantizable(Protocol):
+    """What quantizing needs from a model, at any level."""
+
+    program: Program
+    """The model that the matrices were found in."""
     matrices: Sequence[Matrix]
-    """Those to quantize, in the order of their use."""
+    """Those to quantize, in the order of their first use."""
 
     def decisions(self) -> Decisions: ...
 
-    def moments(self, feeds: Sequence[Arrays], done: Results) -> Iterator[tuple[Matrix, Moments]]:
-        """Works through the model, and expects each matrix in `done` before it goes on to the next."""
-
     def version(self, results: Results) -> Program:
-        """A copy of the model with these matrices quantized."""
+        """Return a copy of the model with these matrices quantized."""
 
     def size(self, version: Program) -> int:
-        """Bytes, as it will be shipped."""
+        """Count the bytes that a version will have when it is shipped."""

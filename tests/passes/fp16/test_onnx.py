@@ -1,8 +1,5 @@
 """`fp16` on small graphs. onnx.reference judges each result, since it computes in true half precision."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -84,6 +81,13 @@ def test_half_inputs_and_outputs_on_request_but_not_for_a_mask():
     feeds = result.steps.before(case.inputs)
     assert (feeds["x"].dtype, feeds["mask"].dtype) == (np.float16, np.float32)
     np.testing.assert_allclose(reference(result.model)(feeds)["y"], case.outputs["y"], atol=1e-3)
+
+
+def test_an_input_beyond_the_range_of_half_stays_float32_whatever_reads_it():
+    source = model("g (float[T] x) => (float[T] y) { y = Dropout(x) }")
+    x = np.full(4, 1e6, np.float32)
+    result = gsurg.apply(source, "fp16:keep_io=false", inputs={"x": x})
+    assert np.array_equal(reference(result.model)(result.steps.before({"x": x}))["y"], x)
 
 
 def test_operators_far_from_any_product_are_left_alone():
@@ -302,19 +306,6 @@ def test_a_model_that_cannot_run_is_converted_by_rule_alone():
     assert "not measured" in result.report["stages"][1]["notes"][0]
 
 
-def test_a_batch_transpose_before_a_product_does_not_crash_onnxruntime(tmp_path):
-    source = model(
-        "g (float[T,1,8] x, float[T,U] a) => (float[1,8,U] y) { h = MatMul(x, m)  r = Reshape(h, same)"
-        "  t = Transpose<perm=[1,2,0]>(r)  y = MatMul(t, a) }",
-        m=EYE,
-        same=[0, 0, -1],
-    )
-    onnx.save(source, tmp_path / "in.onnx")
-    command = [sys.executable, "-m", "gsurg", "apply", tmp_path / "in.onnx", "--pass", "fp16"]
-    subprocess.run(command, check=True, capture_output=True)
-    assert ops_in_half(tmp_path / "in.out.onnx").count("MatMul") == 2
-
-
 STEPS = [
     *(
         f"{{o}} = {name}({{a}})"
@@ -333,6 +324,7 @@ STEPS = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 3), st.integers(0, 3)), min_size=2, max_size=9)

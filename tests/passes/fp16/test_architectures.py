@@ -1,7 +1,6 @@
-"""`fp16` and `int4` on exports of real architectures, and on models from the hub."""
+"""`fp16` on exports of real architectures, and on models from the hub."""
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from torch import nn
@@ -11,6 +10,9 @@ from gsurg.testing import check_pass
 from support import hub
 from support.half import PRODUCTS, nodes_in_half, reference
 from support.onnx_tools import as_proto, noise, run, snr
+from support.raw_qwen import qwen, tokens
+
+pytestmark = pytest.mark.slow
 
 
 def share_in_half(model):
@@ -79,59 +81,11 @@ def test_oobleck_on_sound_and_on_silence(part, tmp_path):
         assert snr(eager(module, each), got) > 45
 
 
-class Logits(nn.Module):
-    def __init__(self):
-        from transformers import Qwen2Config, Qwen2ForCausalLM
-
-        super().__init__()
-        torch.manual_seed(0)
-        sizes = {
-            "hidden_size": 64,
-            "intermediate_size": 160,
-            "num_attention_heads": 4,
-            "num_key_value_heads": 2,
-        }
-        config = Qwen2Config(vocab_size=300, num_hidden_layers=2, tie_word_embeddings=True, **sizes)
-        config._attn_implementation = "eager"
-        self.model = Qwen2ForCausalLM(config)
-
-    def forward(self, ids, positions):
-        mask = torch.full((24, 24), torch.finfo(torch.float32).min).triu(1)[None, None]
-        return self.model(ids, attention_mask=mask, position_ids=positions, use_cache=False).logits
-
-
-def tokens(seed, start=0):
-    return {
-        "ids": np.random.default_rng(seed).integers(0, 300, (1, 24)),
-        "positions": np.arange(24)[None] + start,
-    }
-
-
-@pytest.fixture(scope="module")
-def qwen(tmp_path_factory):
-    module, path = Logits().eval(), tmp_path_factory.mktemp("qwen") / "raw.onnx"
-    example = tuple(map(torch.from_numpy, tokens(0).values()))
-    torch.onnx.export(module, example, path, output_names=["logits"], optimize=False, verbose=False)
-    return path, lambda feeds: module(*map(torch.from_numpy, feeds.values())).detach().numpy()
-
-
-def test_a_raw_language_model_in_half_far_into_its_context(qwen):
-    path, truth = qwen
+def test_a_raw_language_model_in_half_far_into_its_context(tmp_path_factory):
+    path, truth = qwen(tmp_path_factory.getbasetemp())
     result, late = check_pass("fp16", path), tokens(1, start=30_000)
     assert share_in_half(result.model) == 1
     assert snr(truth(late), reference(result.model)(late)["logits"]) > 50
-
-
-@pytest.mark.parametrize("passes", [["int4:embeddings"], ["fp16", "optimize", "int4:embeddings"]])
-def test_a_raw_language_model_in_4_bits_with_its_tied_table(qwen, passes, tmp_path):
-    path, truth = qwen
-    report = gsurg.apply(path, passes, tmp_path / "out.onnx", [tokens(seed) for seed in range(9)]).report
-    figures = next(stage["figures"] for stage in report["stages"] if stage["name"] == "int4")
-    assert (figures["matrices"], figures["calibrated_matrices"]) == (15, 14)
-    assert figures["logits"]["logits"]["kl"] < 0.01
-    stored = onnx.load(tmp_path / "out.onnx").graph.initializer
-    assert sum(each.dims[:1] == [300] and each.data_type == onnx.TensorProto.UINT8 for each in stored) == 1
-    assert snr(truth(tokens(99)), run(tmp_path / "out.onnx", **tokens(99))["logits"]) > 14
 
 
 @pytest.mark.hub
