@@ -42,4 +42,4 @@ def load(name):
         return found
 
     outputs = arrays("outputs", model.graph.output) if "outputs" in comments else None
-    return Case(path, model, arrays("inputs", model.graph.input), outputs)
+    return Case(path, model, arrays("inputs", model.graph.input) if "inputs" in comments else None, outputs)

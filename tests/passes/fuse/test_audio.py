@@ -81,13 +81,15 @@ def test_a_residual_block_stays_planar_from_end_to_end():
 
 
 def styled_block(batch, frequency):
-    """As in StyleTTS 2: a spelled-out instance norm, a style, a Snake and a convolution."""
+    """As in StyleTTS 2: a convolution, a spelled-out instance norm, a style, a Snake and a convolution."""
     return model(
         f"""g (float[{batch},4,T] x, float[{batch},4,1] gamma, float[{batch},4,1] beta) => (float[{batch},4,T] y) {{
-            m = ReduceMean(x, time)  c = Sub(x, m)  p = Mul(c, c)  v = ReduceMean(p, time)  e = Add(v, epsilon)
+            f = Conv(x, first)  m = ReduceMean(f, time)  c = Sub(f, m)
+             p = Mul(c, c)  v = ReduceMean(p, time)  e = Add(v, epsilon)
             r = Sqrt(e)  n = Div(c, r)  s = Mul(gamma, n)  h = Add(s, beta)
             u = Mul(a, h)  sine = Sin(u)  square = Pow(sine, two)  bump = Mul(b, square)  z = Add(h, bump)
             y = Conv<pads=[1,1]>(z, w) }}""",
+        first=noise(4, 4, 1),
         time=[2],
         epsilon=1e-5,
         two=2.0,

@@ -28,7 +28,7 @@ ALSO_RIGHT = {
 }
 
 
-@pytest.mark.parametrize("name", cases.names("optimize"))
+@pytest.mark.parametrize("name", [name for name in cases.names("optimize") if cases.load(name).inputs])
 def test_without_verification(name, cli):
     case = cases.load(name)
     assert cli("apply", case.path, "--pass", "optimize", "--no-verify", "-o", "out.onnx").code == 0

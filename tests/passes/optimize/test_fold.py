@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 
 import gsurg
 from gsurg.testing import check_pass
@@ -47,6 +48,56 @@ def test_growth_has_a_budget():
     over = check_pass("fold", source(1000))
     assert ops(over.model) == ["Tile", "MatMul"] and "max_growth_mb" in reasons(over)
     assert ops(check_pass("fold:max_growth_mb=2", source(1000)).model) == ["MatMul"]
+
+
+def tables(count, elements, kind="float"):
+    """Multiplies the input by tables, each of which repeats one number."""
+    steps = "  ".join(f"t{i} = Tile(k{i}, size)  h{i + 1} = Mul(h{i}, t{i})" for i in range(count))
+    numbers = {f"k{i}": [i + 2 if kind == "int64" else 1 + (i + 1) / 1000] for i in range(count)}
+    return model(
+        f"g ({kind}[B,1] h0) => ({kind}[B,{elements}] h{count}) {{ {steps} }}", size=[elements], **numbers
+    )
+
+
+@pytest.mark.parametrize("pass_name", ["fold", "optimize"])
+@pytest.mark.parametrize(
+    ("elements", "kind", "few", "many"),
+    [(4000, "float", 3, 5), (2000, "int64", 3, 5), (200, "float", 70, 90)],
+)
+def test_the_allowance_for_small_results_is_one_for_the_whole_model(pass_name, elements, kind, few, many):
+    assert "Tile" not in ops(gsurg.apply(tables(few, elements, kind), [pass_name], verify=False).model)
+    source = tables(many, elements, kind)
+    result = gsurg.apply(source, [pass_name], verify=False)
+    assert ops(result.model) == ops(source) and "64 kB in all" in reasons(result)
+    assert "Tile" not in ops(gsurg.apply(source, [f"{pass_name}:max_growth_mb=0.1"], verify=False).model)
+
+
+def test_copies_of_a_small_shared_weight_count_against_the_allowance():
+    steps = "  ".join(
+        f"p{i} = MatMul(h{i}, w)  s{i} = Mul(p{i}, v{i})  h{i + 1} = Tanh(s{i})" for i in range(8)
+    )
+    scales = {f"v{i}": noise(80, seed=i) for i in range(8)}
+    source = model(f"g (float[B,80] h0) => (float[B,80] h8) {{ {steps} }}", w=noise(80, 80), **scales)
+    result = gsurg.apply(source, ["optimize"], verify=False)
+    assert as_proto(result.model).ByteSize() < source.ByteSize() + 64_000 and "twice" in reasons(result)
+
+
+@pytest.mark.parametrize("pass_name", ["fold", "optimize"])
+def test_a_subgraph_that_cannot_capture_keeps_its_constants(pass_name):
+    source = model(
+        """g (float[1,2,S,4] x) => (float[1,2,S,4] y) { three = Add(one, two)  q = Mul(x, three)
+            y = ai.onnx.preview.FlexAttention(q, x, x) <score_mod = m (float[1,2,S,S] s) => (float[1,2,S,S] t) {
+                k = Constant<value = float {2.0}>()  h = Neg(k)  t = Mul(s, h) }> }""",
+        opset=25,
+        one=1.0,
+        two=2.0,
+    )
+    source.opset_import.add(domain="ai.onnx.preview", version=1)
+    result, feeds = as_proto(gsurg.apply(source, [pass_name], verify=False).model), {"x": noise(1, 2, 3, 4)}
+    assert ops(result) == ["Mul", "FlexAttention"]
+    np.testing.assert_allclose(
+        *(ReferenceEvaluator(each).run(None, feeds) for each in (result, source)), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(

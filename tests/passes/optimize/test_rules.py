@@ -5,7 +5,8 @@ import pytest
 
 import gsurg
 from gsurg.testing import check_pass
-from support.onnx_tools import model, noise, ops
+from support import cases
+from support.onnx_tools import model, noise, ops, run
 
 FAR = 2**63 - 1
 WEIGHTS = {
@@ -140,7 +141,10 @@ REWRITES = {
         f"{LAST}  {CENTERED}  {NORMALIZED}  a = Mul(n, v)  y = Add(a, u)",
         "Transpose LayerNormalization",
     ),
-    "instance norm": (f"h = Identity(x)  {CENTERED}  {NORMALIZED}  y = Mul(n, col)", "InstanceNormalization"),
+    "instance norm": (
+        f"h = Conv(x, w)  {CENTERED}  {NORMALIZED}  y = Mul(n, col)",
+        "Conv InstanceNormalization",
+    ),
     "gelu": ("a = Div(x, root2)  e = Erf(a)  p = Add(e, one)  h = Mul(x, half)  y = Mul(p, h)", "Gelu"),
     "gelu by tanh": (
         (
@@ -203,6 +207,33 @@ def test_rewrites(name):
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_misses(name):
     check_pass("optimize", graph(NEAR_MISSES[name]), changes=False)
+
+
+@pytest.mark.parametrize("pass_name", ["optimize", "fuse"])
+def test_a_norm_of_nothing_gives_nothing(pass_name):
+    result = gsurg.apply(cases.load("norm-of-nothing").path, [pass_name], verify=False).model
+    assert "InstanceNormalization" not in ops(result)
+    assert run(result, x=noise(1, 2, 0))["y"].shape == (1, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_safe"),
+    [
+        ("h = Slice(x, i1, far, i2)", "y = Relu(n)", False),
+        ("c = Conv<pads=[1,1]>(x, w)  h = Slice(c, i1, far, i2)", "y = Relu(n)", False),
+        ("h = MaxPool<kernel_shape=[2], strides=[1]>(x)", "y = Relu(n)", False),
+        ("c = Conv<pads=[2,2]>(x, w)  top = ReduceMax(c, i2)  h = Add(x, top)", "y = Relu(n)", False),
+        ("h = Relu(x)", "y = Conv<pads=[1,1]>(n, w)", False),
+        ("h = Pad(x, time_pads)", "y = Relu(n)", True),
+        ("c = Conv<pads=[1,1]>(x, w)  h = Add(x, c)", "y = Relu(n)", True),
+        ("c = ConvTranspose<strides=[2]>(x, w)  h = Concat<axis=2>(c, c)", "y = Relu(n)", True),
+    ],
+)
+def test_instance_normalization_is_written_only_where_its_input_cannot_be_empty(before, after, is_safe):
+    body = f"{before}  {CENTERED}  {NORMALIZED}  {after}"
+    result = gsurg.apply(graph(body), ["optimize"], verify=False)
+    assert ("InstanceNormalization" in ops(result.model)) == is_safe
+    assert is_safe or "its length may be 0" in result.report["stages"][1]["declined"][0]["reason"]
 
 
 def test_only_operators_of_the_models_opset():

@@ -5,7 +5,7 @@ from gsurg.surgery.run.protocol import Option, Pass
 _GROWTH = Option(
     "max_growth_mb",
     float,
-    "How much larger the folded constants may be than what they replace. A result under 64 kB is always allowed.",
+    "How much larger the folded constants may be than what they replace. Small results may add 64 kB in all.",
     default=0.0,
 )
 

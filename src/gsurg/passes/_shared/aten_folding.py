@@ -9,7 +9,7 @@ from torch.fx import Node
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.nodes import compute
-from gsurg.surgery.graph.onnx.rewrite.storing import ALWAYS_ALLOWED_BYTES
+from gsurg.surgery.graph.growth import Growth
 from gsurg.surgery.private_api.torch import pytree
 from gsurg.surgery.run.context import PassContext
 
@@ -17,7 +17,12 @@ from gsurg.surgery.run.context import PassContext
 def fold(program: ExportedProgram, context: PassContext, max_growth_mb: float) -> tuple[ExportedProgram, int]:
     """The program, and how many of its nodes were computed."""
     editor = Editor(program)
-    folded = _choose(editor, context, max_growth_mb * 1e6)
+    growth = Growth(max_growth_mb)
+    reasons = growth.plan(lambda: _choose(editor, growth))
+    folded = dict.fromkeys(node for node, reason in reasons.items() if reason is None)
+    for node, reason in reasons.items():
+        if reason is not None:
+            context.decline(nodes.describe_node(node), reason)
     values: dict[Node, Any] = dict(editor.weights)
     last_reader = {each: node for node in folded for each in node.all_input_nodes}
     results = {}
@@ -35,28 +40,26 @@ def fold(program: ExportedProgram, context: PassContext, max_growth_mb: float) -
     return editor.finish(), len(folded)
 
 
-def _choose(editor: Editor, context: PassContext, max_growth: float) -> dict[Node, None]:
-    """The nodes to compute, in order."""
+def _choose(editor: Editor, growth: Growth) -> dict[Node, str | None]:
+    """Return the nodes whose inputs will be constant, in order, each with the reason not to fold it, if any."""
     constant = set(editor.weights)
     for node in editor.graph.nodes:
         if _is_computable(node) and constant.issuperset(node.all_input_nodes):
             constant.add(node)
 
-    chosen: dict[Node, None] = {}
+    reasons: dict[Node, str | None] = {}
+    stored = set(editor.weights)
     for node in editor.graph.nodes:
         inputs = node.all_input_nodes
-        if node.op != "call_function" or node not in constant:
-            continue
-        if not all(each in chosen or each in editor.weights for each in inputs):
-            continue
-        freed = [each for each in inputs if all(u in constant or nodes.is_assertion(u) for u in each.users)]
-        growth = _bytes(node) - sum(map(_bytes, freed))
-        if _bytes(node) < ALWAYS_ALLOWED_BYTES or growth <= max_growth or nodes.op(node) == "getitem":
-            chosen[node] = None
-        else:
-            reason = f"it would add {growth / 1e6:.1f} MB of weights; max_growth_mb allows more"
-            context.decline(nodes.describe_node(node), reason)
-    return chosen
+        if node.op == "call_function" and node in constant and stored.issuperset(inputs):
+            freed = [
+                each for each in inputs if all(u in constant or nodes.is_assertion(u) for u in each.users)
+            ]
+            is_item = nodes.op(node) == "getitem"
+            reasons[node] = None if is_item else growth.objection(_bytes(node), sum(map(_bytes, freed)))
+            if reasons[node] is None:
+                stored.add(node)
+    return reasons
 
 
 def _is_computable(node: Node) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from gsurg.passes.fuse import scores as reading
-from gsurg.passes.fuse.editing import Operand, need_float32
+from gsurg.passes.fuse.editing import Operand, need_float32, regroup
 from gsurg.passes.fuse.heads import join_heads, reshapes_to, split_heads
 from gsurg.passes.fuse.scores import Scores
 from gsurg.surgery.graph.onnx.analysis.facts import Shape
@@ -115,18 +115,18 @@ def _many_heads(scores: Scores, values: Operand, bias_shape: Shape, g: Editor) -
         keys, key_axis = join_heads(g, keys, heads * layout.width), 1
         values = join_heads(g, values, heads * layout.value_width)
     bias = _full_bias(scores, bias_shape, queries, values, g, key_axis)
+    batch, tokens = g.size(queries, 0), g.size(queries, 1)
     if group > 1:
-        rows = g.op(
-            "Transpose", g.op("Reshape", queries, [0, 0, heads, group, layout.width]), perm=[0, 3, 1, 2, 4]
-        )
-        queries = g.op("Reshape", rows, [0, -1, heads * layout.width])
+        by_group = g.op("Reshape", queries, [0, 0, heads, group, layout.width])
+        rows = g.op("Transpose", by_group, perm=[0, 3, 1, 2, 4])
+        queries = regroup(g, rows, batch, g.op("Mul", tokens, [group]), heads * layout.width)
     if group > 1 and bias is not None:
         bias = _bias_by_group(bias, bias_shape, layout, g)
 
     inputs = queries, keys, values, None, None, bias
     result = g.op("com.microsoft::MultiHeadAttention", *inputs, num_heads=heads, scale=scores.scale * factor)
     if group > 1:
-        rows = g.op("Reshape", result, [0, group, -1, heads, layout.value_width])
+        rows = regroup(g, result, batch, group, tokens, heads, layout.value_width)
         result = g.op("Transpose", rows, perm=[0, 2, 3, 1, 4])
     return split_heads(g, result, heads * group, layout.value_width)
 
@@ -170,4 +170,11 @@ def _bias_by_group(bias: ir.Value, shape: Shape, layout: _Layout, g: Editor) -> 
     if shape[1] == 1:
         return g.op("Tile", bias, [1, 1, layout.group, 1])
     by_head = g.op("Expand", bias, [1, layout.heads * layout.group, 1, 1])
-    return g.op("Reshape", by_head, g.sizes(0, layout.heads, -1, g.size(bias, 3)))
+    return regroup(
+        g,
+        by_head,
+        g.size(bias, 0),
+        layout.heads,
+        g.op("Mul", g.size(bias, 2), [layout.group]),
+        g.size(bias, 3),
+    )

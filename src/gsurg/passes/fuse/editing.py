@@ -10,6 +10,17 @@ from gsurg.surgery.graph.onnx.rewrite import Decline, Editor
 Operand = ir.Value | None
 
 
+def regroup(g: Editor, x: Operand, *sizes: int | ir.Value) -> ir.Value:
+    """Reshape to sizes of which some are computed, and may be 0. A -1 instead would fail on an empty batch.
+
+    Before opset 14 a Reshape cannot be asked for a size of 0, so there the last computed size is -1 after all.
+    """
+    entries = list(sizes)
+    if g.opset < 14:
+        entries[max(axis for axis, size in enumerate(sizes) if not isinstance(size, int))] = -1
+    return g.reshape(x, g.sizes(*entries))
+
+
 def need_float32(g: Editor, value: Operand) -> None:
     if g.dtype(value) != ir.DataType.FLOAT:
         raise Decline("it is not float32; run fp32 before fuse, and fp16 after it")

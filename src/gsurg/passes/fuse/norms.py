@@ -89,7 +89,7 @@ def _write_rms(x: Operand, gain: ir.Value, epsilon: float, g: Editor) -> ir.Valu
     result = g.op(_SKIP_RMS, rows, rows, gain, epsilon=4 * epsilon)
     if rows is x:
         return result
-    return g.op("Reshape", result, g.op("Shape", x))
+    return g.reshape(result, g.op("Shape", x))
 
 
 @SKIP.at("LayerNormalization")

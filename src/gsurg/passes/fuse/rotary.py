@@ -7,7 +7,7 @@ each token, so every way of scaling positions keeps working and no longest seque
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.fuse.editing import Operand, need_float32
+from gsurg.passes.fuse.editing import Operand, need_float32, regroup
 from gsurg.passes.fuse.heads import join_heads, split_heads
 from gsurg.surgery.graph.onnx.analysis import slices
 from gsurg.surgery.graph.onnx.analysis.shapes import UNARY
@@ -84,12 +84,13 @@ def _rotate(x: Operand, cos: Operand, sin: Operand, g: Editor) -> ir.Value:
     joined = join_heads(g, x, heads * width) if axis == 1 else g.op("Reshape", x, [0, 0, heads * width])
     batch, length = g.size(joined, 0), g.size(joined, 1)
     full = g.sizes(batch, *((1, length) if axis == 1 else (length, 1)), 1)
-    tables = [
-        g.op("Reshape", g.op("Expand", g.slice(each, -1, 0, width // 2), full), [-1, width // 2])
-        for each in (cos, sin)
-    ]
+    tables = []
+    for each in (cos, sin):
+        angles = g.op("Flatten", g.op("Expand", g.slice(each, -1, 0, width // 2), full), axis=3)
+        # The operator wants as many rows as there are tokens, even for an empty batch.
+        tables.append(g.op("Pad", angles, g.sizes(0, 0, length, 0)))
     count = g.op("Squeeze", g.op("Mul", batch, length), axes=[0])
-    rows = g.op("Reshape", g.op("Range", g.integers(0), count, g.integers(1)), g.sizes(batch, length))
+    rows = regroup(g, g.op("Range", g.integers(0), count, g.integers(1)), batch, length)
     result = g.op("com.microsoft::RotaryEmbedding", joined, rows, *tables, num_heads=heads)
     return (
         split_heads(g, result, heads, width) if axis == 1 else g.op("Reshape", result, [0, 0, heads, width])

@@ -29,5 +29,9 @@ def polyphase(node: ir.Node, g: Editor) -> Replacement:
         repeated = g.op("Expand", g.op("Reshape", conv.bias, [-1, 1]), [1, conv.stride])
         biases.append(g.op("Reshape", repeated, [-1]))
     phases = g.op("Conv", node.inputs[0], kernel, *biases, pads=[form.padding] * 2)
-    phases = g.op("Transpose", g.op("Reshape", phases, [0, conv.outputs, conv.stride, -1]), perm=[0, 1, 3, 2])
-    return g.slice(g.op("Reshape", phases, [0, 0, -1]), 2, form.trim[0], -form.trim[1] or TO_THE_END)
+    # -1 fails on an empty batch, and onnxruntime puts it in wherever only one size is computed.
+    batch, length = g.size(node.inputs[0], 0), g.size(phases, 2)
+    phases = g.op("Reshape", phases, g.sizes(batch, conv.outputs, conv.stride, length))
+    interleaved = g.op("Transpose", phases, perm=[0, 1, 3, 2])
+    signal = g.op("Reshape", interleaved, g.sizes(batch, conv.outputs, g.op("Mul", length, [conv.stride])))
+    return g.slice(signal, 2, form.trim[0], -form.trim[1] or TO_THE_END)

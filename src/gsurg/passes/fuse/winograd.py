@@ -50,15 +50,19 @@ def winograd(node: ir.Node, g: Editor) -> Replacement:
     tiles = g.op("Reshape", tiles, g.sizes(-1, _PRODUCTS * conv.inputs, g.size(tiles, 3)))
 
     products = g.op("Conv", tiles, _kernel(conv, filters, g), _bias(conv, g), group=_PRODUCTS)
-    batch = g.size(node.inputs[0], 0)
-    products = g.op("Reshape", products, g.sizes(batch, phases * _PRODUCTS, -1))
+    # -1 fails on an empty batch, and onnxruntime puts it in wherever only one size is computed.
+    batch, count = g.size(node.inputs[0], 0), g.size(products, 2)
+    products = g.op(
+        "Reshape", products, g.sizes(batch, phases * _PRODUCTS, g.op("Mul", count, [conv.outputs]))
+    )
     # With a third axis, no quantizer takes it for a layer's weight.
     collect = g.floats(_by_phase(_evaluation(_TILE), phases)[None])
     result = g.op("MatMul", g.op("Transpose", products, perm=[0, 2, 1]), collect)
 
     change = g.integers([sum(conv.pads) - (conv.taps - 1) * phases])
     end = g.op("Add", g.size(node.inputs[0], 2), change)
-    return g.op("Slice", g.op("Reshape", result, [0, conv.outputs, -1]), [0], end, [2])
+    signal = g.op("Reshape", result, g.sizes(batch, conv.outputs, g.op("Mul", count, [step])))
+    return g.op("Slice", signal, [0], end, [2])
 
 
 def _pays(conv: Convolution) -> bool:

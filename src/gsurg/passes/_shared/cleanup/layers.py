@@ -9,7 +9,6 @@ import onnx_ir as ir
 from gsurg.surgery.graph.onnx.analysis.facts import SMALL_ELEMENTS, Array
 from gsurg.surgery.graph.onnx.graphs import attribute, name_of, operand
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor
-from gsurg.surgery.graph.onnx.rewrite.storing import ALWAYS_ALLOWED_BYTES
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "InstanceNormalization", "LayerNormalization")
 
@@ -47,7 +46,8 @@ class Layer:
             count = shape[0] if node.op_type == "Conv" else shape[1] * attribute(node, "group", 1)
             return cls(node, bias, len(shape), (count, *[1] * (len(shape) - 2)), g)
         if node.op_type == "Gemm":
-            return cls(node, bias, 2, (shape[not attribute(node, "transB")],), g)
+            is_matrix = g.opset < 29 or len(output or ()) == 2
+            return cls(node, bias, 2, (shape[not attribute(node, "transB")],), g) if is_matrix else None
         if not output:
             return None
         if node.op_type == "InstanceNormalization":
@@ -106,7 +106,8 @@ def rescaled(layer: ir.Node, factors: Array, g: Editor) -> ir.Value:
     value = layer.inputs[1]
     weight = g.stored(value)
     assert value is not None and weight is not None
-    if weight.nbytes >= ALWAYS_ALLOWED_BYTES and len(value.uses()) > 1:
+    added = (weight.size - factors.size) * weight.dtype.bitwidth // 8  # the copy, less the factors that go
+    if len(value.uses()) > 1 and not g.growth.spend_allowance(added):
         raise Decline(f"folding it into the layer would store the shared weight {name_of(value)!r} twice")
 
     def compute() -> ir.TensorProtocol:

@@ -1,15 +1,21 @@
 """Normalisations that exporters spell out. `affine` then folds their scale and bias in."""
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis.facts import static
 from gsurg.surgery.graph.onnx.analysis.shapes import reduced_axes
-from gsurg.surgery.graph.onnx.graphs import attribute
+from gsurg.surgery.graph.onnx.analysis.sizes import Size, as_linear, at_least
+from gsurg.surgery.graph.onnx.graphs import attribute, op
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _LARGEST_SCALE = 1 << 14
+"""LayerNormalization needs a scale for each element that it normalises; this many are 64 kB."""
+_MOST_ANCESTORS = 2000
+"""Bounds the search for each norm, so that the pass stays linear in the size of the graph."""
 
 
 @RULES.at("Mul")
@@ -76,8 +82,32 @@ def _normalize(x: ir.Value | None, axes: list[int], epsilon: float | None, g: Ed
         ones = g.constant(np.ones(normalized, np.float32))
         return g.op("LayerNormalization", x, ones, axis=-len(axes), epsilon=epsilon)
     if axes[0] == 2 and isinstance(shape[1], int) and shape[1] > 0 and (not is_fixed or len(axes) > 1):
+        if not all(_is_never_empty(x, size, g) for size in shape[2:]):
+            raise Decline(
+                "its length may be 0, where onnxruntime's InstanceNormalization crashes; set-shape can pin it"
+            )
         scale, bias = (g.constant(np.full(shape[1], fill, np.float32)) for fill in (1, 0))
         return g.op("InstanceNormalization", x, scale, bias, epsilon=epsilon)
     if is_fixed:
         raise Decline(f"LayerNormalization needs opset 17, and the model has {g.opset}; set-opset raises it")
     return None
+
+
+def _is_never_empty(x: ir.Value | None, size: Size, g: Editor) -> bool:
+    """Tell whether a size of `x` is at least 1 whenever `x` gets computed.
+
+    A convolution fails rather than give an empty output, so one before `x` can show that. One after it
+    cannot, since the process would crash before it is reached.
+    """
+    if at_least(size, 1):
+        return True
+    nodes = [node] if x is not None and (node := x.producer()) else []
+    seen = set(nodes)
+    for node in itertools.islice(nodes, _MOST_ANCESTORS):
+        for length in (g.shape(node.outputs[0]) or ())[2:] if op(node) in ("Conv", "ConvTranspose") else ():
+            match as_linear(size, length):
+                case (factor, offset) if factor > 0 and factor + offset > 0:
+                    return True
+        nodes += (earlier := [each for each in node.predecessors() if each not in seen])
+        seen.update(earlier)
+    return False

@@ -112,7 +112,8 @@ class Builder:
         return self._store(data)
 
     def _store(self, tensor: ir.TensorProtocol) -> ir.Value:
-        if is_weight(tensor):
+        # Before opset 9, a Constant node holds only floats.
+        if is_weight(tensor) or (self.opset < 9 and not tensor.dtype.is_floating_point()):
             return self.initializer(tensor, self.names.fresh(f"{self._stem}_constant"))
         return self.op("Constant", value=tensor)
 
@@ -131,6 +132,10 @@ class Builder:
 
     def slice(self, x: Input, axis: int, start: int, end: int) -> ir.Value:
         return self.op("Slice", x, starts=[start], ends=[end], axes=[axis])
+
+    def reshape(self, x: Input, sizes: Input) -> ir.Value:
+        """Reshape to computed sizes. A 0 among them means 0, but before opset 14 it copies the input's size."""
+        return self.op("Reshape", x, sizes, allowzero=1 if self.opset >= 14 else None)
 
     def size(self, x: Input, axis: int) -> ir.Value:
         """Write the size of an axis, counted from the front, as a list of one."""

@@ -1,7 +1,7 @@
 """Small questions about an onnx-ir graph, and small edits to it."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -70,12 +70,22 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return found
 
 
-def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
-    """The graph itself, then every graph inside it."""
+def capturing_subgraphs(node: ir.Node) -> list[ir.Graph]:
+    """Return the node's subgraphs if they may read values of the graphs around them.
+
+    Only control flow promises that. Other operators, such as FlexAttention, run theirs as functions.
+    """
+    return subgraphs(node) if op(node) in ("If", "Loop", "Scan", "SequenceMap") else []
+
+
+def nested_graphs(
+    graph: ir.Graph, inside: Callable[[ir.Node], list[ir.Graph]] = subgraphs
+) -> Iterator[ir.Graph]:
+    """Yield the graph itself, then the subgraphs of its nodes at every depth."""
     yield graph
     for node in graph:
-        for subgraph in subgraphs(node):
-            yield from nested_graphs(subgraph)
+        for subgraph in inside(node):
+            yield from nested_graphs(subgraph, inside)
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:

@@ -64,7 +64,10 @@ _KEEPS_SHAPE = UNARY | (
     {"BatchNormalization", "CastLike", "Clip", "CumSum", "Dropout", "GroupNormalization", "Identity", "PRelu"}
     | {"InstanceNormalization", "LayerNormalization", "LogSoftmax", "ScatterElements", "ScatterND", "Softmax"}
 )
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+REDUCTIONS = tuple(
+    f"Reduce{name}"
+    for name in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+)
 
 SHAPES: dict[str, Infer] = dict.fromkeys(_KEEPS_SHAPE, lambda node, known, shape: shape)
 
@@ -323,7 +326,7 @@ def _shape(node: ir.Node, _: Knowledge, shape: Shape) -> Dims:
     return [len(shape[attribute(node, "start") : attribute(node, "end")])]
 
 
-@_infers(*(f"Reduce{name}" for name in _REDUCTIONS))
+@_infers(*REDUCTIONS)
 def _reduce(node: ir.Node, known: Knowledge, shape: Shape) -> Dims | None:
     axes, keeps = reduced_axes(node, known, len(shape)), attribute(node, "keepdims", 1)
     if axes is None:

@@ -15,8 +15,9 @@ from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import prune
 from gsurg.surgery.graph.onnx.graphs import nested_graphs, subgraphs
-from gsurg.surgery.graph.onnx.opsets.changes import CHANGES, Site, Unconvertible
+from gsurg.surgery.graph.onnx.opsets.changes import CHANGES
 from gsurg.surgery.graph.onnx.opsets.expansions import expand
+from gsurg.surgery.graph.onnx.opsets.site import Site, Unconvertible
 from gsurg.surgery.graph.onnx.rows import describe_node, dtype_name
 from gsurg.surgery.graph.onnx.schemas import LATEST_OPSET, schema, type_name
 
@@ -66,14 +67,15 @@ def ir_version_for(opset: int) -> int:
 
 
 def _convert_node(site: Site, source: int, target: int) -> list[ir.Node]:
-    """Returns any nodes that took this one's place. They are at the source opset, and convert in turn."""
-    node, upward = site.node, target > source
+    """Convert a node in place, or replace it and return the new nodes, which are still at the source opset."""
     if expand(site, source, target):
         return site.write.written
-    for since, change in sorted(CHANGES.get(node.op_type, {}).items(), reverse=not upward):
+    # The nodes that adapters write are final.
+    site.write.opset, upward = target, target > source
+    for since, change in sorted(CHANGES.get(site.node.op_type, {}).items(), reverse=not upward):
         if min(source, target) < since <= max(source, target):
             (change.up if upward else change.down)(site)
-    node.version = None
+    site.node.version = None
     _check_fit(site, source, target)
     return []
 
@@ -99,8 +101,13 @@ def _check_fit(site: Site, source: int, target: int) -> None:
         node.resize_inputs(len(node.inputs) - 1)
     if not new.min_input <= len(node.inputs) <= new.max_input or len(node.outputs) > new.max_output:
         raise Unconvertible("it takes other inputs or gives other outputs there")
+    bound: dict[str, ir.DataType] = {}
     for values, formals in ((node.inputs, new.inputs), (node.outputs, new.outputs)):
         for index, value in enumerate(values):
             dtype, formal = site.known[value].dtype, formals[min(index, len(formals) - 1)]
-            if dtype is not None and type_name(dtype) not in formal.types:
+            if dtype is None:
+                continue
+            if type_name(dtype) not in formal.types:
                 raise Unconvertible(f"it takes no {dtype_name(dtype)} there")
+            if formal.is_homogeneous and (other := bound.setdefault(formal.type_str, dtype)) != dtype:
+                raise Unconvertible(f"it cannot mix {dtype_name(other)} and {dtype_name(dtype)} there")

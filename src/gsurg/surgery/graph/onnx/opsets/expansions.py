@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
 from gsurg.surgery.graph.onnx.graphs import attribute, detach, operand, replace_value, subgraphs
-from gsurg.surgery.graph.onnx.opsets.changes import Site, Unconvertible
+from gsurg.surgery.graph.onnx.opsets.site import Site, Unconvertible
 from gsurg.surgery.graph.onnx.schemas import schema
 
 

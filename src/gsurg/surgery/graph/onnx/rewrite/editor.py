@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import onnx_ir as ir
 
+from gsurg.surgery.graph.growth import Growth
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.facts import Array, Shape
 from gsurg.surgery.graph.onnx.analysis.sizes import Size
@@ -25,9 +26,9 @@ class Sweep:
 
 
 class Editor(Builder):
-    def __init__(self, known: Analysis, pool: Pool, names: Names, dead: set[ir.Node]) -> None:
+    def __init__(self, known: Analysis, pool: Pool, names: Names, dead: set[ir.Node], growth: Growth) -> None:
         super().__init__(pool.graph, names)
-        self.known, self._pool, self._dead = known, pool, dead
+        self.known, self.growth, self._pool, self._dead = known, growth, pool, dead
         self.sweep = Sweep()
         self.root: ir.Node
         self.also_replaced: list[tuple[ir.Node, ir.Value]] = []

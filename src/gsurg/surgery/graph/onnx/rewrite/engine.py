@@ -14,33 +14,37 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from gsurg.surgery.graph.growth import ALLOWANCE_BYTES, Growth
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.constants import is_repeatable
 from gsurg.surgery.graph.onnx.analysis.sizes import Symbolic
 from gsurg.surgery.graph.onnx.dead_code import DeadCode, is_read
-from gsurg.surgery.graph.onnx.graphs import Names, name_of, nested_graphs, op, subgraphs
+from gsurg.surgery.graph.onnx.graphs import Names, capturing_subgraphs, name_of, nested_graphs, op
 from gsurg.surgery.graph.onnx.rewrite import folding
 from gsurg.surgery.graph.onnx.rewrite.editor import Editor, Sweep
 from gsurg.surgery.graph.onnx.rewrite.pool import Pool
 from gsurg.surgery.graph.onnx.rewrite.rules import Decline, Replacement, RuleSet
-from gsurg.surgery.graph.onnx.rewrite.storing import ALWAYS_ALLOWED_BYTES, Storing
+from gsurg.surgery.graph.onnx.rewrite.storing import choose_stored
 from gsurg.surgery.graph.onnx.rewrite.surgeon import Surgeon
-from gsurg.surgery.graph.onnx.tensors import is_weight
 
 if TYPE_CHECKING:
     from gsurg.surgery.run.context import Context
 
 _MOST_SWEEPS = 30
+_TINY_BYTES = 256
+"""A result this small takes about as much room as the node that it replaces, so it does not count as growth."""
 _FIRST_OPSET = 7  # before it, arithmetic broadcasts by other rules
 
 
 def rewrite(model: ir.Model, rules: RuleSet, context: Context, *, max_growth_mb: float, merge: bool) -> None:
     """Folds constants, removes what is dead and applies `rules`. With `merge`, equal things become one."""
-    _Engine(model, rules, context, max_growth_mb * 1e6, merge).run()
+    _Engine(model, rules, context, Growth(max_growth_mb), merge).run()
 
 
 class _Engine:
-    def __init__(self, model: ir.Model, rules: RuleSet, context: Context, budget: float, merge: bool) -> None:
+    def __init__(
+        self, model: ir.Model, rules: RuleSet, context: Context, growth: Growth, merge: bool
+    ) -> None:
         self._graph, self._context, self._merge = model.graph, context, merge
         names = Names(model.graph)
         self._known = Analysis(model)
@@ -48,8 +52,8 @@ class _Engine:
         self._pool = Pool(model.graph, names)
         self._dead = DeadCode()
         self._surgeon = Surgeon(names, self._known.opset, self._dead)
-        self._editor = Editor(self._known, self._pool, names, self._dead.nodes)
-        self._storing = Storing(self._known, budget)
+        self._editor = Editor(self._known, self._pool, names, self._dead.nodes, growth)
+        self._growth = growth
         self._unstored: list[ir.Node] = []
         self._declined: dict[ir.Node, str] = {}
         self._changed = False
@@ -62,9 +66,7 @@ class _Engine:
             self._changed, self._unstored, self._declined = False, [], {}
             self._sweep(self._graph)
             self._store()
-            self._merge_weights(
-                ALWAYS_ALLOWED_BYTES
-            )  # comparing a large result would mean computing it twice
+            self._merge_weights(ALLOWANCE_BYTES)  # comparing a large result would mean computing it twice
             if not (self._dead.remove_nodes() or self._changed):
                 break
         self._dead.collect(
@@ -94,7 +96,7 @@ class _Engine:
                 continue
             if op(node) == "Constant":
                 continue
-            for subgraph in subgraphs(node):
+            for subgraph in capturing_subgraphs(node):
                 self._sweep(subgraph)
             self._known.visit(node)
             written = self._settle(node, sweep)
@@ -108,7 +110,7 @@ class _Engine:
         editor = self._editor
         editor.start(node, sweep)
         tensors = self._results(node)
-        if tensors is not None and not any(tensor is not None and is_weight(tensor) for tensor in tensors):
+        if tensors is not None and all(map(_is_tiny, tensors)):
             return self._fold(node, tensors)
         if (
             self._merge
@@ -154,7 +156,7 @@ class _Engine:
 
     def _store(self) -> None:
         nodes = [node for node in self._unstored if node not in self._dead.nodes]
-        for node, reason in self._storing.decide(nodes):
+        for node, reason in choose_stored(nodes, self._known, self._growth).items():
             if (
                 op(node) == "Identity"
                 and node.outputs[0].is_graph_output()
@@ -207,6 +209,10 @@ class _Engine:
         for axis, size in enumerate(self._known.shape(value) or ()):
             if isinstance(size, Symbolic):
                 sweep.measured.setdefault(size, (value, axis))
+
+
+def _is_tiny(tensor: ir.TensorProtocol | None) -> bool:
+    return tensor is None or tensor.nbytes <= _TINY_BYTES
 
 
 def _signature(node: ir.Node) -> Hashable:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis.constants import unrounded
 from gsurg.surgery.graph.onnx.builder import Builder
-from gsurg.surgery.graph.onnx.graphs import Names, constant, name_of, nested_graphs
+from gsurg.surgery.graph.onnx.graphs import Names, capturing_subgraphs, constant, name_of, nested_graphs
 from gsurg.surgery.graph.onnx.tensors import FileTensor, chunks, is_weight
 
 _GLANCE_BYTES = 4096
@@ -34,7 +34,7 @@ class Pool:
             if (tensor := constant(value)) is not None and (key := _content(tensor)) is not None:
                 _redirect(value, self._small.setdefault(key, value))
         spent = []
-        for graph in nested_graphs(self.graph):
+        for graph in nested_graphs(self.graph, capturing_subgraphs):
             is_main = graph is self.graph
             literals = [node.outputs[0] for node in graph if node.op_type == "Constant"]
             for value in literals + ([] if is_main else list(graph.initializers.values())):

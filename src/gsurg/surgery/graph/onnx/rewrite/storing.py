@@ -1,101 +1,103 @@
-"""Decides which large constant results are worth storing in the file.
+"""Decides which constant results are worth storing in the file.
 
-Until then they are only known. So a large intermediate on the way to a small result costs nothing, and the
-decision falls where a constant meets the rest of the graph.
+The analysis knows these results without storing them, and only those that a non-constant node reads are judged.
+So a large intermediate on the way to a small result costs nothing.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from gsurg.surgery.graph.growth import ALLOWANCE_BYTES, Growth
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.graphs import constant, name_of
 from gsurg.surgery.graph.onnx.tensors import is_weight
 
-ALWAYS_ALLOWED_BYTES = 64_000
 _INDICES = (ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64)
-_UNTIED = 1.5
-"""Copies of a weight, in part or whole, beyond which it counts as stored twice."""
+_MOST_COPIES = 1.5
+"""Halfway between a weight that is stored once, whole or in parts, and one that is stored twice."""
 
 
-class Storing:
-    def __init__(self, known: Analysis, budget_bytes: float) -> None:
-        self._known, self._budget = known, budget_bytes
+def choose_stored(nodes: Sequence[ir.Node], known: Analysis, growth: Growth) -> dict[ir.Node, str | None]:
+    """Judge nodes whose outputs are constant, given in topological order.
 
-    def decide(self, nodes: Sequence[ir.Node]) -> Iterator[tuple[ir.Node, str | None]]:
-        """Of nodes in order whose outputs are known, each that the rest needs, with any reason not to store it."""
-        self._inside = set(nodes)
-        self._sources: dict[ir.Node, dict[ir.Value, ir.TensorProtocol]] = {}
+    Returns those that the rest of the graph reads, last first, each with the reason not to store it, if any.
+    """
+    return growth.plan(lambda: _Ledger(nodes, known, growth).choose())
+
+
+class _Ledger:
+    def __init__(self, nodes: Sequence[ir.Node], known: Analysis, growth: Growth) -> None:
+        self._nodes, self._known, self._growth = nodes, known, growth
+        self._folding = set(nodes)
+        self._sources: dict[ir.Node | None, dict[ir.Value, ir.TensorProtocol]] = {}
+        """The stored constants from which each node's result is computed."""
         for node in nodes:
             found = self._sources[node] = {}
             for value in filter(None, node.inputs):
-                tensor, producer = constant(value), value.producer()
-                found |= (
-                    {value: tensor}
-                    if tensor is not None
-                    else self._sources.get(producer, {})
-                    if producer
-                    else {}
-                )
+                tensor = constant(value)
+                found |= self._sources.get(value.producer(), {}) if tensor is None else {value: tensor}
         stored = {value: tensor for found in self._sources.values() for value, tensor in found.items()}
-        self._pinned = {value for value in stored if self._is_read_outside(value)}
+        self._staying = {value for value in stored if self._is_read_outside(value)}
         self._credit = {value: tensor.nbytes for value, tensor in stored.items()}
-        self._copies: Counter[ir.Value] = Counter()
-        counted = {node for node in nodes if self._is_needed(node)}
-        for node in counted:
-            self._copies.update(self._shares(node))
+        """The bytes that each source frees when it goes, less those that results have already claimed."""
+        self._copied: Counter[ir.Value] = Counter()
 
-        for node in reversed(nodes):
-            if not self._is_needed(node):
-                continue
+    def choose(self) -> dict[ir.Node, str | None]:
+        counted = set(filter(self._is_needed, self._nodes))
+        for node in counted:
+            self._copied.update(self._copies(node))
+        reasons = {}
+        # A node that is declined makes its inputs needed, so they are judged after it.
+        for node in filter(self._is_needed, reversed(self._nodes)):
             if node not in counted:
-                self._copies.update(self._shares(node))
-            reason = self._unties(node) or self._inflates(node)
-            if reason is not None:
-                self._inside.remove(node)
-                self._pinned.update(filter(None, node.inputs))
-                self._copies.subtract(self._shares(node))
-            yield node, reason
+                self._copied.update(self._copies(node))
+            reasons[node] = self._duplicates_a_weight(node) or self._inflates(node)
+            if reasons[node] is not None:
+                self._folding.remove(node)
+                self._staying.update(filter(None, node.inputs))
+                self._copied.subtract(self._copies(node))
+        return reasons
 
     def _is_read_outside(self, value: ir.Value) -> bool:
-        return value.is_graph_output() or any(user not in self._inside for user, _ in value.uses())
+        return value.is_graph_output() or any(user not in self._folding for user, _ in value.uses())
 
     def _is_needed(self, node: ir.Node) -> bool:
-        return any(self._is_read_outside(value) for value in node.outputs)
+        return any(map(self._is_read_outside, node.outputs))
 
     def _results(self, node: ir.Node) -> list[ir.TensorProtocol]:
         tensors = (self._known[value].tensor for value in node.outputs if self._is_read_outside(value))
         return [tensor for tensor in tensors if tensor is not None]
 
-    def _shares(self, node: ir.Node) -> dict[ir.Value, int]:
-        """How many elements of each weight the result repeats. A far larger result is no copy of it."""
+    def _copies(self, node: ir.Node) -> dict[ir.Value, int]:
+        """Count the elements of each weight that the result repeats. A result over twice its size is no copy."""
         elements = sum(tensor.size for tensor in self._results(node))
         weights = {value: tensor.size for value, tensor in self._sources[node].items() if _is_learned(tensor)}
         return {value: min(elements, size) for value, size in weights.items() if elements <= 2 * size}
 
-    def _unties(self, node: ir.Node) -> str | None:
-        for weight in self._shares(node):
-            if self._copies[weight] / self._sources[node][weight].size + (weight in self._pinned) > _UNTIED:
+    def _duplicates_a_weight(self, node: ir.Node) -> str | None:
+        for weight in self._copies(node):
+            if (
+                self._copied[weight] / self._sources[node][weight].size + (weight in self._staying)
+                > _MOST_COPIES
+            ):
                 return f"folding it would store the shared weight {name_of(weight)!r} twice"
         return None
 
     def _inflates(self, node: ir.Node) -> str | None:
         size = sum(tensor.nbytes for tensor in self._results(node))
-        freed = [value for value in self._sources[node] if value not in self._pinned]
-        growth = size - sum(self._credit[value] for value in freed)
-        if size >= ALWAYS_ALLOWED_BYTES and growth > 0:
-            if growth > self._budget:
-                return f"folding it would add {growth / 1e6:.2f} MB, which is over max_growth_mb"
-            self._budget -= growth
+        freed = [value for value in self._sources[node] if value not in self._staying]
+        if reason := self._growth.objection(size, sum(self._credit[value] for value in freed)):
+            return reason
         for value in freed:
-            spent = min(self._credit[value], size)
-            self._credit[value] -= spent
-            size -= spent
+            claimed = min(self._credit[value], size)
+            self._credit[value] -= claimed
+            size -= claimed
         return None
 
 
 def _is_learned(tensor: ir.TensorProtocol) -> bool:
-    """A matrix of weights, as opposed to a window or a small table of indices."""
+    """Tell a matrix of weights from a window or a small table of indices."""
     is_matrix = sum(size > 1 for size in tensor.shape.numpy()) >= 2 and tensor.dtype not in _INDICES
-    return tensor.nbytes >= ALWAYS_ALLOWED_BYTES or (is_matrix and is_weight(tensor))
+    return tensor.nbytes >= ALLOWANCE_BYTES or (is_matrix and is_weight(tensor))
