@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gsurg import catalog
-from gsurg.exporters.request import Request
 from gsurg.exporters.run import run as run_export
+from gsurg.exporters.settings import ExportSettings
 from gsurg.host import Steps
 from gsurg.surgery.run import runner
 from gsurg.surgery.run.job import Job, Target
@@ -118,19 +118,9 @@ def export(
 
     The other arguments, and the errors, are as for `apply`.
     """
-    request = Request(
-        [specs] if isinstance(specs, str) else specs,
-        module=module,
-        call=call,
-        output_names=[output_names] if isinstance(output_names, str) else output_names,
-        kv_cache=kv_cache,
-        dtype=dtype,
-        opset=opset,
-        exporter=exporter,
-        trust_remote_code=trust_remote_code,
-    )
-    job = make_job(model, [], output, RunSettings.of(locals()))
-    result, report, steps = run_export(request, job, Silent())
+    given = locals()
+    job = make_job(model, [], output, RunSettings.of(given))
+    result, report, steps = run_export(ExportSettings.of(given), job, Silent())
     return Result(result, report.to_json(), steps)
 
 

@@ -46,10 +46,10 @@ def test_dims(start, text):
     st.sampled_from(["{}", "x={}", "x=f32[{}]", "x=f32[T,{}]", "x=f32[T={}]"]), texts("T", "P", "f32", "i64")
 )
 def test_input_specs(frame, text):
-    from gsurg.exporters.specs import Inputs
+    from gsurg.exporters.specs import InputSpecs
 
     with suppress(gsurg.InputError):
-        (inputs := Inputs()).add(frame.format(text))
+        (inputs := InputSpecs()).add(frame.format(text))
         dims = inputs.dims()
         shapes = dims.resolve(dict.fromkeys(dims.places, 4))
         assert all(isinstance(size, int) for shape in shapes.values() for size in shape)

@@ -129,6 +129,36 @@ def test_all_that_a_users_pass_reads_is_noticed(run, monkeypatch):
         assert onnx.load("a.onnx").metadata_props[0].value.count("1") == count
 
 
+def test_a_computed_name_never_gives_a_stale_result(run, monkeypatch, tmp_path_factory):
+    from safetensors.numpy import save_file
+
+    def tag_after(source):
+        Path("mine.py").write_text(f"{source}\ndef tag(model): model.metadata_props['tag'] = str(word())")
+        outcome = run(SMALL.replace("fp16", "mine.py:tag"))
+        return onnx.load("a.onnx").metadata_props[0].value, outcome.json["jobs"][0]["notes"]
+
+    for word in "01":
+        monkeypatch.setenv("MY_WORD", word)
+        assert tag_after("from os import environ as e\ndef word(): return e['MY_' + 'WORD']") == (word, [])
+    assert rerun(run(None)) == []
+
+    far = tmp_path_factory.mktemp("far") / "weights"
+    source = (
+        f"from safetensors.numpy import load_file\nP = {str(far)!r}\ndef word(): return load_file(P)['w'][0]"
+    )
+    for word in "01":
+        save_file({"w": np.array([int(word)])}, far)
+        found, [note] = tag_after(source)
+        assert found == word and "computes the path" in note
+
+
+def test_a_variable_that_no_code_names_changes_nothing(run, monkeypatch):
+    Path("mine.py").write_text("import os\ndef tag(model): os.environ.get('WORD', '')")
+    assert run(SMALL.replace("fp16", "mine.py:tag")).code == 0
+    monkeypatch.setenv("OTHER", "1")
+    assert rerun(run(None)) == []
+
+
 def test_an_export_is_cached_and_gives_the_same_bytes_again(run):
     Path("m.py").write_text(
         "import torch\ndef load():\n    torch.manual_seed(int(open('seed').read()))\n"

@@ -40,6 +40,13 @@ JOB = 'model = "in.onnx"\noutput = "a.onnx"\n'
         (JOB + "expect = { max_error = 1e-4, warn_error = 1e-3 }", 8, "never warn"),
         (JOB + "verify = false\nexpect = { min_snr = 3 }", 9, "verify = false"),
         (JOB + 'expect = { inputs = ["x=f33[1]"] }', 8, "NAME=TYPE[SIZES]"),
+        (JOB + "sample_rate = 0", 8, "sample_rate should be greater than or equal to 1"),
+        (JOB + "sample_rate = true", 8, "takes a whole number"),
+        (JOB + "expect = 3", 8, "takes a table"),
+        (JOB + "expect = { min_cosine = 1.1 }", 8, "less than or equal to 1"),
+        (JOB + 'provider = [\n  "cpu",\n  3,\n]', 10, "provider takes text"),
+        ('output = "a.onnx"\n[jobs.a.export]\nmodel = "m:f"\ndtype = "half"', 9, "no dtype 'half'"),
+        ('output = "a.onnx"\n[jobs.a.export]\nmodel = "m:f"\nmodul = "a"', 9, "Did you mean 'module'"),
         (JOB + 'target = "webgl"', 8, "Did you mean 'web"),
         (JOB + 'target = "xnnpack"', 8, "runs .pte files"),
         (JOB + 'dims = { T = "many" }', 8, "no size or range"),
@@ -117,6 +124,23 @@ def test_files_as_people_save_them(encoding, newline, tmp_path):
     recipe = Reader(tmp_path / "r.toml").recipe
     assert (recipe.jobs["voix é"].source, recipe.jobs["voix é"].output) == (model, Path("dist/été.onnx"))
     assert bool(recipe.notes) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "cp1252"])
+def test_a_short_file_with_any_one_word_is_read_right(encoding, tmp_path):
+    words = list(bytes(range(128, 256)).decode("cp1252", "ignore"))
+    if encoding != "cp1252":
+        words += ["модель", "日本語", "音声" * 100, "🙂", "Ã©"]
+    for word in words:
+        for end in ("", "\n"):  # bytes in even number could be UTF-16
+            (tmp_path / "r.toml").write_bytes(f"[jobs.a]\nmodel = 'm{word}.onnx'{end}".encode(encoding))
+            assert text.read(tmp_path / "r.toml").values == {"jobs": {"a": {"model": f"m{word}.onnx"}}}
+
+
+def test_a_comment_in_another_code_page_does_no_harm(tmp_path):
+    (tmp_path / "r.toml").write_bytes("# 音声、モデル\n[jobs.a]\nverify = true".encode("shift_jis"))
+    file = text.read(tmp_path / "r.toml")
+    assert file.values == {"jobs": {"a": {"verify": True}}} and "not UTF-8" in file.notes[0]
 
 
 def test_every_value_of_awkward_toml_gets_its_own_line(tmp_path):

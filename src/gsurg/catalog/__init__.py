@@ -4,6 +4,6 @@
 `--help` load no graph library. May import `surgery`, and never `passes`.
 """
 
-from gsurg.catalog.lookup import conversions, everything, find, resolve
+from gsurg.catalog.lookup import conversions, everything, find, is_builtin, resolve
 
-__all__ = ["conversions", "everything", "find", "resolve"]
+__all__ = ["conversions", "everything", "find", "is_builtin", "resolve"]

@@ -55,6 +55,12 @@ def resolve(wanted: Any) -> Call:
     return Call(wanted if wanted in PASSES else user.declare(wanted))
 
 
+def is_builtin(wanted: str | Mapping[str, Any]) -> bool:
+    """Tell whether `NAME[:key=value,...]`, or a mapping with `name`, is one of gsurg's own passes."""
+    text = wanted if isinstance(wanted, str) else wanted["name"]
+    return text.partition(":")[0].strip() in _BUILTIN
+
+
 def conversions(opset: int | None = None) -> list[Call]:
     """Return the passes that lead from one level to another, with the one to ONNX set to `opset`."""
     found = [each for each in PASSES if isinstance(each, Conversion)]

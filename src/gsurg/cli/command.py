@@ -1,27 +1,28 @@
 """What every command shares: `--json`, `--debug`, and how an error becomes an exit code."""
 
-import faulthandler
 import functools
 import json
-import logging
 import signal
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
-from gsurg.surgery.errors import Error, brief
-from gsurg.surgery.run.collector import seldom_collecting, skip_collection_at_exit
+from gsurg.surgery.errors import Error, explain, failure_report
+from gsurg.surgery.run.collector import seldom_collecting
 from gsurg.surgery.run.damage import blamed_on
+from gsurg.surgery.run.quiet import quiet_libraries
 
 Document = dict[str, Any]
 
 
 def reporting(function: Callable[..., Document]) -> Callable[..., None]:
-    """The command gets a Terminal to print on, and returns what `--json` prints. A false `ok` in that exits 1."""
+    """Wrap a command that takes a Terminal to print on, and returns what `--json` prints.
+
+    An exception becomes a message and an exit code. A false `ok` in the returned document exits with 1.
+    """
 
     @click.option(
         "--json", "as_json", is_flag=True, help="Print one JSON object on stdout, and nothing else."
@@ -34,30 +35,19 @@ def reporting(function: Callable[..., Document]) -> Callable[..., None]:
         debug = debug or click.get_current_context().find_root().params["debug"]
         terminal = Terminal(sys.stderr if as_json else sys.stdout)
 
-        def fail(message: str, code: int, report: Document | None = None) -> NoReturn:
-            if debug:
-                terminal.traceback()
-            terminal.error(message)
-            if as_json:
-                click.echo(
-                    json.dumps(report or {"ok": False, "error": {"message": message, "exit_code": code}})
-                )
-            sys.exit(code)
-
         try:
             # A user's pass may print, and stdout is for the report.
             with _tidy_process(debug), redirect_stdout(sys.stderr), blamed_on(_models(arguments)):
                 document = function(terminal, **arguments)
-        except Error as error:
-            fail(str(error), error.exit_code, error.report)
-        except KeyboardInterrupt:
-            fail("interrupted.", 130)
-        except MemoryError:
-            fail("out of memory. Try smaller --inputs or --dim sizes, or --no-verify.", 1)
-        except OSError as error:
-            fail(f"cannot read or write {error.filename or 'a file'}: {error.strerror or error}.", 2)
-        except Exception as error:
-            fail(f"{type(error).__name__}: {brief(error)}. This is a fault in gsurg; --debug shows where.", 1)
+        except (Exception, KeyboardInterrupt) as error:
+            message, code = explain(error)
+            if debug:
+                terminal.traceback()
+            terminal.error(message)
+            if as_json:
+                report = error.report if isinstance(error, Error) else None
+                click.echo(json.dumps(report or failure_report(message, code)))
+            sys.exit(code)
         if as_json:
             click.echo(json.dumps(document))
         if document.get("ok") is False:
@@ -67,7 +57,7 @@ def reporting(function: Callable[..., Document]) -> Callable[..., None]:
 
 
 def _models(arguments: dict[str, Any]) -> Iterator[Any]:
-    """What the command was given by position."""
+    """Yield the command's positional arguments, which are the models that a crash may be blamed on."""
     for parameter in click.get_current_context().command.params:
         if isinstance(parameter, click.Argument) and (given := arguments.get(parameter.name or "")):
             yield from given if isinstance(given, tuple) else [given]
@@ -75,15 +65,10 @@ def _models(arguments: dict[str, Any]) -> Iterator[Any]:
 
 @contextmanager
 def _tidy_process(debug: bool) -> Iterator[None]:
-    """Quiets the libraries, and lets a polite kill clean up as Ctrl-C does."""
-    skip_collection_at_exit()
+    """Quiet the libraries, and let SIGTERM clean up as Ctrl-C does."""
     previous = signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
-    if debug:
-        faulthandler.enable(sys.__stderr__ or 2)
-    logging.disable(logging.NOTSET if debug else logging.ERROR)
     try:
-        with warnings.catch_warnings(action="default" if debug else "ignore"), seldom_collecting():
+        with quiet_libraries(debug=debug), seldom_collecting():
             yield
     finally:
-        logging.disable(logging.NOTSET)
         signal.signal(signal.SIGTERM, previous)

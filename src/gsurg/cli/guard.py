@@ -1,6 +1,7 @@
 """Turns a crash in native code into a message and an exit code.
 
 Runtimes do crash on damaged models, and no handler inside the process can be relied on after that.
+The whole command goes on in a fork, which costs no second start-up. Where there is no fork, it runs unguarded.
 """
 
 import json
@@ -12,13 +13,15 @@ import time
 from types import FrameType
 from typing import NoReturn
 
+from gsurg.surgery.errors import failure_report
+
 _PR_SET_PDEATHSIG = 1
+# Ctrl-C reaches the whole process group, so signals this many seconds apart count as one keypress.
 _SAME_KEYPRESS = 0.5
-"""A signal to the process group arrives twice: by itself, and passed on."""
 
 
 def continue_in_child() -> None:
-    """Returns in a child process. This one waits for it, and exits as it does. Windows has no fork, and no guard."""
+    """Fork, and return in the child. The parent waits for it, and exits with its code or a message on its crash."""
     if not hasattr(os, "fork") or threading.active_count() > 1:
         return
     parent = os.getpid()
@@ -42,7 +45,7 @@ def _watch(child: int) -> NoReturn:
     interrupts: list[float] = []
 
     def pass_on(number: int, frame: FrameType | None) -> None:
-        """Python cannot interrupt a runtime, so a second Ctrl-C kills."""
+        """Pass a signal on to the child. A second Ctrl-C kills it, since Python cannot interrupt a runtime."""
         interrupts.append(time.monotonic())
         os.kill(child, signal.SIGKILL if interrupts[-1] - interrupts[0] > _SAME_KEYPRESS else number)
 
@@ -59,7 +62,7 @@ def _watch(child: int) -> NoReturn:
         )
     _fail(
         f"a runtime crashed ({signal.Signals(-code).name}), most likely on a damaged or unusual model. Inputs and "
-        "earlier outputs are whole. Export the model again, or try other --inputs; --debug shows where.",
+        "earlier outputs are unharmed. Export the model again, or try other --inputs; --debug shows where.",
         2,
     )
 
@@ -68,12 +71,12 @@ def _fail(message: str, code: int) -> NoReturn:
     clear_spinner = "\r\x1b[2K\x1b[?25h" if sys.stderr.isatty() else ""
     print(f"{clear_spinner}error: {message}", file=sys.stderr, flush=True)
     if "--json" in sys.argv:
-        print(json.dumps({"ok": False, "error": {"message": message, "exit_code": code}}), flush=True)
+        print(json.dumps(failure_report(message, code)), flush=True)
     os._exit(code)
 
 
 def _end_with(parent: int) -> None:
-    """Whoever kills gsurg expects its work to stop."""
+    """Make this process end when its parent does, since whoever kills gsurg expects its work to stop."""
     if sys.platform == "linux":
         import ctypes
 

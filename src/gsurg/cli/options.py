@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from gsurg.exporters.settings import ExportSettings
 from gsurg.surgery.run.settings import RunSettings
 from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.settings import Setting, Settings
@@ -15,13 +16,10 @@ Decorator = Callable[[Any], Any]
 
 PATH = click.Path(path_type=Path, readable=False)
 TARGET = click.Choice(list(SUFFIXES))
-MODULE = click.option("--module", metavar="A.B", help="The module inside a torch model.")
-TRUST_REMOTE_CODE = click.option(
-    "--trust-remote-code", is_flag=True, help="Run the code that an hf: model brings."
-)
 
 
 def pass_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    """Complete the name of a pass, for the shell."""
     from gsurg import catalog
 
     return [each.name for each in catalog.everything()[0] if each.name.startswith(typed)]
@@ -56,4 +54,6 @@ def _option(name: str, setting: Setting) -> Decorator:
 
 
 SAMPLES = flags(SampleSettings)
+MODULE = _option("module", ExportSettings.declared()["module"])
+TRUST_REMOTE_CODE = _option("trust_remote_code", ExportSettings.declared()["trust_remote_code"])
 TRUST_PT2 = _option("trust_pt2", RunSettings.declared()["trust_pt2"])

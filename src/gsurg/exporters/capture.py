@@ -12,7 +12,7 @@ import torch
 from torch.export import ExportedProgram
 
 from gsurg.exporters.flat import Flat, untouched
-from gsurg.exporters.specs import Inputs
+from gsurg.exporters.specs import InputSpecs
 from gsurg.exporters.substitutes import KeepSizesDynamic, integer_buffers, integers_as_constants
 from gsurg.surgery.errors import CheckError, InputError, brief
 from gsurg.surgery.graph.aten import nodes
@@ -39,14 +39,14 @@ _ADVICE = {
 }
 
 
-def interface_of(inputs: Inputs, outputs: list[str]) -> Interface:
+def interface_of(inputs: InputSpecs, outputs: list[str]) -> Interface:
     shapes = {name: tuple(dim or 0 for dim in port.shape or ()) for name, port in inputs.ports.items()}
     ranges = {name: inputs.ranges.get(name, (1, None)) for name in inputs.dims().places}
     return Interface(shapes, tuple(outputs), ranges)
 
 
 def capture(
-    flat: Flat, example: tuple[torch.Tensor, ...], inputs: Inputs, outputs: list[str], notes: list[str]
+    flat: Flat, example: tuple[torch.Tensor, ...], inputs: InputSpecs, outputs: list[str], notes: list[str]
 ) -> ExportedProgram:
     if _is_scripted(flat):
         raise InputError(
@@ -85,7 +85,12 @@ def capture(
 
 
 def capture_legacy(
-    flat: Flat, example: tuple[torch.Tensor, ...], inputs: Inputs, outputs: list[str], opset: int, path: Path
+    flat: Flat,
+    example: tuple[torch.Tensor, ...],
+    inputs: InputSpecs,
+    outputs: list[str],
+    opset: int,
+    path: Path,
 ) -> None:
     axes = {
         name: {axis: dim for axis, dim in enumerate(port.shape or ()) if isinstance(dim, str)}
@@ -133,7 +138,7 @@ def _drop_wrapper(program: ExportedProgram, interface: Interface) -> None:
 
 
 def _with_traced_ranges(
-    program: ExportedProgram, interface: Interface, inputs: Inputs, notes: list[str]
+    program: ExportedProgram, interface: Interface, inputs: InputSpecs, notes: list[str]
 ) -> Interface:
     """torch narrows a range without a word where the code needs that."""
     ranges = dict(interface.ranges)

@@ -10,7 +10,7 @@ from torch import nn
 
 from gsurg.exporters.calling import Caller
 from gsurg.exporters.source import failure
-from gsurg.exporters.specs import Inputs
+from gsurg.exporters.specs import InputSpecs
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.aten.arrays import to_array, to_tensor
 from gsurg.surgery.graph.ports import Arrays
@@ -36,7 +36,7 @@ class Flat(nn.Module):
 class Eager:
     """Runs the module on samples. The first run finds its outputs."""
 
-    def __init__(self, flat: Flat, inputs: Inputs, output_names: Sequence[str]) -> None:
+    def __init__(self, flat: Flat, inputs: InputSpecs, output_names: Sequence[str]) -> None:
         self._flat, self._inputs = flat, inputs
         self.names = list(output_names)
         self.notes: list[str] = []

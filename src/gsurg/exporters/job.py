@@ -11,8 +11,8 @@ from torch import nn
 from gsurg.exporters import calling, kv_cache, source
 from gsurg.exporters.capture import LAST_LEGACY_OPSET, capture, capture_legacy, interface_of
 from gsurg.exporters.flat import Eager, Flat, untouched
-from gsurg.exporters.request import Request
-from gsurg.exporters.specs import Inputs
+from gsurg.exporters.settings import ExportSettings
+from gsurg.exporters.specs import InputSpecs
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.ports import Arrays, Port
@@ -27,7 +27,7 @@ _LEADING_LENGTH = 64
 """For a first axis that turns out to be time."""
 
 
-def prepare(request: Request, job: Job, folder: Path, listener: Listener) -> Job:
+def prepare(request: ExportSettings, job: Job, folder: Path, listener: Listener) -> Job:
     """`job` holds the settings that any run has. The legacy exporter writes into `folder`."""
     label = job.model if isinstance(job.model, str) else None
     listener.working(f"loading {label or 'the model'}")
@@ -53,8 +53,10 @@ def prepare(request: Request, job: Job, folder: Path, listener: Listener) -> Job
     return replace(job, model=program, calls=[find(f"to-onnx:opset={opset}")] if is_onnx else [])
 
 
-def _signature(model: nn.Module, request: Request, job: Job) -> tuple[nn.Module, Inputs, calling.Caller]:
-    inputs, call = Inputs(), None
+def _signature(
+    model: nn.Module, request: ExportSettings, job: Job
+) -> tuple[nn.Module, InputSpecs, calling.Caller]:
+    inputs, call = InputSpecs(), None
     if request.kv_cache:
         with untouched(model):
             model, inputs, call = kv_cache.contract(model)
@@ -77,7 +79,7 @@ def _signature(model: nn.Module, request: Request, job: Job) -> tuple[nn.Module,
     return model, inputs, call or calling.caller(model, request.call, list(inputs.ports))
 
 
-def _example(eager: Eager, inputs: Inputs, job: Job) -> Arrays:
+def _example(eager: Eager, inputs: InputSpecs, job: Job) -> Arrays:
     """Inputs to trace on. torch takes a size of 0 or 1 for a fixed one, so no dynamic axis may have that."""
     ports = inputs.real_ports()
     if job.settings.samples.inputs:
@@ -116,7 +118,7 @@ def _example(eager: Eager, inputs: Inputs, job: Job) -> Arrays:
     )
 
 
-def _sizes_to_try(inputs: Inputs) -> list[dict[str, tuple[int, int]]]:
+def _sizes_to_try(inputs: InputSpecs) -> list[dict[str, tuple[int, int]]]:
     """Each fixes some sizes, and leaves the rest to the search. A small batch keeps tracing cheap."""
     places = inputs.dims().places
     has_rows = any(len(port.shape or ()) > 1 for port in inputs.ports.values())
@@ -137,7 +139,7 @@ def _doubled(array: Any, port: Port) -> Any:
     return array
 
 
-def _sample_ranges(inputs: Inputs) -> dict[str, tuple[int, int]]:
+def _sample_ranges(inputs: InputSpecs) -> dict[str, tuple[int, int]]:
     """The low end of each declared range, where a run is cheap."""
     reach = {name: (low, 4 * max(low, 8), high) for name, (low, high) in inputs.ranges.items()}
     return {name: (low, min(near, high or near)) for name, (low, near, high) in reach.items()}

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from gsurg.exporters.calling import Caller
-from gsurg.exporters.specs import Inputs
+from gsurg.exporters.specs import InputSpecs
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.extras import require
 from gsurg.surgery.graph.ports import Port
@@ -15,7 +15,7 @@ from gsurg.surgery.graph.ports import Port
 _ENCODED = "encoder_hidden_states"
 
 
-def contract(model: nn.Module) -> tuple[nn.Module, Inputs, Caller]:
+def contract(model: nn.Module) -> tuple[nn.Module, InputSpecs, Caller]:
     """The decoder without its head, its inputs, and how to call it."""
     require("transformers", "--kv-cache")
     from transformers import PreTrainedModel
@@ -71,7 +71,7 @@ def contract(model: nn.Module) -> tuple[nn.Module, Inputs, Caller]:
         past = dict(zip(shapes, tensors[len(arguments) :], strict=True))
         return step(decoder, dict(zip(arguments, tensors, strict=False)), past)
 
-    return decoder, Inputs({port.name: port for port in ports}), run
+    return decoder, InputSpecs({port.name: port for port in ports}), run
 
 
 def _filled(prefix: str, past: Mapping[str, Any]) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gsurg.exporters.request import Request
+from gsurg.exporters.settings import ExportSettings
 from gsurg.host.steps import Steps
 from gsurg.surgery.extras import require
 from gsurg.surgery.run import runner
@@ -11,7 +11,7 @@ from gsurg.surgery.run.report import Listener, Report
 from gsurg.surgery.storage.scratch import Scratch
 
 
-def run(request: Request, job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
+def run(request: ExportSettings, job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
     """`job` holds the model to load, and the settings that any run has."""
     request.check(job.output)
     require("torch", "export")

@@ -17,6 +17,7 @@ from torch import nn
 from gsurg.exporters import hub
 from gsurg.surgery.errors import InputError, brief, suggest
 from gsurg.surgery.graph.aten.nodes import source_line
+from gsurg.surgery.user_code import load_file
 
 _CASTS = {"float32": nn.Module.float, "float16": nn.Module.half, "bfloat16": nn.Module.bfloat16}
 """Unlike `to`, these leave complex buffers complex."""
@@ -44,7 +45,7 @@ def resolve(reference: str) -> Any:
     if place.endswith(".py") and not Path(place).is_file():
         raise InputError(f"{reference}: {place} does not exist. Check the path.")
     try:
-        namespace = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+        namespace = load_file(Path(place)) if place.endswith(".py") else _import_module(place)
     except (Exception, SystemExit) as error:
         raise InputError(f"{place} cannot be imported: {failure(error)}") from error
     try:
@@ -69,17 +70,6 @@ def _copy(model: nn.Module) -> nn.Module:
 def _import_module(name: str) -> Any:
     sys.path.append(str(Path.cwd()))
     return importlib.import_module(name)
-
-
-def _import_file(path: Path) -> Any:
-    """As a real module, which dataclasses and strict capture need, with its folder on the import path."""
-    sys.path.append(str(path.resolve().parent))
-    name = path.stem if path.stem not in sys.modules else f"{path.stem}_{len(sys.modules)}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def _built(found: Any, source: Any) -> Any:

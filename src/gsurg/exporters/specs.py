@@ -28,7 +28,7 @@ _EXAMPLE = "such as 'latent=f32[1,T=8..1000,64]'"
 
 
 @dataclass
-class Inputs:
+class InputSpecs:
     ports: dict[str, Port] = field(default_factory=dict)
     """As the module takes them, so a type may be complex."""
     ranges: dict[str, Bounds] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Keeps files under keys. Whatever happens to it, the worst outcome is that work is done again.
+"""A cache of files by key. Whatever happens to it, the worst outcome is that work is done again.
 
 An entry is a folder, made aside and renamed into place whole. Its files are named by their digests and are
 checked as they are copied out, so no run ever depends on an entry that another may evict.
@@ -21,25 +21,31 @@ from typing import Any
 import gsurg
 from gsurg.surgery.storage.scratch import Scratch
 
+UNTRACKED = "?"
+"""Stands among the reads of some work for a file that could not be identified. Such work is not stored."""
+
 _LAYOUT = "gsurg-cache-1"
 _MANIFEST = "manifest"
+# From this size on, a file takes long enough to hash that its digest is worth an entry of its own.
 _REMEMBERED_BYTES = 1 << 24
+# FAT stores times to two seconds, so a newer file could change again without its times showing it.
 _SETTLED_NS = 2_000_000_000
-"""A file that changed this recently could change again without its times showing it."""
-_BLOCK = 1 << 20
+_BLOCK_BYTES = 1 << 20
+# An entry is stored only if this many times its size is free, since the job itself needs room too.
+_ROOM_FACTOR = 3
 
 
 @dataclass(frozen=True)
 class Entry:
     folder: Path
     files: dict[str, str]
-    """The digest of each, by its name."""
+    """The digest of each file, by its name."""
     reads: dict[str, str]
     """What the work read beyond its key, and the digest that each had."""
     facts: Any
 
     def copy_to(self, folder: Path, names: Iterable[str] | None = None) -> bool:
-        """Returns False if a file is damaged or gone. An error in writing is raised."""
+        """Copy files out of the entry. Return False if one is damaged or gone; an error in writing is raised."""
         for name in self.files if names is None else names:
             if Path(name).is_absolute() or ".." in Path(name).parts:
                 return False
@@ -56,23 +62,27 @@ class Entry:
 
 class Cache:
     def __init__(self, folder: Path | None, limit_mb: float) -> None:
-        """With no folder it keeps nothing."""
+        """Open the cache in `folder`. With None, nothing is ever found or stored."""
         self._root = folder and folder.absolute() / _LAYOUT
         self._limit = limit_mb * 1e6
+        self._variables = dict(os.environ)  # as they are before a job's code changes them
         self.trouble: str | None = None
         """Why something could not be kept."""
 
     def key(self, *parts: Any) -> str:
-        """Of the parts, gsurg's own code and the versions of all installed libraries."""
+        """Hash `parts` together with gsurg's own code and the versions of all installed libraries."""
         text = json.dumps([self._root and _environment(), *parts], default=str)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def digest(self, name: str | Path) -> str:
-        """Of a file, of a folder of samples, or of an environment variable written as `$NAME`."""
+        """Hash a file, a folder of samples, the environment variable `$NAME`, or with `$` all variables."""
         if self._root is None:
             return ""
         if isinstance(name, str) and name.startswith("$"):
-            return hashlib.sha256(repr(os.environ.get(name[1:])).encode()).hexdigest()
+            wanted = name[1:].upper()  # Windows ignores case
+            return self.key(
+                sorted(each for each in self._variables.items() if wanted in ("", each[0].upper()))
+            )
         path = Path(name)
         try:
             if path.is_dir():
@@ -82,19 +92,25 @@ class Cache:
             return "absent"
 
     def find(self, key: str) -> Entry | None:
-        """The entry, if all that its work read is still as it was."""
+        """Return the entry for `key`, if all that its work read is still as it was."""
         entry = self._entry(key)
         return entry if entry and all(self.digest(name) == was for name, was in entry.reads.items()) else None
 
     def store(self, key: str, files: Mapping[str, Path], facts: Any, reads: Mapping[str, str] = {}) -> None:
+        """Store files by name, with `facts` as JSON. A failure is no error, and is told in `trouble`."""
         if self._root is None:
+            return
+        if UNTRACKED in reads:
+            self.trouble = (
+                "the recipe's code computes the path of a safetensors file; spell it out in the call"
+            )
             return
         try:
             size = sum(path.stat().st_size for path in files.values())
             self._root.mkdir(parents=True, exist_ok=True)
             if size > self._limit:
                 self.trouble = f"{size / 1e6:,.1f} MB do not fit within its limit; raise --cache-mb"
-            elif 3 * size > shutil.disk_usage(self._root).free:  # the job itself needs room too
+            elif _ROOM_FACTOR * size > shutil.disk_usage(self._root).free:
                 self.trouble = "its disk is nearly full"
             else:
                 self._store(self._root, key, files, {"reads": dict(reads), "facts": facts})
@@ -103,7 +119,7 @@ class Cache:
         self.trim(self._limit)
 
     def trim(self, limit: float | None = None) -> int:
-        """Evicts the entries that were used longest ago, down to `limit` bytes. Returns the bytes freed."""
+        """Evict the entries that were used longest ago, down to `limit` bytes. Return the bytes freed."""
         if self._root is None:
             return 0
         entries = []
@@ -155,7 +171,7 @@ class Cache:
         return Entry(self._root / key, **json.loads(body))
 
     def _file_digest(self, path: Path) -> str:
-        """That of a large file is remembered for as long as its place, size and times stay."""
+        """Hash a file. A large one's digest is remembered for as long as its place, size and times stay."""
         stat = path.stat()
         if stat.st_size < _REMEMBERED_BYTES:
             return hashlib.sha256(path.read_bytes()).hexdigest()
@@ -177,7 +193,7 @@ def default_folder() -> Path:
 
 
 def _samples_in(folder: Path) -> list[Path]:
-    """Its files, and the numbered folders that `save_inputs` writes."""
+    """List a folder's files, and the numbered folders that `save_inputs` writes."""
     return sorted(
         each
         for each in folder.iterdir()
@@ -192,7 +208,7 @@ def _seal(key: str, body: bytes) -> bytes:
 def _copy(source: Any, target: Path) -> str:
     digest = hashlib.sha256()
     with target.open("wb") as file:
-        while block := source.read(_BLOCK):
+        while block := source.read(_BLOCK_BYTES):
             digest.update(block)
             file.write(block)
     return digest.hexdigest()
@@ -206,7 +222,7 @@ def _remove(entry: Path) -> None:
 
 @cache
 def _environment() -> str:
-    """A distribution's folder is named after its version, so none has to be opened."""
+    """Hash Python's version, gsurg's source, and the names of the `.dist-info` folders, which hold versions."""
     digest = hashlib.sha256(f"{sys.version_info[:2]} {sys.platform} {platform.machine()}".encode())
     folders = (Path(each) for each in sys.path if each.endswith(("site-packages", "dist-packages")))
     digest.update(repr(sorted({each.name for folder in folders for each in folder.glob("*-info")})).encode())

@@ -17,15 +17,13 @@ from gsurg.surgery.errors import suggest
 from gsurg.surgery.graph.lineage import flatten
 
 if TYPE_CHECKING:
-    from gsurg.recipes.fields import Table
+    from gsurg.recipes.text import Key, TomlFile
     from gsurg.surgery.graph.ports import Port
     from gsurg.surgery.programs.program import Program
     from gsurg.surgery.run.report import Stage
     from gsurg.surgery.verify.metrics import Comparison
 
 _NUMERIC = ("min_snr", "min_cosine", "max_error", "warn_error")
-_SCALARS = {"max_mb": float, "max_nodes": int, "opset": int, "target": str, **dict.fromkeys(_NUMERIC, float)}
-_LISTS = ("ops", "no_ops", "inputs", "outputs")
 _PORT = re.compile(r"\s*([^=]+?)\s*(?:=\s*(\w+)\s*\[(.*)\]\s*)?")
 
 
@@ -36,34 +34,30 @@ class Check:
     message: str
 
 
-def read(table: Table, output: Path, *, verify: bool) -> dict[str, Any]:
-    table.only([*_SCALARS, *_LISTS], "expect")
-    wanted: dict[str, Any] = {
-        key: table.texts(key) if key in _LISTS else table.get(key, _SCALARS[key]) for key in table.values
-    }
-    for key, value in wanted.items():
+def check_table(wanted: dict[str, Any], file: TomlFile, at: Key, output: Path, *, verify: bool) -> None:
+    """Raise InputError if the expectations at `at` contradict one another or their job."""
+    for key in wanted:
         if key in _NUMERIC and not verify:
-            raise table.error(f"{key} needs the checks that verify = false skips. Keep one.", key)
-        if key.startswith(("max", "warn")) and value < 0:
-            raise table.error(f"{key} cannot be negative.", key)
-    if wanted.get("min_cosine", 0) > 1:
-        raise table.error("no cosine is above 1. Write a figure such as 0.999.", "min_cosine")
+            raise file.error(f"{key} needs the checks that verify = false skips. Keep one.", *at, key)
     if wanted.get("warn_error", 0) > wanted.get("max_error", math.inf):
-        raise table.error("warn_error lies above max_error, so it would never warn. Swap them.", "warn_error")
+        raise file.error(
+            "warn_error lies above max_error, so it would never warn. Swap them.", *at, "warn_error"
+        )
     if "opset" in wanted and output.suffix.lower() != ".onnx":
-        raise table.error(f"{output} has no opset. Leave it out.", "opset")
+        raise file.error(f"{output} has no opset. Leave it out.", *at, "opset")
     if "target" in wanted:
-        with table.blaming("target"):
+        with file.blaming(*at, "target"):
             targets.check_output(wanted["target"], output)
-    for key, index, text in (
-        (k, *each) for k in ("inputs", "outputs") for each in enumerate(wanted.get(k, ()))
-    ):
-        match = _PORT.fullmatch(text)
-        if match is None or (match[2] and TYPES.get(match[2], match[2]) not in TYPES.values()):
-            raise table.error(
-                f"{text!r} is neither NAME nor NAME=TYPE[SIZES], as in 'mel=f32[1,80,T]'.", key, index
-            )
-    return wanted
+    for key in ("inputs", "outputs"):
+        for index, text in enumerate(wanted.get(key, ())):
+            match = _PORT.fullmatch(text)
+            if match is None or (match[2] and TYPES.get(match[2], match[2]) not in TYPES.values()):
+                raise file.error(
+                    f"{text!r} is neither NAME nor NAME=TYPE[SIZES], as in 'mel=f32[1,80,T]'.",
+                    *at,
+                    key,
+                    index,
+                )
 
 
 def measure(stages: Sequence[Stage], lossy: Sequence[str]) -> dict[str, float] | None:

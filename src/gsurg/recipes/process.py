@@ -1,89 +1,75 @@
-"""Runs a job in a process of its own, which a crash in native code takes down alone."""
+"""Runs a job in a child process, so that a crash in native code fails only that job."""
 
-import faulthandler
-import logging
-import multiprocessing
 import os
-import signal
 import sys
-import threading
 import traceback
-import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gsurg.recipes.cache import Cache
-from gsurg.recipes.fields import in_recipe_terms
 from gsurg.recipes.outcome import Outcome
-from gsurg.recipes.recipe import JobSpec
-from gsurg.surgery.errors import Error, brief
-from gsurg.surgery.run.collector import seldom_collecting, skip_collection_at_exit
+from gsurg.recipes.recipe import JobSpec, in_recipe_terms
+from gsurg.surgery.errors import Error, explain
+from gsurg.surgery.run.collector import seldom_collecting
+from gsurg.surgery.run.quiet import quiet_libraries
 from gsurg.surgery.run.report import Listener, Report, Stage
 from gsurg.surgery.storage.run_folder import RunFolder
+from gsurg.surgery.worker import Worker, WorkerDied
 
+# How long an interrupted job may take to delete its temporary models before it is killed.
 _GRACE_SECONDS = 10
 
 
 @dataclass
-class Done:
+class FinishedJob:
     outcome: Outcome
-    reads: dict[str, str]
+    reads: dict[str, str] = field(default_factory=dict)
+    """The digest of all that the job read beyond what its recipe names."""
     cache_trouble: str | None = None
 
 
-def run(job: JobSpec, cache: Cache, listener: Listener, *, debug: bool) -> Done:
-    context = multiprocessing.get_context("spawn")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_serve, args=(job, cache, sender, debug))
-    # The order of a set of names must not reach a model's bytes, in any library.
-    os.environ.setdefault("PYTHONHASHSEED", "0")
-    child.start()
-    sender.close()
-    doing, stages = "starting", []
+@dataclass
+class _Relay:
+    """A listener in the child, made of callbacks to the parent."""
+
+    working: Callable[[str], None]
+    send_stage: Callable[[Stage], None]
+
+    def finished(self, stage: Stage) -> None:
+        self.send_stage(
+            replace(stage, rows=None, changes=[])
+        )  # these are large, and the parent shows neither
+
+
+def run(job: JobSpec, cache: Cache, listener: Listener, *, debug: bool) -> FinishedJob:
+    steps, stages = ["starting"], list[Stage]()
+
+    def working(text: str) -> None:
+        steps.append(text)
+        listener.working(text)
+
+    def finished(stage: Stage) -> None:
+        stages.append(stage)
+        listener.finished(stage)
+
+    # With a fixed hash seed, no library can leak the order of a set into a model's bytes.
+    environment = {"PYTHONHASHSEED": "0", **os.environ}
     try:
-        while not isinstance(message := _receive(receiver, child), Done | None):
-            if isinstance(message, str):
-                listener.working(doing := message)
-            else:
-                stages.append(message)
-                listener.finished(message)
-        child.join(_GRACE_SECONDS)
-    finally:
-        for stop in (child.terminate, child.kill):
-            if child.is_alive():
-                stop()
-                child.join(_GRACE_SECONDS)
-        receiver.close()
-    done = message or Done(Outcome(job.name, str(job.output), error=_death(child.exitcode or 0, doing)), {})
+        with Worker(is_quiet=False, grace_seconds=_GRACE_SECONDS, environment=environment) as worker:
+            done = worker.call(_run_in_child, job, cache, debug, working=working, send_stage=finished)
+    except WorkerDied as death:
+        advice = "It may have run out of memory." if death.cause == "SIGKILL" else "--debug shows where."
+        error = f"its process died of {death.cause}; the last step was: {steps[-1]}. {advice}"
+        done = FinishedJob(Outcome(job.name, str(job.output), error=error))
     if done.outcome.report is None:
         done.outcome.report = _report_failure(job, done.outcome.error or "", stages)
     return done
 
 
-def _receive(receiver: Connection, child: Any) -> Any:
-    """None once the child has died. A process that it started may keep the pipe open."""
-    with suppress(EOFError, OSError):
-        while True:
-            was_alive = child.is_alive()
-            if receiver.poll(0.5):
-                return receiver.recv()
-            if not was_alive:
-                break
-    return None
-
-
-def _death(code: int, doing: str) -> str:
-    cause = f"exit code {code}"
-    with suppress(ValueError):
-        cause = signal.Signals(-code).name
-    advice = "It may have run out of memory." if cause == "SIGKILL" else "--debug shows where."
-    return f"its process died of {cause}; the last step was: {doing}. {advice}"
-
-
 def _report_failure(job: JobSpec, message: str, stages: list[Stage]) -> dict[str, Any]:
-    """For a job that left no report, whose run folder would otherwise tell of an earlier success."""
+    """Write a report for a job that left none. Its run folder would otherwise tell of an earlier success."""
     error = {"message": message, "exit_code": 1, "stage": None, "first_divergence": None, "reproduce": None}
     report = Report(None, run_dir=str(job.run_dir), stages=stages, error=error)
     with suppress(Error, OSError):
@@ -93,70 +79,26 @@ def _report_failure(job: JobSpec, message: str, stages: list[Stage]) -> dict[str
     return report.to_json()
 
 
-class _Sender:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
-    def working(self, text: str) -> None:
-        self._connection.send(text)
-
-    def finished(self, stage: Stage) -> None:
-        self._connection.send(replace(stage, rows=None, changes=[]))
-
-
-def _serve(job: JobSpec, cache: Cache, connection: Connection, debug: bool) -> None:
-    _settle_in(debug)
-    done = Done(Outcome(job.name, str(job.output)), {})
+def _run_in_child(_: None, job: JobSpec, cache: Cache, debug: bool, **callbacks: Any) -> FinishedJob:
+    sys.stdout = sys.stderr  # which escapes what the locale cannot print
+    # Python would take the old bytecode for a module that changed within the same second.
+    sys.dont_write_bytecode = True
+    done = FinishedJob(Outcome(job.name, str(job.output)))
     try:
-        with seldom_collecting():
-            from gsurg.recipes.work import Work
+        with quiet_libraries(debug=debug), seldom_collecting():
+            from gsurg.recipes.work import JobRun
 
-            done.reads = Work(job, cache, _Sender(connection), done.outcome).run()
+            listener: Any = _Relay(**callbacks)
+            done.reads = JobRun(job, cache, listener, done.outcome).run()
         done.outcome.status = "passed"
-    except KeyboardInterrupt:
-        done.outcome.error = "it was interrupted."
-    except (Exception, SystemExit) as error:
+    except SystemExit as error:
+        done.outcome.error = f"the recipe's Python code called exit({error.code!r})."
+    except (Exception, KeyboardInterrupt) as error:
         if debug:
             traceback.print_exc()
-        done.outcome.error, done.outcome.report = _explain(error), getattr(error, "report", None)
+        done.outcome.error, done.outcome.report = (
+            in_recipe_terms(explain(error)[0]),
+            getattr(error, "report", None),
+        )
     done.cache_trouble = cache.trouble
-    with suppress(OSError):
-        connection.send(done)
-
-
-def _explain(error: BaseException) -> str:
-    if isinstance(error, Error):
-        return in_recipe_terms(str(error))
-    if isinstance(error, MemoryError):
-        return "out of memory. Try smaller inputs or dims, or verify = false."
-    if isinstance(error, OSError):
-        return f"cannot write or read {error.filename or 'a file'}: {error.strerror}. Check the free space."
-    if isinstance(error, SystemExit):
-        return f"the recipe's Python code called exit({error.code!r})."
-    return f"{type(error).__name__}: {brief(error)}. This is a fault in gsurg; --debug shows where."
-
-
-def _settle_in(debug: bool) -> None:
-    os.dup2(2, 1)  # stdout is for the report
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.dont_write_bytecode = (
-        True  # Python would take a file that changed within a second for its old bytecode
-    )
-    skip_collection_at_exit()
-    if debug:
-        faulthandler.enable()
-    else:
-        logging.disable(logging.ERROR)
-        warnings.simplefilter("ignore")
-    # Ctrl-C reaches the parent too, which then asks once, so that cleaning up is not interrupted.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    threading.Thread(target=_follow_parent, daemon=True).start()
-
-
-def _follow_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    return done

@@ -9,35 +9,41 @@ from typing import Any
 
 from gsurg.recipes.cache import Cache, Entry
 from gsurg.recipes.outcome import Outcome
-from gsurg.recipes.reader import python_file
-from gsurg.recipes.recipe import Export, JobSpec
+from gsurg.recipes.recipe import Export, JobSpec, python_file
 from gsurg.surgery.samples import saved
 from gsurg.surgery.storage import meta, publish
 from gsurg.surgery.storage.run_folder import RunFolder
 from gsurg.surgery.storage.scratch import Scratch
 
-_RUN_FILES = ("report.json", "stages")
+_REPORT, _STAGES = "report.json", "stages"
 _SAVED_INPUTS = ("[0-9][0-9][0-9].npy", "[1-9][0-9][0-9][0-9]*.npy", "[0-9][0-9][0-9]*/*.npy")
 
 
 def source_digests(source: Path | Export, cache: Cache) -> list[Any]:
+    """Digest the files that a job's model comes from."""
     if isinstance(source, Export):
-        files = [python_file(source.model), python_file(source.request.call), *source.inputs]
+        files = [python_file(source.model), python_file(source.settings.call), *source.inputs]
     else:
         files = [source, meta.meta_path(source), saved.path_for(source)]
     return [cache.digest(file) for file in files if file]
 
 
 class Products:
+    """The files of one job. In the cache each is named `GROUP/PATH`, where a group is a folder that the job fills."""
+
     def __init__(self, job: JobSpec, cache: Cache) -> None:
         self._job, self._cache = job, cache
-        self._homes = {"model": job.output.parent, "run": job.run_dir, "inputs": job.saved_inputs or Path()}
+        self._folders = {
+            "model": job.output.parent,
+            "run": job.run_dir,
+            "inputs": job.settings.save_inputs or Path(),
+        }
         self._key = cache.key(
             asdict(job), source_digests(job.source, cache), [*map(cache.digest, job.inputs)]
         )
 
     def restore(self) -> Outcome | None:
-        """Puts back whatever is missing or has changed. None if the job has to run."""
+        """Put back each output that is missing or has changed. Return None if the job has to run."""
         entry = self._cache.find(self._key)
         if entry is None:
             return None
@@ -53,29 +59,24 @@ class Products:
     def store(self, outcome: Outcome, reads: dict[str, str]) -> None:
         with publish.locked(self._job.output):
             # Another run may have replaced this one's files since. No two reports have the same times.
-            found = json.loads((self._job.run_dir / _RUN_FILES[0]).read_bytes())
+            found = json.loads((self._job.run_dir / _REPORT).read_bytes())
             assert outcome.report is not None
             if _times(found) == _times(outcome.report):
                 self._cache.store(self._key, self._files(), outcome.to_json(), reads)
 
     def _files(self) -> dict[str, Path]:
-        job = self._job
+        job, inputs = self._job, self._job.settings.save_inputs
         data = job.output.parent.glob(f"{glob.escape(job.output.name)}.{'[0-9a-f]' * 12}.data")
-        model = [
-            job.output,
-            meta.meta_path(job.output),
-            *data,
-            *[saved.path_for(job.output)] * (not job.passes),
-        ]
-        run = [job.run_dir / _RUN_FILES[0], *(job.run_dir / _RUN_FILES[1]).glob("*")]
-        inputs = [file for each in _SAVED_INPUTS if job.saved_inputs for file in job.saved_inputs.glob(each)]
+        model = [job.output, meta.meta_path(job.output), *data]
+        if not job.passes:
+            model.append(saved.path_for(job.output))
         groups = {
             "model": model,
-            "run": run,
-            "inputs": inputs,
+            "run": [job.run_dir / _REPORT, *(job.run_dir / _STAGES).glob("*")],
+            "inputs": [file for each in _SAVED_INPUTS if inputs for file in inputs.glob(each)],
         }
         return {
-            f"{group}/{path.relative_to(self._homes[group]).as_posix()}": path
+            f"{group}/{path.relative_to(self._folders[group]).as_posix()}": path
             for group, paths in groups.items()
             for path in paths
             if path.is_file()
@@ -83,7 +84,7 @@ class Products:
 
     def _at(self, name: str) -> Path:
         group, _, rest = name.partition("/")
-        return self._homes[group] / rest
+        return self._folders[group] / rest
 
     def _put_back(self, entry: Entry, groups: set[str]) -> bool:
         job = self._job
@@ -101,7 +102,7 @@ class Products:
                     ]
                     publish.publish(model, data, job.output, keep=[])
                 if "run" in groups:
-                    shutil.rmtree(job.run_dir / _RUN_FILES[1], ignore_errors=True)
+                    shutil.rmtree(job.run_dir / _STAGES, ignore_errors=True)
                     (job.run_dir / "failure.npz").unlink(missing_ok=True)
                 for name in (name for name in names if not name.startswith("model/")):
                     self._at(name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,162 +1,184 @@
-"""Reads a recipe, and checks all of it before any work."""
+"""Reads a recipe, and checks before any work that its values make sense together."""
 
 import graphlib
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gsurg import catalog, targets
-from gsurg.catalog.builtin import PASSES
-from gsurg.exporters.request import Request
-from gsurg.recipes import expect, text
-from gsurg.recipes.fields import Table
-from gsurg.recipes.recipe import VERSION, Export, JobSpec, Recipe
-from gsurg.surgery.errors import InputError, suggest
-from gsurg.surgery.graph.dims import Range, parse_ranges
+from gsurg.exporters.settings import ExportSettings
+from gsurg.recipes import expect, schema, text
+from gsurg.recipes.recipe import Export, JobSpec, Recipe, python_file
+from gsurg.surgery.errors import suggest
 from gsurg.surgery.graph.levels import OUTPUT_LEVELS
 from gsurg.surgery.run import route
 from gsurg.surgery.run.settings import RunSettings
-from gsurg.surgery.settings import Setting
 from gsurg.surgery.storage import meta, publish
 
-REPORTS = ("report", "junit", "markdown")
 _SOURCES = ("model", "export", "from")
-_JOB_KEYS = (*_SOURCES, "passes", "output", "target", "expect", *RunSettings.declared())
-_REQUEST = {
-    "module": str,
-    "call": str,
-    "kv_cache": bool,
-    "dtype": str,
-    "opset": int,
-    "exporter": str,
-    "trust_remote_code": bool,
-}
-_IN_FILE = re.compile(r"(.+?\.py)(:.*)?", re.DOTALL)
-_BUILTIN = {declaration.name for declaration in PASSES}
 
 
 class Reader:
-    """`recipe` holds for any machine. `check_files` adds what must hold where the jobs are to run."""
+    """Checks what must hold on any machine, and gives `recipe`. `check_files` adds what must hold on this one."""
 
     def __init__(self, path: Path) -> None:
-        document = text.read(path / "gsurg.toml" if path.is_dir() else path)
-        self._folder = document.path.parent
-        top = Table(document, (), document.values)
-        if (version := top.get("version", int, VERSION)) > VERSION:
-            raise top.error(
-                f"this recipe has version {version}, for a newer gsurg. Upgrade gsurg.", "version"
-            )
-        if version < 1:
-            raise top.error(f"there is no version {version}. Write version = {VERSION}.", "version")
-        top.only(("jobs", "version", *REPORTS), "a recipe")
-        self._jobs = top.table("jobs")
-        if not self._jobs.values:
-            raise top.error(
+        self._file = file = text.read(path / "gsurg.toml" if path.is_dir() else path)
+        values = schema.validate(file)
+        self._tables: dict[str, dict[str, Any]] = values.get("jobs", {})
+        if not self._tables:
+            raise file.error(
                 "it has no jobs. Add a table such as [jobs.voc], with a model and an output.", "jobs"
             )
-        self._outputs = {name: self._output(name) for name in self._jobs.values}
-        jobs = {name: self._job(name) for name in self._jobs.values}
-        reports = {kind: found for kind in REPORTS if (found := top.path(kind))}
-        self.recipe = Recipe(document.path, self._in_order(jobs), reports, document.notes)
+        self._outputs = {name: self._output(name) for name in self._tables}
+        jobs = {name: self._job(name) for name in self._tables}
+        reports = {kind: values[kind] for kind in schema.REPORTS if kind in values}
+        self.recipe = Recipe(file.path, self._in_order(jobs), reports, file.notes)
 
-    def check_files(self, jobs: Sequence[JobSpec], vet: Callable[[Any, Path], None]) -> None:
-        """In the recipe's folder. `vet` checks a pass of the user's own, which means running its file."""
-        made = [path for job in self.recipe.jobs.values() for path in (job.output, job.saved_inputs) if path]
+    def check_files(self, jobs: Sequence[JobSpec], check_pass: Callable[[Any, Path], None]) -> None:
+        """Check that the jobs' files exist, seen from the working directory, which must be the recipe's folder.
+
+        `check_pass` checks a pass of the user's own, which means running its file.
+        """
+        made = [_real(path) for job in self.recipe.jobs.values() for path in job.products]
         for job in jobs:
-            table = self._jobs.table(job.name)
+            at = "jobs", job.name
             files: list[tuple[Path | None, text.Key]]
             files = [(path, ("inputs", index)) for index, path in enumerate(job.inputs)]
             if isinstance(job.source, Export):
                 files += [(path, ("export", "inputs", index)) for index, path in enumerate(job.source.inputs)]
                 files += [(python_file(job.source.model), ("export", "model"))]
-                files += [(python_file(job.source.request.call), ("export", "call"))]
+                files += [(python_file(job.source.settings.call), ("export", "call"))]
             else:
                 files += [(job.source, ("model",))]
             for path, key in files:
-                if path and not os.path.exists(path) and not any(_within(path, each) for each in made):  # noqa: PTH110
-                    raise table.error(f"{path} does not exist. Paths are relative to the recipe.", *key)
-            with table.blaming("output"):
+                is_missing = path and not os.path.exists(path)  # noqa: PTH110
+                if path and is_missing and not any(map(_real(path).is_relative_to, made)):
+                    raise self._file.error(
+                        f"{path} does not exist. Paths are relative to the recipe.", *at, *key
+                    )
+            with self._file.blaming(*at, "output"):
                 publish.check_output(job.output, [])
             for index, wanted in enumerate(job.passes):
-                if file := python_file(_name_of(wanted)):
-                    with table.blaming("passes", index):
-                        vet(wanted, file)
+                if file := python_file(wanted):
+                    with self._file.blaming(*at, "passes", index):
+                        check_pass(wanted, file)
 
     def _output(self, name: str) -> Path:
-        table = self._jobs.table(name)
-        table.only(_JOB_KEYS, f"the job {name!r}")
-        if (output := table.path("output")) is None:
-            raise table.error(f'the job {name!r} has no output. Add one, as in output = "dist/{name}.onnx".')
-        if output.suffix.lower() not in OUTPUT_LEVELS:
-            suffixes = " or ".join(OUTPUT_LEVELS)
-            raise table.error(f"the suffix of {output} picks the format. Use {suffixes}.", "output")
-        return output
+        output: Path | None = self._tables[name].get("output")
+        if output is None:
+            message = f'the job {name!r} has no output. Add one, as in output = "dist/{name}.onnx".'
+        elif output.suffix.lower() not in OUTPUT_LEVELS:
+            message = f"the suffix of {output} picks the format. Use {' or '.join(OUTPUT_LEVELS)}."
+        else:
+            return output
+        raise self._file.error(message, "jobs", name, "output")
 
     def _job(self, name: str) -> JobSpec:
-        table, output = self._jobs.table(name), self._outputs[name]
-        declared = RunSettings.declared()
-        settings = RunSettings.of(
-            {key: _setting(table, key, declared[key]) for key in declared if key in table.values}
+        table, output, at = self._tables[name], self._outputs[name], ("jobs", name)
+        settings = RunSettings.of(table)
+        if "target" in table:
+            with self._file.blaming(*at, "target"):
+                targets.check_output(table["target"], output)
+        # The checks are reported in the order in which they are written.
+        expected = {key: table["expect"][key] for key in self._file.values["jobs"][name].get("expect", ())}
+        expect.check_table(expected, self._file, (*at, "expect"), output, verify=settings.verify)
+        job = JobSpec(
+            name, self._source(name), output, table.get("passes", []), settings, table.get("target"), expected
         )
-        if (target := table.get("target", str)) is not None:
-            with table.blaming("target"):
-                targets.check_output(target, output)
-        expected = expect.read(table.table("expect"), output, verify=settings.verify)
-        job = JobSpec(name, self._source(table, name), output, _passes(table), settings, target, expected)
-        _check_route(table, job)
+        self._check_passes(job)
         return job
 
-    def _source(self, table: Table, name: str) -> Path | Export:
-        given = [key for key in _SOURCES if key in table.values]
+    def _source(self, name: str) -> Path | Export:
+        table, at = self._tables[name], ("jobs", name)
+        given = [key for key in _SOURCES if key in table]
         if len(given) != 1:
             found = f"has {' and '.join(given)}" if given else "does not say where its model comes from"
-            raise table.error(f"the job {name!r} {found}. Give one of model, export and from.", *given[1:2])
-        if given == ["export"]:
-            return _export(table.table("export"), self._outputs[name])
-        if given == ["model"]:
-            return table.as_path(table.get("model", str), "model")
-        if (other := table.get("from", str)) not in self._outputs:
-            raise table.error(f"there is no job {other!r}. {suggest(other, self._outputs)}", "from")
+            raise self._file.error(
+                f"the job {name!r} {found}. Give one of model, export and from.", *at, *given[1:2]
+            )
+        if "export" in table:
+            return self._export(table["export"], self._outputs[name], (*at, "export"))
+        if "model" in table:
+            return Path(table["model"])
+        if (other := table["from"]) not in self._outputs:
+            raise self._file.error(f"there is no job {other!r}. {suggest(other, self._outputs)}", *at, "from")
         return self._outputs[other]
 
+    def _export(self, table: dict[str, Any], output: Path, at: text.Key) -> Export:
+        error = self._file.error
+        if ":" not in table.get("model", ""):
+            raise error(
+                'export needs a model: "file.py:NAME", "package.module:NAME" or "hf:REPO".', *at, "model"
+            )
+        if any("=" in str(each) and str(each).endswith("]") for each in table.get("inputs", ())):
+            raise error("inputs names files of samples. Shapes go under input, without the s.", *at, "inputs")
+        if ("opset" in table or table.get("exporter") == "legacy") and output.suffix.lower() != ".onnx":
+            raise error(
+                f"opset and exporter are for ONNX, and the output is {output}. Leave them out.", *at, "opset"
+            )
+        # Each value is checked alone first, so that an error gets that value's line.
+        given = table | {"specs": table.get("input")}
+        parts: list[tuple[text.Key, dict[str, Any]]] = [
+            ((key,), {key: value}) for key, value in table.items()
+        ]
+        parts += [(("input", index), {"specs": spec}) for index, spec in enumerate(table.get("input", ()))]
+        for key, part in [*parts, ((), given)]:
+            with self._file.blaming(*at, *key):
+                ExportSettings.of(part).check(None)
+        return Export(
+            table["model"], ExportSettings.of(given), table.get("inputs", ()), table.get("dims", {})
+        )
+
+    def _check_passes(self, job: JobSpec) -> None:
+        """Check the options of all but the user's own passes, and that the passes lead to the output's format."""
+        at, calls = ("jobs", job.name), []
+        for index, wanted in enumerate(job.passes):
+            if python_file(wanted):
+                continue
+            table = wanted if isinstance(wanted, dict) else {}
+            for key, value in table.items():
+                with self._file.blaming(*at, "passes", index, key):
+                    catalog.resolve({"name": table["name"], key: value})
+            with self._file.blaming(*at, "passes", index):
+                calls.append(catalog.resolve(wanted))
+        if isinstance(job.source, Export):
+            suffix = ".onnx" if job.source.settings.exporter == "legacy" else ".pt2"
+        else:
+            suffix = job.source.suffix.lower()
+        with self._file.blaming(*at, "passes" if calls else "output"):
+            route.plan(calls, OUTPUT_LEVELS.get(suffix, "onnx"), job.output, catalog.conversions())
+
     def _in_order(self, jobs: dict[str, JobSpec]) -> dict[str, JobSpec]:
-        """As written, but for a job that reads what a later one writes."""
-        writers: dict[Path, str] = {}
+        """Sort the jobs so that each follows those whose output it reads, and otherwise as they are written."""
+        folder, writers = self._file.path.parent, dict[Path, str]()
         for job in jobs.values():
             written = {
                 "output": meta.meta_path(job.output),
                 "run_dir": job.run_dir,
-                "save_inputs": job.saved_inputs,
+                "save_inputs": job.settings.save_inputs,
             }
             for key, path in written.items():
-                if path and (other := writers.setdefault(self._full(path), job.name)) != job.name:
-                    raise self._jobs.error(
-                        f"the job {other!r} has the same {key}. Choose another.", job.name, key
+                if path and (other := writers.setdefault(_real(folder / path), job.name)) != job.name:
+                    raise self._file.error(
+                        f"the job {other!r} has the same {key}. Choose another.", "jobs", job.name, key
                     )
 
         def needs(job: JobSpec) -> list[str]:
             own = job.source.inputs if isinstance(job.source, Export) else [job.source]
-            reads = [self._full(path) for path in (*own, *job.inputs)]
-            made = (
-                (n, path) for n, each in jobs.items() for path in (each.output, each.saved_inputs) if path
-            )
-            return [
-                name for name, path in made if any(each.is_relative_to(self._full(path)) for each in reads)
-            ]
+            reads = [_real(folder / path) for path in (*own, *job.inputs)]
+            made = ((name, _real(folder / path)) for name, each in jobs.items() for path in each.products)
+            return [name for name, path in made if any(each.is_relative_to(path) for each in reads)]
 
         graph = {name: needs(job) for name, job in jobs.items()}
         try:
             graphlib.TopologicalSorter(graph).prepare()
         except graphlib.CycleError as error:
-            names = list(dict.fromkeys(error.args[1]))
-            problem = (
-                "would replace its own input" if len(names) == 1 else f"and {names[1]!r} wait for each other"
-            )
-            raise self._jobs.error(
-                f"the job {names[0]!r} {problem}. Change an output.", names[0], "output"
+            first, *others = dict.fromkeys(error.args[1])
+            problem = f"and {others[0]!r} wait for each other" if others else "would replace its own input"
+            raise self._file.error(
+                f"the job {first!r} {problem}. Change an output.", "jobs", first, "output"
             ) from None
         ordered: dict[str, JobSpec] = {}
 
@@ -169,108 +191,7 @@ class Reader:
             add(name)
         return ordered
 
-    def _full(self, path: Path) -> Path:
-        return Path(os.path.realpath(self._folder / path))
 
-
-def python_file(reference: Any) -> Path | None:
-    """The file in `file.py:NAME`."""
-    match = _IN_FILE.fullmatch(reference) if isinstance(reference, str) else None
-    return Path(match[1]) if match and reference.partition(":")[0] not in _BUILTIN else None
-
-
-def is_builtin(wanted: Any) -> bool:
-    return _name_of(wanted).partition(":")[0].strip() in _BUILTIN
-
-
-def _name_of(wanted: Any) -> Any:
-    return wanted["name"] if isinstance(wanted, dict) else wanted
-
-
-def _within(path: Path, made: Path) -> bool:
-    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(made))
-
-
-def _reference(table: Table, reference: str, *key: str | int) -> str:
-    """With its file, if it names one, spelled as this system needs."""
-    match = _IN_FILE.fullmatch(reference) if python_file(reference) else None
-    return f"{table.as_path(match[1], *key)}{match[2] or ''}" if match else reference
-
-
-def _passes(table: Table) -> list[str | dict[str, Any]]:
-    passes: list[str | dict[str, Any]] = []
-    for index, wanted in enumerate(table.items("passes")):
-        name = wanted.get("name") if isinstance(wanted, dict) else wanted
-        if not isinstance(name, str):
-            raise table.error(
-                'a pass is "NAME:key=value" or { name = "NAME", key = value }.', "passes", index
-            )
-        if isinstance(wanted, dict) and ":" in name and not python_file(name):
-            raise table.error(f"give the options of {name!r} as keys of its table.", "passes", index)
-        name = _reference(table, name, "passes", index)
-        passes.append(wanted | {"name": name} if isinstance(wanted, dict) else name)
-        if not python_file(name):
-            for key, value in wanted.items() if isinstance(wanted, dict) else ():
-                with table.blaming("passes", index, key):
-                    catalog.resolve({"name": name, key: value})
-            with table.blaming("passes", index):
-                catalog.resolve(wanted)
-    return passes
-
-
-def _check_route(table: Table, job: JobSpec) -> None:
-    if isinstance(job.source, Export):
-        suffix = ".onnx" if job.source.request.exporter == "legacy" else ".pt2"
-    else:
-        suffix = job.source.suffix.lower()
-    calls = [catalog.resolve(each) for each in job.passes if not python_file(_name_of(each))]
-    with table.blaming("passes" if calls else "output"):
-        route.plan(calls, OUTPUT_LEVELS.get(suffix, "onnx"), job.output, catalog.conversions())
-
-
-def _setting(table: Table, key: str, setting: Setting) -> Any:
-    if key == "dims":
-        return _dims(table)
-    if setting.kind is Path:
-        return table.paths(key) if setting.repeats else table.path(key)
-    value: Any = table.texts(key) if setting.repeats else table.get(key, setting.kind)
-    if setting.minimum is not None and value < setting.minimum:
-        raise table.error(f"{key} must be above {setting.minimum - 1}.", key)
-    return value
-
-
-def _dims(table: Table) -> dict[str, Range]:
-    """From `{ T = 100, B = "1..4", S = [1, 8] }`, or from a list as for `--dim`."""
-    named = table.values.get("dims")
-    wanted = named if isinstance(named, dict) else table.texts("dims")
-    try:
-        return parse_ranges(wanted)
-    except InputError as error:
-        raise table.error(
-            f"dims holds what is no size or range: {str(error).removeprefix('--dim ')}", "dims"
-        ) from None
-
-
-def _export(table: Table, output: Path) -> Export:
-    table.only(("model", "input", "inputs", "dims", "output_names", *_REQUEST), "export")
-    if ":" not in (model := table.get("model", str, "")):
-        raise table.error(
-            'export needs a model: "file.py:NAME", "package.module:NAME" or "hf:REPO".', "model"
-        )
-    if any("=" in each and each.endswith("]") for each in table.texts("inputs")):
-        raise table.error("inputs names files of samples. Shapes go under input, without the s.", "inputs")
-    given = {key: table.get(key, kind) for key, kind in _REQUEST.items() if key in table.values}
-    if "call" in given:
-        given["call"] = _reference(table, given["call"], "call")
-    if ("opset" in given or given.get("exporter") == "legacy") and output.suffix.lower() != ".onnx":
-        raise table.error(
-            f"opset and exporter are for ONNX, and the output is {output}. Leave them out.", "opset"
-        )
-    request = Request(table.texts("input"), output_names=table.texts("output_names"), **given)
-    parts: list[tuple[text.Key, Request]]
-    parts = [(("input", index), Request([spec])) for index, spec in enumerate(request.specs)]
-    parts += [((key,), Request(**{key: value})) for key, value in given.items()]
-    for key, part in [*parts, ((), request)]:
-        with table.blaming(*key):
-            part.check(None)
-    return Export(_reference(table, model, "model"), request, table.paths("inputs"), _dims(table))
+def _real(path: Path) -> Path:
+    """Resolve a path, without the error that `Path.resolve` raises for a loop of links."""
+    return Path(os.path.realpath(path))

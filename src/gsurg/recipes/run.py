@@ -1,4 +1,4 @@
-"""Takes a recipe's jobs in order."""
+"""Runs a recipe's jobs in order, each from the cache or in a child process."""
 
 import time
 from collections.abc import Sequence
@@ -17,28 +17,31 @@ from gsurg.surgery.errors import Error
 from gsurg.surgery.run.report import Listener
 
 
-class Audience(Protocol):
+class JobListener(Protocol):
+    """Is told when each job begins and ends."""
+
     def begin(self, job: JobSpec) -> AbstractContextManager[Listener]: ...
 
     def end(self, outcome: Outcome) -> None: ...
 
 
 def run(
-    reader: Reader, only: Sequence[str], cache: Cache, audience: Audience, *, debug: bool
+    reader: Reader, only: Sequence[str], cache: Cache, watcher: JobListener, *, debug: bool
 ) -> list[Outcome]:
-    """Raises InputError before any work. After that, a failure is a job's own."""
+    """Run the jobs that `only` selects. Raises InputError before any work; a later failure is a job's outcome."""
 
-    def vet(wanted: Any, file: Path) -> None:
+    def check_pass(wanted: Any, file: Path) -> None:
+        """Load a pass of the user's, unless this very file has passed before: its imports may take seconds."""
         if cache.find(key := cache.key(wanted, cache.digest(file))) is None:
             catalog.resolve(wanted)
             cache.store(key, {}, None)
 
     jobs, outcomes = reader.recipe.select(only), dict[str, Outcome]()
     with chdir(reader.recipe.path.parent):
-        reader.check_files(jobs, vet)
+        reader.check_files(jobs, check_pass)
         for job in jobs:
             started = time.perf_counter()
-            with audience.begin(job) as listener:
+            with watcher.begin(job) as listener:
                 if broken := [name for name in job.needs if outcomes[name].status != "passed"]:
                     outcome = Outcome(
                         job.name,
@@ -49,7 +52,7 @@ def run(
                 else:
                     outcome = _job(job, cache, listener, debug)
             outcome.seconds = round(time.perf_counter() - started, 3)
-            audience.end(outcomes.setdefault(job.name, outcome))
+            watcher.end(outcomes.setdefault(job.name, outcome))
     cache.trim()
     return list(outcomes.values())
 

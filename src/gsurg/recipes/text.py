@@ -1,34 +1,34 @@
-"""Reads TOML as editors really save it, and knows the line of each key and item."""
+"""Reads a TOML file as editors really save it, and finds the line of a key for an error message."""
 
-import codecs
+import math
 import re
 import tomllib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+import tree_sitter
+import tree_sitter_toml
+
+from gsurg.recipes.recipe import in_recipe_terms
 from gsurg.surgery.errors import InputError
 
 Key = tuple[str | int, ...]
 """The way to a value, through tables and arrays."""
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_TOKEN = re.compile(
-    r'''"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?\'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#[^\n]*|[^\s"'#\[\]{}=,]+|\S|\n''',
-    re.DOTALL,
-)
+# In order of preference. Latin-1 is Windows-1252 for a file that holds one of the five bytes which that lacks.
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
+_STRING_OR_COMMENT = r'''"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?\'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#[^\n]*'''
 _ESCAPE = re.compile(r"\\(u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8}|.)")
 _BACKSLASH = (
     "in double quotes a backslash starts an escape, so {} is not the path that it seems. "
     "Write it with / or in single quotes."
 )
-_TYPOGRAPHY = {
+_USUAL_MISTAKES = {
     r"^\s*```": "it is a Markdown fence, copied with the recipe. Delete it and the closing one.",
     "[\u201c\u201d\u201e\u2018\u2019]": "it has curly quotes, as a word processor writes them. Use \" or '.",
     r"=\s*(True|False|TRUE|FALSE)\b": "TOML spells true and false in lower case.",
@@ -40,52 +40,68 @@ _TYPOGRAPHY = {
 
 
 @dataclass(frozen=True)
-class Document:
+class TomlFile:
     path: Path
+    text: str
     values: dict[str, Any]
-    lines: dict[Key, int]
     notes: list[str]
 
-    def error(self, key: Key, message: str) -> InputError:
-        """At the line of the key, or else of what holds it."""
+    @cached_property
+    def lines(self) -> dict[Key, int]:
+        """The line on which each key or item first appears."""
+        parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_toml.language()))
+        lines: dict[Key, int] = {}
+        _locate(parser.parse(self.text.encode()).root_node, (), lines)
+        return lines
+
+    def error(self, message: str, *key: str | int) -> InputError:
+        """Make an error that names the line of `key`, or else that of the table which should hold it."""
         line = next((self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), None)
         return InputError(f"{self.path}{f', line {line}' if line else ''}: {message}")
 
+    @contextmanager
+    def blaming(self, *key: str | int) -> Iterator[None]:
+        """Give the line of `key` to an InputError from elsewhere in gsurg."""
+        try:
+            yield
+        except InputError as error:
+            raise self.error(in_recipe_terms(str(error)), *key) from error
 
-def read(path: Path) -> Document:
+
+def read(path: Path) -> TomlFile:
+    """Read a TOML file. Raises InputError with the line and the likely cause."""
     try:
         text, notes = _decode(path.read_bytes(), path)
     except OSError as error:
         raise InputError(f"cannot read the recipe {path}: {error.strerror}. Check the path.") from error
     text = re.sub(r"\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
-    text = _plain_spaces(text)
-    for line, token in _tokens(text):
-        is_quoted = token[0] == '"' and not token.startswith('"""')
-        if is_quoted and any(len(each) == 1 and each not in '\\"' for each in _ESCAPE.findall(token)):
-            raise InputError(f"{path}, line {line}: {_BACKSLASH.format(token)}")
+    # Text that was copied from a web page has no-break spaces between its words.
+    text = re.sub(f"(?s)({_STRING_OR_COMMENT})|[^\\S\\n]", lambda found: found[1] or " ", text)
+    for found in re.finditer(f"(?s){_STRING_OR_COMMENT}", text):
+        is_quoted = found[0][0] == '"' and not found[0].startswith('"""')
+        if is_quoted and any(len(each) == 1 and each not in '\\"' for each in _ESCAPE.findall(found[0])):
+            line = text.count("\n", 0, found.start()) + 1
+            raise InputError(f"{path}, line {line}: {_BACKSLASH.format(found[0])}")
     try:
-        values = tomllib.loads(text)
+        return TomlFile(path, text, tomllib.loads(text), notes)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(_explain(path, text, str(error))) from None
-    return Document(path, values, _Locator(text).lines, notes)
 
 
 def _decode(data: bytes, path: Path) -> tuple[str, list[str]]:
-    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), unmarked)
-    try:
-        return data.decode(encoding), []
-    except UnicodeDecodeError:
-        if encoding != "utf-8" or b"\0" in data:
-            raise InputError(f"{path} is not text. A recipe is a TOML file, best saved as UTF-8.") from None
+    # A recipe is too short for the library's statistics, which take some UTF-8 for Windows-1252. So it only
+    # lists the possible readings, and the first that holds the word which every recipe has is taken.
+    readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    ranked = (
+        ("jobs" not in str(each), _ENCODINGS.index(name), name, str(each))
+        for each in readings
+        for name in each.could_be_from_charset
+    )
+    *_, encoding, text = min(ranked)
+    if "\0" in text or (b"\0" in data and "=" not in text):
+        raise InputError(f"{path} is not text. A recipe is a TOML file, best saved as UTF-8.")
     note = f"{path} is not UTF-8, so it was read as Windows-1252. If its accents come out wrong, save it as UTF-8."
-    return data.decode("cp1252", "replace"), [note]
-
-
-def _plain_spaces(text: str) -> str:
-    """Text copied from a web page has no-break spaces between its words."""
-    outside_strings = re.compile(f"({_TOKEN.pattern})|[^\\S\\n]", re.DOTALL)
-    return outside_strings.sub(lambda found: found[1] or " ", text)
+    return text, [] if encoding.startswith("utf") else [note]
 
 
 def _explain(path: Path, text: str, problem: str) -> str:
@@ -98,64 +114,21 @@ def _explain(path: Path, text: str, problem: str) -> str:
     elif "overwrite" in problem or "twice" in problem:
         cause = "this key or table is given twice. Keep one."
     else:
-        known = (cause for pattern, cause in _TYPOGRAPHY.items() if re.search(pattern, line))
+        known = (cause for pattern, cause in _USUAL_MISTAKES.items() if re.search(pattern, line))
         cause = next(known, f"it is not valid TOML: {problem[:1].lower()}{problem[1:]}.")
     return f"{path}, line {number}: {cause}\n  {line.strip()[:200]}"
 
 
-def _tokens(text: str) -> Iterator[tuple[int, str]]:
-    line = 1
-    for match in _TOKEN.finditer(text):
-        if match[0] != "\n" and match[0][0] != "#":
-            yield line, match[0]
-        line += match[0].count("\n")
-
-
-class _Locator:
-    """Walks text that tomllib has accepted, since tomllib keeps no positions."""
-
-    def __init__(self, text: str) -> None:
-        self.lines: dict[Key, int] = {}
-        self._ahead = list(_tokens(text))[::-1]
-        table: Key = ()
-        counts: dict[Key, int] = {}
-        while self._ahead:
-            if not self._take("["):
-                self._value(self._key(table, "="))
-                continue
-            line, is_array = self._ahead[-1][0], self._take("[")
-            table = self._key((), "]")
-            if is_array and self._take("]"):
-                counts[table] = counts.get(table, -1) + 1
-                table = (*table, counts[table])
-                self.lines[table] = line
-
-    def _take(self, token: str) -> bool:
-        return bool(self._ahead and self._ahead[-1][1] == token and self._ahead.pop())
-
-    def _key(self, key: Key, end: str) -> Key:
-        line, words = self._ahead[-1][0], []
-        while not self._take(end):
-            words.append(self._ahead.pop()[1])
-        nested = tomllib.loads(f"{''.join(words)} = 0")
+def _locate(node: tree_sitter.Node, key: Key, lines: dict[Key, int]) -> None:
+    """Add to `lines` the keys and items in `node`, which is part of the value at `key`."""
+    children, line = [each for each in node.named_children if each.type != "comment"], node.start_point[0] + 1
+    if node.type in ("pair", "table", "table_array_element"):
+        nested = tomllib.loads(f"{(children.pop(0).text or b'').decode()} = 0")  # a dotted or quoted key
         while isinstance(nested, dict):
             ((name, nested),) = nested.items()
-            key = (*key, name)
-            self.lines.setdefault(key, line)
-        return key
-
-    def _value(self, key: Key) -> None:
-        line = self._ahead[-1][0]
-        self.lines.setdefault(key, line)
-        if self._take("{"):
-            while not self._take("}"):
-                self._value(self._key(key, "="))
-                self._take(",")
-        elif self._take("["):
-            index = 0
-            while not self._take("]"):
-                self._value((*key, index))
-                index += self._take(",")
-        else:  # a date with a time is two tokens
-            while self._ahead and self._ahead[-1][0] == line and self._ahead[-1][1] not in ",]}":
-                self._ahead.pop()
+            lines.setdefault(key := (*key, name), line)
+    if node.type == "table_array_element":
+        key = (*key, sum(known[:-1] == key for known in lines))
+    lines.setdefault(key, line)
+    for index, child in enumerate(children):
+        _locate(child, (*key, index) if node.type == "array" else key, lines)

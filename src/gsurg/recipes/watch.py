@@ -1,18 +1,22 @@
-"""Sees what the user's own code reads, so that the cache can tell when its result is out of date."""
+"""Finds what the user's own code reads, so that the cache can tell when its result is out of date.
+
+An audit hook sees each file that Python opens. It sees neither environment variables nor safetensors, which
+opens files in native code, so those are looked for in the user's source. In doubt, more is counted.
+"""
 
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import gsurg
+from gsurg.recipes.cache import UNTRACKED
 
 _LIBRARIES = (
-    "<",
     sysconfig.get_path("stdlib"),
     str(Path(gsurg.__file__).parent),
     "/proc/",
@@ -21,80 +25,72 @@ _LIBRARIES = (
     "/etc/",
 )
 _NOT_THE_USERS = ("site-packages", "dist-packages", "__pycache__", ".gsurg-tmp-")
-_WRITES = os.O_WRONLY | os.O_RDWR
+# Each of these two matches any use, and captures the name or path only where the code spells it out.
+_ENVIRONMENT = re.compile(
+    r"""\b(?:environb?|getenvb?|expandvars)\b(?:(?:\.get)?[\[(]\s*["'](\w+)["']\s*[\]),])?"""
+)
+_SAFETENSORS = re.compile(r"""\b(?:load_file|safe_open|load_model)\b(?:\(\s*["']([^"'\\\n]+)["']\s*[),])?""")
+_PLAIN_IMPORT = re.compile(r"(?m)^\s*from safetensors\S* import (?!.*\bas\b)[\w, ]+$")
 
 
 class Watch:
-    """It hooks into the interpreter for good, and so belongs in a job's own process."""
+    """An audit hook cannot be removed, so this belongs in a job's own process."""
 
     def __init__(self, ignored: Iterable[Path]) -> None:
         self._ignored = [path.absolute() for path in ignored]
-        self._seen: set[str] | None = None
+        self._opened: set[str] | None = None
         self._is_hooked = False
 
     @contextmanager
     def reading(self, found: set[str]) -> Iterator[None]:
-        """Adds the files that are read meanwhile, the user's modules, and `$NAME` for each variable asked for."""
-        self._hook()
-        self._seen = seen = set[str]()
+        """Add to `found` all that the code inside may depend on, each named as `Cache.digest` takes it."""
+        if not self._is_hooked:
+            sys.addaudithook(self._audit)
+            self._is_hooked = True
+        self._opened = opened = set[str]()
         try:
             yield
         finally:
-            self._seen = None
+            self._opened = None
         modules = (module for name, module in list(sys.modules.items()) if not name.endswith("main__"))
-        seen |= {
+        opened |= {
             file for each in modules if isinstance(file := getattr(each, "__dict__", {}).get("__file__"), str)
         }
-        found |= {name for name in seen if name.startswith("$")}
-        for path in (Path(name).absolute() for name in seen if not name.startswith("$") and _is_users(name)):
-            if path.is_file() and not any(path.is_relative_to(each) for each in self._ignored):
-                is_near = path.is_relative_to(Path.cwd())
-                found.add(f"./{path.relative_to(Path.cwd()).as_posix()}" if is_near else str(path))
-
-    def _saw(self, path: Any) -> None:
-        if self._seen is not None and isinstance(path, str | bytes | os.PathLike):
-            self._seen.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
+        files = {path for name in opened if self._is_users(path := Path(name).absolute())}
+        for source in [file for file in files if file.suffix == ".py"]:
+            text = source.read_text("utf-8", "replace")
+            found |= {f"${name}" for name in _ENVIRONMENT.findall(text)}
+            found |= _safetensors_in(text, source.parent)
+        if "safetensors" in sys.modules:  # a library opens a config file in Python, and the weights beside it
+            folders = {file.parent for file in files if file.suffix != ".py"}
+            files |= {weights for folder in folders for weights in folder.glob("*.safetensors")}
+        found |= set(map(_name, files))
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and not arguments[2] & _WRITES:
-            self._saw(arguments[0])
+        if event == "open" and self._opened is not None:
+            path, _, flags = arguments
+            if isinstance(path, str | bytes | os.PathLike) and not flags & (os.O_WRONLY | os.O_RDWR):
+                self._opened.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
 
-    def _hook(self) -> None:
-        if self._is_hooked:
-            return
-        self._is_hooked = True
-        sys.addaudithook(self._audit)
-        self._hook_environment()
-        if find_spec("safetensors"):
-            self._hook_safetensors()
-
-    def _hook_environment(self) -> None:
-        watch = self
-
-        class Environment(type(os.environ)):  # type: ignore[misc]
-            def __getitem__(self, name: str) -> Any:
-                asker = sys._getframe(1)
-                while asker.f_back and asker.f_globals.get("__name__") in ("os", "collections.abc"):
-                    asker = asker.f_back
-                if watch._seen is not None and _is_users(asker.f_code.co_filename):
-                    watch._seen.add(f"${name}")
-                return super().__getitem__(name)
-
-        os.environ.__class__ = Environment
-
-    def _hook_safetensors(self) -> None:
-        """It opens files in native code, out of Python's sight."""
-        import safetensors
-
-        watch, native = self, safetensors.safe_open
-
-        class SafeOpen:
-            def __new__(cls, filename: Any, *args: Any, **kwargs: Any) -> Any:
-                watch._saw(filename)
-                return native(filename, *args, **kwargs)
-
-        vars(safetensors)["safe_open"] = SafeOpen
+    def _is_users(self, path: Path) -> bool:
+        is_library = str(path).startswith(_LIBRARIES) or any(part in str(path) for part in _NOT_THE_USERS)
+        return not is_library and not any(map(path.is_relative_to, self._ignored)) and os.path.isfile(path)  # noqa: PTH113
 
 
-def _is_users(file: str) -> bool:
-    return not file.startswith(_LIBRARIES) and not any(part in file for part in _NOT_THE_USERS)
+def _safetensors_in(source: str, folder: Path) -> set[str]:
+    """List the safetensors files that a source file names, and UNTRACKED if it computes the path of one."""
+    if "safetensors" not in source:
+        return set()
+    paths = re.findall(r"""["']([^"'\n]*\.safetensors)["']""", source)
+    if re.search(r"\b(from|import) safetensors\b", source):
+        paths += _SAFETENSORS.findall(_PLAIN_IMPORT.sub("", source))
+    names: set[str] = set()
+    for path in paths:
+        places = (each.absolute() for each in (Path(path), folder / path))
+        names |= {_name(each) for each in places if os.path.isfile(each)} or {UNTRACKED}  # noqa: PTH113
+    return names
+
+
+def _name(path: Path) -> str:
+    """Name a file relative to the recipe where possible, so that the cache still fits when the folder moves."""
+    return f"./{path.relative_to(Path.cwd()).as_posix()}" if path.is_relative_to(Path.cwd()) else str(path)

@@ -1,4 +1,4 @@
-"""Does one job, in a process of its own."""
+"""Carries out one job of a recipe: its export, its passes and its expectations. This runs in the job's process."""
 
 import time
 from collections.abc import Callable
@@ -14,7 +14,6 @@ from gsurg.recipes.cache import Cache
 from gsurg.recipes.checkpoints import StageCache
 from gsurg.recipes.outcome import Outcome
 from gsurg.recipes.products import source_digests
-from gsurg.recipes.reader import is_builtin
 from gsurg.recipes.recipe import Export, JobSpec
 from gsurg.recipes.watch import Watch
 from gsurg.surgery.errors import CheckError
@@ -27,7 +26,7 @@ from gsurg.surgery.run.state import RunState
 from gsurg.surgery.storage.scratch import Scratch
 
 
-class Work:
+class JobRun:
     def __init__(self, spec: JobSpec, cache: Cache, listener: Listener, outcome: Outcome) -> None:
         self._spec, self._cache, self._listener, self._outcome = spec, cache, listener, outcome
         self._watch = Watch([spec.run_dir])
@@ -37,12 +36,12 @@ class Work:
         self._calls = [self._call(wanted) for wanted in spec.passes]
 
     def run(self) -> dict[str, str]:
-        """Fills in the outcome, and returns what the job read beyond what its recipe names. Raises Error."""
+        """Fill in the outcome, and return a digest of all that the job read beyond its recipe. Raises Error."""
         spec, cache = self._spec, self._cache
         model, settings, label, notes, opset = spec.source, spec.settings, None, list[str](), None
         with Scratch() as scratch:
             if isinstance(model, Export):
-                export, label, opset = model, model.model, model.request.opset
+                export, label, opset = model, model.model, model.settings.opset
                 if not (export.inputs or any(call.declaration.new_inputs for call in self._calls)):
                     # The export saves these samples beside its graph, with the module's own outputs.
                     export = replace(export, inputs=spec.inputs)
@@ -64,14 +63,15 @@ class Work:
         return self._reads | {name: cache.digest(name) for name in (*self._read_by_passes, *data)}
 
     def _call(self, wanted: Any) -> Call:
-        """What a pass of the user's reads is watched, when it is loaded and when it runs."""
-        if is_builtin(wanted):
+        """Look up a pass. For one of the user's, record what it reads when it is loaded and when it runs."""
+        if catalog.is_builtin(wanted):
             return catalog.resolve(wanted)
         with self._watch.reading(files := set[str]()):
             call = catalog.resolve(wanted)
 
         def watched(function: Callable[..., Any]) -> Callable[..., Any]:
             def run(*arguments: Any, **options: Any) -> Any:
+                self._read_by_passes |= files
                 with self._watch.reading(self._read_by_passes):
                     return function(*arguments, **options)
 
@@ -84,11 +84,11 @@ class Work:
         return call
 
     def _export(self, export: Export, folder: Path) -> tuple[Path, list[str]]:
-        """The raw graph, beside its samples, and what the export had to say."""
-        started, cache, request = time.perf_counter(), self._cache, export.request
-        is_legacy = request.exporter == "legacy"
+        """Export into `folder`, or copy from the cache. Return the raw graph's path and the export's notes."""
+        started, cache = time.perf_counter(), self._cache
+        is_legacy = export.settings.exporter == "legacy"
         # A torch program leaves every pass open. The opset matters only when it is converted.
-        export = export if is_legacy else replace(export, request=replace(request, opset=None))
+        export = export if is_legacy else replace(export, settings=replace(export.settings, opset=None))
         raw = folder / ("raw.onnx" if is_legacy else "raw.pt2")
         samples = replace(self._spec.settings.samples, inputs=export.inputs, dims=export.dims)
         settings = RunSettings(samples, self._spec.settings.verify, run_dir=self._spec.run_dir)
@@ -100,7 +100,7 @@ class Work:
         else:
             job = make_job(export.model, [], raw, settings)
             with self._watch.reading(files := set[str]()):
-                stages = run_export(export.request, job, _Quiet(self._listener))[1].stages
+                stages = run_export(export.settings, job, _Quiet(self._listener))[1].stages
             facts = {"notes": stages[0].notes, "nodes": stages[-1].nodes, "bytes": stages[-1].bytes}
             reads = {file: cache.digest(file) for file in files}
             cache.store(key, {file.name: file for file in folder.iterdir() if file.is_file()}, facts, reads)
@@ -137,7 +137,7 @@ class Work:
 
 
 class _Quiet:
-    """An export shows as one row, once it is done."""
+    """A listener that hides an export's stages, so that the export can show as one row."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener

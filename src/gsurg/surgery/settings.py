@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
+from gsurg.surgery.errors import InputError, suggest
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -28,11 +30,14 @@ class Setting:
     """Turns all that the user gave into the field's value. Raises InputError."""
 
     def convert(self, given: Any) -> Any:
-        """Return the field's value for what the user gave."""
+        """Return the field's value for what the user gave. Raises InputError."""
+        if self.choices and given not in self.choices:
+            raise InputError(f"there is no {self.flag[2:]} {given!r}. {suggest(str(given), self.choices)}")
         if self.parse is not None:
             return self.parse(given)
         if self.repeats:
-            return tuple(given) if isinstance(given, list | tuple) else (given,)
+            is_several = isinstance(given, Sequence) and not isinstance(given, str | bytes)
+            return tuple(given) if is_several else (given,)
         return Path(given) if self.kind is Path else given
 
 

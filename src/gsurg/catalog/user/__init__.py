@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import pkgutil
 import re
-import runpy
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +13,7 @@ from gsurg.catalog.user.calling import annotation_of, levels_of
 from gsurg.surgery.errors import InputError, brief, suggest
 from gsurg.surgery.graph.levels import Level
 from gsurg.surgery.run.protocol import Option, Pass
+from gsurg.surgery.user_code import load_file
 
 _KINDS = {"bool": bool, "int": int, "float": float, "str": str, "list": list}
 _KINDS |= dict.fromkeys(("tuple", "List", "Sequence"), list)
@@ -26,17 +26,18 @@ def from_file(reference: str) -> Pass:
     path = Path(f"{file}.py")
     if not path.is_file():
         raise InputError(f"--pass {reference}: {path} does not exist. Check the path.")
-    sys.path.append(str(path.resolve().parent))
     try:
-        namespace = runpy.run_path(str(path), run_name=path.stem)
+        module = load_file(path)
     except (Exception, SystemExit) as error:
         raise InputError(f"{path} does not run: {type(error).__name__}: {brief(error)}. Fix it.") from error
-    if name not in namespace:
+    # Left there, it would count as code that every other pass of a recipe depends on.
+    sys.modules.pop(module.__name__, None)
+    if name not in (namespace := vars(module)):
         own = [
             key
             for key, value in namespace.items()
             if not key.startswith("_") and not inspect.ismodule(value)
-            if not inspect.isroutine(value) or value.__module__ == path.stem
+            if not inspect.isroutine(value) or value.__module__ == module.__name__
         ]
         problem = f"{path} defines no {name!r}" if name else f"name the pass, as in {path}:NAME"
         raise InputError(f"--pass {reference}: {problem}. {suggest(name, own)}")

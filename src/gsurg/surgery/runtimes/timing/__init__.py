@@ -1,1 +1,5 @@
-"""Times a model file as a user's program would run it, in a process of its own."""
+"""Times a model file as a user's program would run it.
+
+`process` keeps each model in a child process. `runtime` says what timing needs of a runtime, and `onnxruntime`
+and `executorch` supply it. May import `graph` and the top-level modules of `surgery`.
+"""

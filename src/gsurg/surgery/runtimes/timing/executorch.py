@@ -15,12 +15,13 @@ from executorch.exir import schema
 
 from gsurg.surgery.graph.aten.arrays import to_tensor
 from gsurg.surgery.private_api.executorch import deserialize_pte_binary, serialize_pte_binary, set_threads
-from gsurg.surgery.runtimes.timing.runtime import Runtime, Spent
+from gsurg.surgery.runtimes.timing.runtime import OperatorTime, TimedRuntime
 
+# Extra calls of an operator: more lift its time further above the noise, and take longer.
 _REPEATS = 4
 
 
-class ExecuTorch(Runtime):
+class TimedExecuTorch(TimedRuntime):
     name = f"ExecuTorch {version.__version__}"
 
     def load(self) -> Callable[[], object]:
@@ -28,8 +29,8 @@ class ExecuTorch(Runtime):
             set_threads(self._threads)
         return self._bound(self._path, "forward")
 
-    def operators(self, runs: int, folder: Path) -> dict[str, Spent]:
-        """The published runtime has no profiler, so this sees what it costs to repeat each operator's calls."""
+    def operators(self, runs: int, folder: Path) -> dict[str, OperatorTime]:
+        """Measure what it costs to repeat each operator's calls, since the published runtime has no profiler."""
         file = deserialize_pte_binary(self._path.read_bytes())
         plan = next(each for each in file.program.execution_plan if each.name == "forward")
         names = [_operator(plan, each.instr_args) for each in plan.chains[0].instructions]
@@ -44,7 +45,7 @@ class ExecuTorch(Runtime):
             repeating = self._bound(variants, _method_for(op))
             pairs = [[timeit.timeit(run, number=1) for run in (repeating, plain)] for _ in range(1 + runs)]
             longer, usual = map(min, zip(*pairs, strict=True))
-            found[op] = Spent(count, max(longer - usual, 0) / _REPEATS)
+            found[op] = OperatorTime(count, max(longer - usual, 0) / _REPEATS)
         return found
 
     def _bound(self, path: Path, method: str) -> Callable[[], object]:
@@ -53,7 +54,7 @@ class ExecuTorch(Runtime):
 
 
 def _operator(plan: Any, call: Any) -> str:
-    """Empty for jumps and moves."""
+    """Name the kernel or delegate that an instruction calls. Jumps and moves get an empty name."""
     if isinstance(call, schema.KernelCall):
         return str(plan.operators[call.op_index].name).removeprefix("aten::")
     return str(plan.delegates[call.delegate_index].id) if isinstance(call, schema.DelegateCall) else ""
@@ -64,8 +65,8 @@ def _method_for(op: str) -> str:
 
 
 def _repeating(plan: Any, op: str, names: Sequence[str]) -> Any:
-    """A method that makes each call of one operator several times more. `names` has each instruction's."""
-    counts = [1 + _REPEATS * (name == op) for name in names]
+    """Copy a method so that it repeats each call of `op`. `names` holds the operator of each instruction."""
+    counts = [1 + _REPEATS if name == op else 1 for name in names]
     moved_to = [0, *itertools.accumulate(counts)]
     instructions = []
     for instruction, count in zip(plan.chains[0].instructions, counts, strict=True):

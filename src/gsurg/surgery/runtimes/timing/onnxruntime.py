@@ -9,19 +9,19 @@ from typing import Any
 
 import onnxruntime
 
-from gsurg.surgery.runtimes.timing.runtime import Runtime, Spent
+from gsurg.surgery.runtimes.timing.runtime import OperatorTime, TimedRuntime
 
-_HOLDERS = ("If", "Loop", "Scan")
-"""The nodes inside these have events of their own."""
+# The nodes inside these have events of their own, and would count twice.
+_CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
-class OnnxRuntime(Runtime):
+class TimedOnnxRuntime(TimedRuntime):
     name = f"onnxruntime {onnxruntime.__version__}"
 
     def load(self) -> Callable[[], object]:
         return partial(self._session(onnxruntime.SessionOptions()).run, None, self._feeds)
 
-    def operators(self, runs: int, folder: Path) -> dict[str, Spent]:
+    def operators(self, runs: int, folder: Path) -> dict[str, OperatorTime]:
         options = onnxruntime.SessionOptions()
         options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
         session = self._session(options)
@@ -34,7 +34,11 @@ class OnnxRuntime(Runtime):
         for event in trace:
             if event["name"].endswith("_kernel_time") and event["ts"] >= warm:
                 seconds[event["args"]["op_name"]].append(event["dur"] / 1e6)
-        return {op: Spent(len(s) / runs, sum(s) / runs) for op, s in seconds.items() if op not in _HOLDERS}
+        return {
+            op: OperatorTime(len(s) / runs, sum(s) / runs)
+            for op, s in seconds.items()
+            if op not in _CONTROL_FLOW
+        }
 
     def _session(self, options: Any) -> Any:
         options.log_severity_level = 4

@@ -1,61 +1,95 @@
-"""The side that asks. A process to itself is what makes a model's load time and memory its own."""
+"""Times a model in a child process, so that its load time and memory are measured apart from all else."""
 
-import pickle
-import subprocess
+import re
 import sys
-from contextlib import suppress
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from gsurg.surgery.errors import RunError
+from gsurg.surgery.errors import Crash, RunError
 from gsurg.surgery.graph.ports import Arrays
-from gsurg.surgery.runtimes.timing import worker
-from gsurg.surgery.runtimes.timing.runtime import Spent
+from gsurg.surgery.runtimes.timing.runtime import OperatorTime, TimedRuntime
+from gsurg.surgery.worker import Worker
+
+_T = TypeVar("_T")
 
 
-class TimedModel:
-    """Each method raises RunError."""
+class TimedModel(Worker):
+    """One model in its child process. Each method raises RunError."""
 
     def __init__(self) -> None:
-        command, pipe = [sys.executable, "-P", "-m", worker.__name__], subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+        super().__init__(_Stopwatch)
+
+    def load(self, path: Path, feeds: Arrays, threads: int | None) -> tuple[str, float]:
+        """Load the model, and return the runtime's name and the seconds. `feeds` are in the order of its inputs."""
+        return self._ask(_Stopwatch.load, path, feeds, threads)
+
+    def run(self) -> float:
+        """Run the model once, and return the seconds."""
+        return self._ask(_Stopwatch.run)
+
+    def memory(self) -> int | None:
+        """Return the bytes by which loading and running have raised the process's peak, if the system tells."""
+        return self._ask(_Stopwatch.memory)
+
+    def operators(self, runs: int, folder: Path) -> dict[str, OperatorTime]:
+        """Measure the time by operator. This unloads the model, so it must be the last call."""
+        return self._ask(_Stopwatch.operators, runs, folder)
+
+    def _ask(self, method: Callable[..., _T], *arguments: Any) -> _T:
+        try:
+            return self.call(method, *arguments)
+        except Crash as error:  # a runtime refuses a model with an exception of its own
+            raise RunError(str(error)) from error
+
+
+class _Stopwatch:
+    """The child's side of `TimedModel`."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        with suppress(OSError), self._process:  # a request may be left in the pipe
-            pass
+        pass
 
     def load(self, path: Path, feeds: Arrays, threads: int | None) -> tuple[str, float]:
-        """The runtime's name, and the seconds that it took. `feeds` are in the order of the model's inputs."""
-        runtime, seconds = self._ask("load", path, feeds, threads)
-        return runtime, seconds
+        self._runtime = _runtime_for(path)(path, feeds, threads)
+        self._idle_bytes = _peak_bytes()
+        started = time.perf_counter()
+        self._run = self._runtime.load()
+        return self._runtime.name, time.perf_counter() - started
 
     def run(self) -> float:
-        """Seconds."""
-        return float(self._ask("run"))
+        started = time.perf_counter()
+        self._run()
+        return time.perf_counter() - started
 
     def memory(self) -> int | None:
-        """The bytes by which loading and running have raised the process's peak, if the system tells."""
-        peak: int | None = self._ask("memory")
-        return peak
+        peak = _peak_bytes()
+        return None if peak is None or self._idle_bytes is None else peak - self._idle_bytes
 
-    def operators(self, runs: int, folder: Path) -> dict[str, Spent]:
-        """The last request, since it unloads the model."""
-        return dict(self._ask("operators", runs, folder))
+    def operators(self, runs: int, folder: Path) -> dict[str, OperatorTime]:
+        del self._run
+        return self._runtime.operators(runs, folder)
 
-    def _ask(self, *request: Any) -> Any:
-        assert self._process.stdin is not None and self._process.stdout is not None
-        try:
-            pickle.dump(request, self._process.stdin)
-            self._process.stdin.flush()
-            answer = pickle.load(self._process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
-            raise RunError(
-                f"the runtime crashed or ran out of memory (exit {self._process.wait()})"
-            ) from error
-        if isinstance(answer, RunError):
-            raise answer
-        return answer
+
+def _runtime_for(path: Path) -> type[TimedRuntime]:
+    if path.suffix.lower() == ".pte":
+        from gsurg.surgery.runtimes.timing.executorch import TimedExecuTorch
+
+        return TimedExecuTorch
+    from gsurg.surgery.runtimes.timing.onnxruntime import TimedOnnxRuntime
+
+    return TimedOnnxRuntime
+
+
+def _peak_bytes() -> int | None:
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux getrusage would count the parent's peak too.
+    status = Path("/proc/self/status")
+    found = re.search(rb"VmHWM:\s*(\d+) kB", status.read_bytes()) if status.exists() else None
+    return int(found[1]) * 1024 if found else None

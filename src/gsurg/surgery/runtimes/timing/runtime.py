@@ -8,14 +8,14 @@ from typing import NamedTuple
 from gsurg.surgery.graph.ports import Arrays
 
 
-class Spent(NamedTuple):
-    """On one operator, in one run."""
+class OperatorTime(NamedTuple):
+    """How often one operator is called in a run, and how long those calls take in all."""
 
     calls: float
     seconds: float
 
 
-class Runtime(ABC):
+class TimedRuntime(ABC):
     name: str
 
     def __init__(self, path: Path, feeds: Arrays, threads: int | None) -> None:
@@ -23,8 +23,8 @@ class Runtime(ABC):
 
     @abstractmethod
     def load(self) -> Callable[[], object]:
-        """Returns what runs the model once."""
+        """Load the model, and return a function that runs it once."""
 
     @abstractmethod
-    def operators(self, runs: int, folder: Path) -> dict[str, Spent]:
-        """From this many runs, after one that warms up. It may write into `folder`."""
+    def operators(self, runs: int, folder: Path) -> dict[str, OperatorTime]:
+        """Measure each operator over this many runs, after one that warms up. May write into `folder`."""
