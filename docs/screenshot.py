@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 from onnx import numpy_helper
 
 from gsurg.inspect.app.inspector import Inspector
-from gsurg.inspect.app.session import Session
+from gsurg.inspect.app.stage_data import StageData
 from gsurg.inspect.remote import Remote
 from gsurg.inspect.workbench import Workbench, WorkbenchSettings
 from gsurg.surgery.samples.settings import SampleSettings
@@ -36,7 +36,7 @@ async def screenshot(paths: list[Path]) -> str:
     with Remote(
         WorkbenchSettings(paths, SampleSettings.of({"dims": {"phonemes": 60, "batch_size": 1}}))
     ) as remote:
-        app = Inspector(Session(remote.call(Workbench.snapshots, progress=lambda *_: None), remote))
+        app = Inspector(StageData(remote.call(Workbench.snapshots, progress=lambda *_: None), remote))
         async with app.run_test(size=(140, 42)) as pilot:
             await app.workers.wait_for_complete()
             await pilot.press("d")

@@ -14,13 +14,14 @@ import soundfile
 
 import gsurg
 from gsurg.inspect.app.inspector import Inspector
-from gsurg.inspect.app.session import Session
+from gsurg.inspect.app.stage_data import StageData
 from gsurg.inspect.remote import Remote
 from gsurg.inspect.workbench import Workbench, WorkbenchSettings
 from gsurg.surgery.samples.settings import SampleSettings
 from support.onnx_tools import VOC, model, noise, run, two_layers
 from support.tampering import HOSTILE, all_half, renamed, saved, scaled
 
+pytestmark = pytest.mark.slow
 SMALL, LARGE = (80, 24), (150, 50)
 
 
@@ -50,7 +51,7 @@ class User:
 @asynccontextmanager
 async def inspecting(*paths, size=LARGE, **settings):
     with Remote(WorkbenchSettings(paths, SampleSettings.of(settings))) as remote:
-        app = Inspector(Session(remote.call(Workbench.snapshots, progress=lambda *_: None), remote))
+        app = Inspector(StageData(remote.call(Workbench.snapshots, progress=lambda *_: None), remote))
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(app, pilot)
             await user.look()
@@ -131,7 +132,7 @@ async def test_filters_and_folds(run_folder):
         assert len(nodes.lines) == len(nodes.outline.entries)
         await user.press("z", "G")
         assert nodes.selected is nodes.outline.root.children[-1]
-        assert "first divergence" in await user.press("?")
+        assert "first or next divergence" in await user.press("?")
 
 
 @synchronous
@@ -155,7 +156,7 @@ async def test_sound_is_saved_as_it_was_computed(tmp_path, monkeypatch):
     np.savez("x.npz", **(feeds := {onnx.load(VOC).graph.input[0].name: noise(1, 80, 40)}))
     gsurg.apply(VOC, ["strip-istft"], "out.onnx")
     async with inspecting(VOC, tmp_path / "out.onnx", inputs=[tmp_path / "x.npz"], sample_rate=22050) as user:
-        assert "Sound" in await user.look()
+        assert "Audio" in await user.look()
         await user.press("s", "s")
     for name in ("audio-A.wav", "audio-B.wav", "audio-2-B.wav"):
         wave, rate = soundfile.read(name)
@@ -234,8 +235,8 @@ async def test_a_model_that_cannot_run_still_shows_its_nodes(tmp_path):
     source.opset_import.add(domain="custom", version=1)
     async with inspecting(*saved(tmp_path, m=source)) as user:
         screen = await user.look()
-        assert "custom::Mystery" in screen and "no numerics" in screen
-        assert "not there" in await user.press("o")
+        assert "custom::Mystery" in screen and "cannot run" in screen
+        assert "not been computed" in await user.press("o")
 
 
 def test_without_a_terminal_it_prints_a_summary(cli, run_folder):

@@ -24,6 +24,7 @@ def calls(report):
     return {each["op"]: each["calls"] for each in report["operators"]}
 
 
+@pytest.mark.slow
 def test_reports_each_model_against_the_first(cli):
     wide = save("b.onnx", "(float[1,T,16] x) => (float[1,T,W] y) { y = MatMul(x, w) }", w=noise(16, 500_000))
     report = cli("bench", layers(), wide, "--dim", "T=9", "--runs", 7, "--threads", 1, "--json").json
@@ -91,6 +92,7 @@ def test_names_the_model_that_cannot_be_timed(cli, second, words):
     assert words in outcome.err
 
 
+@pytest.mark.slow
 def test_times_a_pte_beside_its_onnx(cli):
     torch = pytest.importorskip("torch")
     pytest.importorskip("executorch")

@@ -183,6 +183,7 @@ def test_models_with_other_inputs_differ(diff):
     assert not found["agree"] and "different inputs" in found["notes"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "passes", [["strip-istft"], ["optimize", "set-shape:frames=50"], ["rename:audio=wave"]]
 )

@@ -9,6 +9,8 @@ from torch import nn
 import gsurg
 from support.torch_tools import noise, program_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):

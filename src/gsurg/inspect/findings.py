@@ -1,4 +1,4 @@
-"""All that is known about two stages, or one, as the inspector and the reports show it."""
+"""Gathers what is known about two stages, or about one, for the inspector and the reports."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,20 +16,24 @@ from gsurg.inspect.snapshot import Snapshot
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.verify.metrics import worst
 
+A, B = 0, 1
+"""Indices into pairs: the reference, and the stage that is judged against it or shown alone."""
+
 
 @dataclass
 class Findings:
     a: Snapshot | None
     b: Snapshot
     between: Sequence[Snapshot]
-    """The stages that led from one to the other."""
+    """The stages that led from A to B."""
     matching: Matching
     items: list[Item]
     numerics: Numerics | None
 
     @classmethod
     def of(cls, stages: Sequence[Snapshot], a: int, b: int, numerics: Numerics | None = None) -> "Findings":
-        """A stage is compared with nothing if `a` is `b`. Without `numerics`, those of a run's record are used."""
+        """Compare stage `a` with `b`, or describe one if they are equal. `numerics` defaults to the run's
+        own."""
         first, second = stages[a], stages[b]
         if a == b:
             return cls(None, second, [second], Matching(), changes.items_of(second.rows), numerics)
@@ -40,12 +44,12 @@ class Findings:
 
     @cached_property
     def drifts(self) -> dict[str, Drift]:
-        """By B's name."""
+        """The error of each paired value, by its name in B."""
         return {drift.b: drift for drift in self.numerics.drifts} if self.numerics else {}
 
     @cached_property
     def producers(self) -> tuple[dict[str, Row], dict[str, Row]]:
-        """In A and in B."""
+        """The node that computes each value, in A and in B."""
         a, b = (
             {name: row for row in rows for name in row.outputs if name}
             for rows in (self.a.rows if self.a else (), self.b.rows)
@@ -63,29 +67,29 @@ class Findings:
         return self.numerics.surveys[side].sketches if self.numerics else {}
 
     def tightest(self) -> list[tuple[str, Sketch]]:
-        """B's values by their headroom in float16, after the first that is not finite."""
-        computed = [(name, each) for name, each in self.sketches(1).items() if name in self.producers[1]]
+        """List B's first value that overflows, if any, and then its values from least float16 headroom to
+        most."""
+        computed = [(name, each) for name, each in self.sketches(B).items() if name in self.producers[B]]
         broken = [(name, each) for name, each in computed if each.non_finite and self.overflows(name)][:1]
-        return broken + sorted(
-            (pair for pair in computed if pair[1].headroom), key=lambda pair: -pair[1].peak
-        )
+        floats = (pair for pair in computed if pair[1].headroom)
+        return broken + sorted(floats, key=lambda pair: -pair[1].peak)
 
     def overflows(self, name: str) -> bool:
-        """Whether B's value has infinities or NaNs that are neither A's too nor part of a mask."""
-        found, drift = self.sketches(1).get(name), self.drifts.get(name)
+        """Check for infinities or NaNs in B's value that A does not have, and that are no part of a mask."""
+        found, drift = self.sketches(B).get(name), self.drifts.get(name)
         if found is None or not found.non_finite:
             return False
         return drift.total.problem is not None if drift else not found.is_mask
 
 
 def first_pair(stages: Sequence[Snapshot]) -> tuple[int, int]:
-    """What to show first: a stage that failed against the one before, or else the last against the first."""
+    """Choose the stages to show first: a failed one against the one before, or else the last and the first."""
     last, record = len(stages) - 1, stages[-1].record
     return max(last - 1, 0) if record and record.status == "failed" else 0, last
 
 
 def _recorded(stages: Sequence[Snapshot], a: int, b: int, matching: Matching) -> Numerics | None:
-    """A run keeps each stage's outputs against the last and the first, and its regions if it had to check them."""
+    """Rebuild numerics from a run folder, which compares each stage only with the previous and the first."""
     record = stages[b].record
     if record is None:
         return None

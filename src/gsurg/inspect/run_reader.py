@@ -1,4 +1,4 @@
-"""Reads a run folder back. It may come from anywhere, so nothing in it is taken on trust."""
+"""Reads a run folder. It may come from anywhere, so its paths and types are checked."""
 
 import json
 from collections.abc import Mapping
@@ -61,7 +61,7 @@ def _snapshots(folder: Path) -> list[Snapshot]:
 def _inside(folder: Path, name: str) -> Path:
     path = folder / name
     if not path.resolve().is_relative_to(folder.resolve()) or (path.exists() and not path.is_file()):
-        raise ValueError(f"{name!r} is no file inside it")
+        raise ValueError(f"{name!r} is not a file inside the folder")
     return path
 
 
@@ -116,5 +116,5 @@ def _strings(items: Any) -> list[str]:
 
 def _as(kind: type[_T], value: Any) -> _T:
     if not isinstance(value, kind):
-        raise TypeError(f"a {type(value).__name__} stands where a {kind.__name__} should")
+        raise TypeError(f"expected a {kind.__name__}, but found a {type(value).__name__}")
     return value

@@ -35,12 +35,12 @@ class Snapshot:
     """The model's file, without which nothing can be run."""
     inputs: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
-    """The type of each. A run folder does not hold these."""
+    """The type of each port. Empty for a stage of a run folder."""
     hosted: frozenset[str] = frozenset()
-    """The inputs that a host step makes, and the outputs that one reads."""
+    """The inputs that a host step computes, and the outputs that a host step reads."""
     record: Record | None = None
 
 
 def first_output(row: Row) -> str:
-    """What a row goes by, since node names may be missing or repeated."""
+    """Return the name that identifies a node. Its own name may be missing or repeated."""
     return next(filter(None, row.outputs), "")

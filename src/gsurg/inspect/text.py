@@ -7,14 +7,14 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#!@]|:(?=[/\w])|(?<=www)\.|^[-+=]|(?<=^
 
 
 def printable(text: str) -> str:
-    """With control codes spelled out, so that a name from a model cannot move a cursor or turn text around."""
+    """Escape control codes, so that a name from a model cannot move the cursor or reverse the text."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text)
 
 
 def as_markdown(text: str) -> str:
-    """Neither markup nor HTML, nor a link, an emoji or a mention, even inside a table."""
+    """Escape all that GitHub would read as markup, HTML, a link, an emoji or a mention, in a table too."""
     return _MARKDOWN.sub(lambda mark: f"\\{mark[0]}", printable(text))
 
 
@@ -26,14 +26,14 @@ def size(count: int) -> str:
 
 
 def snr(value: float | None) -> str:
-    """Reports hold 300 dB for no difference, and -300 for one that no figure expresses."""
+    """Write an SNR. Reports store 300 dB for equal values, and -300 for a mismatch such as a NaN."""
     if value is None:
         return ""
     return "exact" if value >= 300 else "differs" if value <= -300 else f"{value:.1f} dB"
 
 
 def number(value: float) -> str:
-    """Three digits, in at most eight characters."""
+    """Write a number to three digits, in at most eight characters."""
     if value and not 0.01 <= abs(value) < 1e5:
         mantissa, _, exponent = f"{value:.1e}".partition("e")
         return f"{mantissa}e{int(exponent)}" if exponent else mantissa
@@ -41,4 +41,4 @@ def number(value: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

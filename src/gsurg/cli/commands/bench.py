@@ -45,10 +45,10 @@ def bench(
     from gsurg.cli.stages import StagePrinter
 
     with StagePrinter(terminal, []) as printer:
-        from gsurg.inspect.bench import Settings, race
+        from gsurg.inspect.bench import BenchSettings, benchmark
 
-        report = race(
-            models, Settings(SampleSettings.of(flags), threads, runs, not no_operators), printer.working
+        report = benchmark(
+            models, BenchSettings(SampleSettings.of(flags), threads, runs, not no_operators), printer.working
         )
     _summary(terminal, report)
     _operators(terminal, [model for model in report["models"] if model["operators"]])

@@ -53,9 +53,9 @@ def _explore(terminal: Terminal, request: WorkbenchSettings) -> None:
             loading = pool.submit(remote.call, Workbench.snapshots, progress=progress)
             # Textual is imported while the other process loads.
             from gsurg.inspect.app.inspector import Inspector
-            from gsurg.inspect.app.session import Session
+            from gsurg.inspect.app.stage_data import StageData
 
-            app = Inspector(Session(loading.result(), remote))
+            app = Inspector(StageData(loading.result(), remote))
         app.run()
     if app.return_code:
         sys.exit(app.return_code)

@@ -16,48 +16,45 @@ from gsurg.inspect.diff.sketch import Sketch
 _BINS, _LINES = 32, 2
 _SPECTROGRAM_LINES = 6
 _SHADES = " ·░▒▓█"
+_PALETTE = [Color.from_rgb(*series.heat(step / 31)) for step in range(32)]
 
 
 def histograms(sides: Sequence[tuple[str, Sketch]], width: int) -> Iterator[Text]:
-    """On one axis, so that they can be compared."""
+    """Draw a histogram of each side, all on one axis so that they can be compared."""
     low, high = min(each.low for _, each in sides), max(each.high for _, each in sides)
     if high - low <= 1e-12 * max(abs(low), abs(high)):
         return
     repeat = max(min((width - 2) // _BINS, 2), 1)
     for label, each in sides:
         counts, _ = np.histogram(each.elements[np.isfinite(each.elements)], _BINS, (low, high))
-        heights = counts / max(counts.max(), 1)
-        for line in range(_LINES):
-            bars = "".join(look.bar(height, line, _LINES) * repeat for height in heights)
-            yield plain(((label if line else "").ljust(2), look.FAINT), (bars, look.ACCENT))
+        yield from _bars(label, np.repeat(counts / max(counts.max(), 1), repeat))
     left, right = text.number(low), text.number(high)
     yield plain((f"  {left}{right.rjust(_BINS * repeat - len(left))}", look.FAINT))
 
 
 def sound(sides: Sequence[tuple[str, Any]], width: int, *, colour: bool) -> Iterator[Text]:
     waves, columns = [wave for _, wave in sides], max(width - 2, 8)
-    envelopes = [series.envelope(wave, columns) for wave in waves]
-    peak = max(float(each.max()) for each in envelopes) or 1.0
+    envelopes = series.envelopes(waves, columns)
     spectra = series.spectrograms(waves, columns, 2 * _SPECTROGRAM_LINES)
     for (label, _), envelope, levels in zip(sides, envelopes, spectra, strict=True):
-        for line in range(_LINES):
-            bars = "".join(look.bar(float(height) / peak, line, _LINES) for height in envelope)
-            yield plain(((label if line else "").ljust(2), look.FAINT), (bars, look.ACCENT))
+        yield from _bars(label, envelope)
         for upper, lower in zip(levels[::2], levels[1::2], strict=True):
             yield plain("  ") + (_coloured(upper, lower) if colour else _shaded((upper + lower) / 2))
 
 
+def _bars(label: str, heights: Any) -> Iterator[Text]:
+    for line in range(_LINES):
+        bars = "".join(look.bar(height, line, _LINES) for height in heights.tolist())
+        yield plain(((label if line else "").ljust(2), look.FAINT), (bars, look.ACCENT))
+
+
 def _coloured(upper: Any, lower: Any) -> Text:
-    return Text.assemble(
-        *(("▀", Style(color=_heat(a), bgcolor=_heat(b))) for a, b in zip(upper, lower, strict=True))
-    )
+    styles = (Style(color=_heat(a), bgcolor=_heat(b)) for a, b in zip(upper, lower, strict=True))
+    return Text.assemble(*(("▀", style) for style in styles))
 
 
 def _shaded(levels: Any) -> Text:
     return plain("".join(_SHADES[round(level * (len(_SHADES) - 1))] for level in levels))
-
-
-_PALETTE = [Color.from_rgb(*series.heat(step / 31)) for step in range(32)]
 
 
 def _heat(level: float) -> Color:

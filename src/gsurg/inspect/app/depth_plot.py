@@ -1,4 +1,4 @@
-"""Error by depth, or for one stage the size of its values."""
+"""Plots each value's error in graph order, or for a single stage each value's magnitude."""
 
 from itertools import groupby
 from operator import itemgetter
@@ -14,7 +14,7 @@ from gsurg.inspect.app import look
 from gsurg.inspect.app.look import plain
 from gsurg.inspect.findings import Findings
 
-_AXIS = 8
+_AXIS_WIDTH = 8
 
 
 class DepthPlot(Widget):
@@ -25,18 +25,18 @@ class DepthPlot(Widget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._points: list[series.Point] = []
+        self._bars: list[series.Bar] = []
         self._places: dict[str, int] = {}
-        self._columns: list[series.Point] = []
+        self._columns: list[series.Bar] = []
         self._labels = "", ""
         self._marked: str | None = None
 
     def show(self, findings: Findings) -> None:
-        self._points, self._columns = series.by_depth(findings), []
-        self._places = {point.value: place for place, point in enumerate(self._points)}
+        self._bars, self._columns = series.by_depth(findings), []
+        self._places = {point.value: place for place, point in enumerate(self._bars)}
         self._labels = ("0 dB", f"{series.BEST_SNR:.0f} dB") if findings.a else ("65504", "0.1")
         self.border_title = "Error by depth" if findings.a else "Largest magnitude by depth"
-        self.display = bool(self._points)
+        self.display = bool(self._bars)
         self.refresh()
 
     def mark(self, value: str | None) -> None:
@@ -44,10 +44,10 @@ class DepthPlot(Widget):
         self.refresh(Region(0, self.size.height - 1, self.size.width, 1))
 
     def render_line(self, y: int) -> Strip:
-        """Bars, and under them a line with the culprits and the selection."""
-        count, height = max(self.size.width - _AXIS, 1), self.size.height - 1
+        """Draw a line of the bars. The last line marks the nodes that introduce error, and the selection."""
+        count, height = max(self.size.width - _AXIS_WIDTH, 1), self.size.height - 1
         if len(self._columns) != count:
-            self._columns = series.columns(self._points, count)
+            self._columns = series.columns(self._bars, count)
         if y < height:
             label = self._labels[0] if y == 0 else self._labels[1] if y == height - 1 else ""
             cells = [
@@ -57,16 +57,13 @@ class DepthPlot(Widget):
             label = ""
             cells = [("▲", look.BAD) if p.kind == "introduces" else ("─", look.FAINT) for p in self._columns]
             if (place := self._places.get(self._marked or "")) is not None:
-                cells[int((place + 0.5) * count / len(self._points))] = "◆", f"bold {look.ACCENT}"
+                cells[int((place + 0.5) * count / len(self._bars))] = "◆", look.BOLD_ACCENT
         runs = (("".join(sign for sign, _ in run), style) for style, run in groupby(cells, key=itemgetter(1)))
-        line = plain((f"{label:>{_AXIS - 1}} ", look.FAINT), *runs)
-        return (
-            Strip(line.render(self.app.console))
-            .adjust_cell_length(self.size.width)
-            .apply_style(self.rich_style)
-        )
+        line = plain((f"{label:>{_AXIS_WIDTH - 1}} ", look.FAINT), *runs)
+        strip = Strip(line.render(self.app.console))
+        return strip.adjust_cell_length(self.size.width).apply_style(self.rich_style)
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset is not None and offset.x - _AXIS in range(len(self._columns)):
-            self.post_message(self.Picked(self._columns[offset.x - _AXIS].value))
+        if offset is not None and offset.x - _AXIS_WIDTH in range(len(self._columns)):
+            self.post_message(self.Picked(self._columns[offset.x - _AXIS_WIDTH].value))

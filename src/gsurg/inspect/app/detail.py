@@ -1,4 +1,4 @@
-"""Everything about the selected entry."""
+"""Builds the contents of the detail pane for the selected entry."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,33 +12,37 @@ from rich.text import Text
 
 from gsurg.inspect import text
 from gsurg.inspect.app import charts, look
-from gsurg.inspect.app.look import Piece, plain
+from gsurg.inspect.app.look import plain
 from gsurg.inspect.app.node_view import node_view
-from gsurg.inspect.app.outline import Entry, Outline
+from gsurg.inspect.app.outline import NodeOutline, TreeEntry
 from gsurg.inspect.diff.changes import Item
 from gsurg.inspect.diff.sketch import Sketch
-from gsurg.inspect.render.sections import MARKS, blame, headroom
+from gsurg.inspect.findings import A, B
+from gsurg.inspect.render.sections import MARKS, blame, headroom, span
 from gsurg.inspect.snapshot import first_output
 
 _MOST_LINES, _MOST_WEIGHTS = 12, 2
 LINK_KEYS = 9
+"""Links are followed with the keys 1 to 9."""
+_FEWEST_IN_HISTOGRAM = 9
+"""A smaller constant is shown in full with its node."""
 
 
 @dataclass(frozen=True)
 class Link:
     value: str
-    target: Entry
+    target: TreeEntry
     is_producer: bool
 
 
 @dataclass(frozen=True)
 class Detail:
-    outline: Outline
-    entry: Entry
+    outline: NodeOutline
+    entry: TreeEntry
     weights: tuple[Mapping[str, Sketch], Mapping[str, Sketch]]
 
     def names(self) -> tuple[str | None, str | None]:
-        """The selected value in A and in B."""
+        """Return the selected value's name in A and in B."""
         entry, matching = self.entry, self.outline.findings.matching
         if entry.role in ("module", "repeat"):
             return None, None
@@ -48,8 +52,8 @@ class Detail:
         return (name, None) if entry.item and not entry.item.new else (matching.to_a.get(name), name)
 
     def marked(self) -> str | None:
-        """The value that stands for the entry in the plot."""
-        return self.entry.drift.b if self.entry.drift else self.names()[1]
+        """Return the value to mark in the depth plot."""
+        return self.entry.drift.b if self.entry.drift else self.names()[B]
 
     def waves(self) -> list[tuple[str, Any]]:
         numerics = self.outline.findings.numerics
@@ -63,15 +67,12 @@ class Detail:
 
     def links(self) -> list[Link]:
         item, outline = self.entry.item, self.outline
-        side = 0 if item and not item.new else 1
+        side = A if item and not item.new else B
         rows = (item.new or item.old) if item else []
         own = dict.fromkeys(name for row in rows for name in row.outputs if name)
         read = [name for row in rows for name in row.inputs if name not in own] if item else self.names()[1:]
-        before = [
-            Link(n, outline.producers[side][n], True)
-            for n in dict.fromkeys(read)
-            if n in outline.producers[side]
-        ]
+        producers = outline.producers[side]
+        before = [Link(name, producers[name], True) for name in dict.fromkeys(read) if name in producers]
         after = [
             Link(name, reader, False)
             for name in own
@@ -85,16 +86,16 @@ class Detail:
         blocks: list[tuple[str, list[RenderableType]]] = [
             ("", [*(self._heading(item) if item else self._module())]),
             ("Numerics", [*self._numerics()]),
-            ("Sound: s saves it", [*charts.sound(waves, width, colour=colour)] if waves else []),
-            ("Values", [*self._histograms([self._sketch(side) for side in (0, 1)], width)]),
-            ("Walk", [*self._links()]),
+            ("Audio (s saves it)", [*charts.sound(waves, width, colour=colour)] if waves else []),
+            ("Values", [*self._histograms([self._sketch(side) for side in (A, B)], width)]),
+            ("Producers and users", [*self._links()]),
             ("Node", [*node_view(item, width)] if item else []),
             *self._weights(width),
         ]
         parts: list[RenderableType] = []
         for title, block in blocks:
             if block:
-                parts += [Text(), plain((title, f"bold {look.ACCENT}")), *block] if title else block
+                parts += [Text(), plain((title, look.BOLD_ACCENT)), *block] if title else block
         return Group(*parts)
 
     @property
@@ -105,7 +106,7 @@ class Detail:
         return self.outline.findings.sketches(side).get(self.names()[side] or "")
 
     def _heading(self, item: Item) -> Iterator[Text]:
-        row, mark = item.row, f"{MARKS[item.kind]} " * (item.kind != "same")
+        row, mark = item.row, "" if item.kind == "same" else f"{MARKS[item.kind]} "
         yield plain((mark + item.summary(), f"bold {look.KIND_STYLES[item.kind]}"), "  ", row.name)
         facts = {
             "module": item.scope,
@@ -123,15 +124,14 @@ class Detail:
         entry = self.entry
         path = ".".join(each.label for each in [*entry.ancestors()][-2::-1] if each.role == "module")
         if entry.role == "output":
-            yield plain(("output  ", f"bold {look.ACCENT}"), entry.label)
-            if kind := self.outline.findings.b.outputs.get(self.names()[1] or ""):
+            yield plain(("output  ", look.BOLD_ACCENT), entry.label)
+            if kind := self.outline.findings.b.outputs.get(self.names()[B] or ""):
                 yield plain((kind, look.FAINT))
             return
         yield plain((f"{path}.{entry.label}".lstrip("."), look.MODULE))
-        nodes = (each for each in entry.walk() if each.item and each.item.new and len(each.item.new) == 1)
-        counts = Counter(
-            each.item.row.op for each in nodes if each.item and not (each.children and not each.item.body)
-        )
+        # A change of several nodes has each of them as a child, and only those are counted.
+        items = (each.item for each in entry.walk() if each.item and (each.item.body or not each.children))
+        counts = Counter(item.row.op for item in items if len(item.new) == 1)
         table = Table.grid(padding=(0, 2))
         for op, count in counts.most_common(_MOST_LINES):
             table.add_row(plain(op), plain((f"{count:,}", look.FAINT)))
@@ -144,28 +144,27 @@ class Detail:
             if is_group:
                 yield plain(("worst at ", look.FAINT), drift.b)
             figures = f"largest error {text.number(total.max_error)}, cosine {total.cosine:.6f}"
-            yield plain((text.snr(total.snr), style), "  ", total.problem or figures * bool(total.max_error))
+            remark = total.problem or (figures if total.max_error else "")
+            yield plain((text.snr(total.snr), style), "  ", remark)
             if drift.kind != "agrees" and self.entry.item is not None:
                 yield plain((f"{look.DRIFT_SIGNS[drift.kind]} {blame(drift)}", style))
         for side, label in enumerate(self._sides):
             if (each := self._sketch(side)) is not None:
-                facts: list[Piece] = [f"{each.describe()}  {text.number(each.low)}..{text.number(each.high)}"]
-                facts += [(f"  fp16 {headroom(each.headroom)}", look.FAINT)] * bool(each.headroom)
-                facts += [(f"  {each.non_finite:,} not finite", look.BAD)] * bool(each.non_finite)
-                yield plain((f"{label} " * bool(label), look.FAINT), *facts)
+                yield plain(
+                    (f"{label} " if label else "", look.FAINT),
+                    f"{each.describe()}  {span(each)}",
+                    (f"  fp16 {headroom(each.headroom)}" if each.headroom else "", look.FAINT),
+                    (f"  {each.non_finite:,} not finite" if each.non_finite else "", look.BAD),
+                )
 
     def _links(self) -> Iterator[Text]:
         links = self.links()
         for number, link in enumerate(links[:_MOST_LINES], 1):
             key, arrow = str(number) if number <= LINK_KEYS else " ", " ← " if link.is_producer else " → "
-            name = (
-                link.value if link.is_producer or not link.target.item else first_output(link.target.item.row)
-            )
+            target = link.target
+            name = link.value if link.is_producer or not target.item else first_output(target.item.row)
             line = plain(
-                (key, f"bold {look.ACCENT}"),
-                (arrow, look.FAINT),
-                link.target.label,
-                (f"  {name}", look.FAINT),
+                (key, look.BOLD_ACCENT), (arrow, look.FAINT), target.label, (f"  {name}", look.FAINT)
             )
             line.stylize(Style(meta={"@click": f"app.follow({number})"}))
             line.no_wrap, line.overflow = True, "ellipsis"
@@ -174,24 +173,20 @@ class Detail:
             yield plain((f"and {len(links) - _MOST_LINES:,} more", look.FAINT))
 
     def _histograms(self, sketches: Sequence[Sketch | None], width: int) -> Iterator[Text]:
-        sides = [
-            (label, each)
-            for label, each in zip(self._sides, sketches, strict=True)
-            if each and each.elements.size > 8
-        ]
+        labelled = zip(self._sides, sketches, strict=True)
+        sides = [(label, each) for label, each in labelled if each and _has_histogram(each)]
         yield from charts.histograms(sides, width) if sides else ()
 
     def _weights(self, width: int) -> Iterator[tuple[str, list[RenderableType]]]:
         item = self.entry.item
         old, new = (
-            [
-                (name, known[name])
-                for row in rows
-                for name in row.constants
-                if name in known and known[name].elements.size > 8
-            ]
+            [(n, known[n]) for row in rows for n in row.constants if n in known and _has_histogram(known[n])]
             for rows, known in zip((item.old, item.new) if item else ((), ()), self.weights, strict=True)
         )
         for place, (name, each) in enumerate((new or old)[:_MOST_WEIGHTS]):
             partner = old[place][1] if item and item.kind == "changed" and len(old) == len(new) else None
             yield f"Weight {name}", [*self._histograms([partner, each] if new else [each, None], width)]
+
+
+def _has_histogram(sketch: Sketch) -> bool:
+    return sketch.elements.size >= _FEWEST_IN_HISTOGRAM

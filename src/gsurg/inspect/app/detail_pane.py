@@ -1,4 +1,4 @@
-"""Shows a detail. It scrolls by itself, since a scrolling container lays the screen out anew on every key."""
+"""The detail pane. It does its own scrolling, since Textual's containers lay the screen out on every key."""
 
 from rich.segment import Segment
 from textual import events

@@ -1,6 +1,7 @@
-"""Lays the panes out, and turns keys into moves."""
+"""The app itself: lays out the panes, and handles the keys."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,22 +13,24 @@ from textual.containers import Horizontal
 from textual.widgets import Footer, Input, Static
 from textual.worker import get_current_worker
 
-from gsurg.inspect.app import jumps, pages, status, takeaways
+from gsurg.inspect.app import exports as exports
+from gsurg.inspect.app import jumps, pages, status
 from gsurg.inspect.app.depth_plot import DepthPlot
 from gsurg.inspect.app.detail import LINK_KEYS, Detail
 from gsurg.inspect.app.detail_pane import DetailPane
 from gsurg.inspect.app.filters import Filter
 from gsurg.inspect.app.node_list import NodeList
-from gsurg.inspect.app.outline import Entry, Outline
-from gsurg.inspect.app.session import Session, View
+from gsurg.inspect.app.outline import NodeOutline, TreeEntry
 from gsurg.inspect.app.stage_bar import StageBar
-from gsurg.inspect.findings import Findings, first_pair
+from gsurg.inspect.app.stage_data import StageData, View
+from gsurg.inspect.findings import A, B, Findings, first_pair
 from gsurg.inspect.remote import Cancelled
 from gsurg.inspect.render import sections
 from gsurg.inspect.text import printable
 from gsurg.surgery.errors import Error
 
 _ASSUMED_RATE = 24_000
+"""For saved audio whose rate nothing states. Most neural vocoders work at this rate."""
 
 
 class Inspector(App[None]):
@@ -38,7 +41,7 @@ class Inspector(App[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-short"), (32, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("d", "divergence(1)", "diverge"),
+        Binding("d", "divergence(1)", "divergence"),
         Binding("D", "divergence(-1)", show=False),
         Binding("w", "worst", show=False),
         Binding("o", "overflow", "overflow"),
@@ -67,13 +70,13 @@ class Inspector(App[None]):
         Binding("q,ctrl+c", "quit", "quit"),
     ]
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, data: StageData) -> None:
         super().__init__()
         self.theme = "tokyo-night"
-        self._session, self.view = session, View(*first_pair(session.stages))
-        self._trail: list[Entry] = []
-        self.nodes = NodeList(session.outline(self.view))
-        self._bar, self._plot, self._pane = StageBar(session.stages), DepthPlot(), DetailPane()
+        self._data, self.view = data, View(*first_pair(data.stages))
+        self._trail: list[TreeEntry] = []
+        self.nodes = NodeList(data.outline(self.view))
+        self._bar, self._plot, self._pane = StageBar(data.stages), DepthPlot(), DetailPane()
         self._status = Static(id="status")
         self._search = Input(
             placeholder="a name, a module, a rule, or op:Conv", compact=True, select_on_focus=False
@@ -85,47 +88,44 @@ class Inspector(App[None]):
 
     def on_mount(self) -> None:
         self._search.display = False
-        self._look_at(self.view, self.nodes.outline)
+        self._show_view(self.view, self.nodes.outline)
 
     def on_unmount(self) -> None:
-        self._session.remote.close()
+        self._data.remote.close()
 
     # Stages
 
     def action_step(self, by: int) -> None:
-        """Shows one pass. From a span of several, that is its first or its last."""
+        """Show the next or the previous pass. From a span of several passes, show its first or its last."""
         a, b, _ = self.view
-        last = len(self._session.stages) - 1
+        last = len(self._data.stages) - 1
         b = min(max(b + by, 0), last) if abs(b - a) <= 1 else min(a, b) + 1 if by > 0 else max(a, b)
-        self._look_at(View(max(b - 1, 0), b))
+        self._show_view(View(max(b - 1, 0), b))
 
     def action_move_a(self, by: int) -> None:
-        self._look_at(View(min(max(self.view.a + by, 0), len(self._session.stages) - 1), self.view.b))
+        self._show_view(View(min(max(self.view.a + by, 0), len(self._data.stages) - 1), self.view.b))
 
     @on(StageBar.Picked)
     def _pick(self, event: StageBar.Picked) -> None:
-        self._look_at(View(event.stage, self.view.b) if event.as_a else View(self.view.a, event.stage))
+        self._show_view(View(event.stage, self.view.b) if event.as_a else View(self.view.a, event.stage))
 
     def action_next_sample(self) -> None:
         numerics = self._findings.numerics
         if numerics is not None and numerics.sample:
-            self._look_at(
-                self.view._replace(
-                    sample=(numerics.samples.index(numerics.sample) + 1) % len(numerics.samples)
-                )
-            )
+            following = (numerics.samples.index(numerics.sample) + 1) % len(numerics.samples)
+            self._show_view(self.view._replace(sample=following))
 
-    def _look_at(self, view: View, outline: Outline | None = None) -> None:
+    def _show_view(self, view: View, outline: NodeOutline | None = None) -> None:
         self.view = view
         self._bar.a, self._bar.b = view.a, view.b
         self._bar.refresh()
         if outline is not None:
             self._show(outline)
-        self._work(view, is_shown=outline is not None)
+        self._run_models(view, is_shown=outline is not None)
 
     @work(thread=True, exclusive=True)
-    def _work(self, view: View, *, is_shown: bool) -> None:
-        worker, session = get_current_worker(), self._session
+    def _run_models(self, view: View, *, is_shown: bool) -> None:
+        worker, data = get_current_worker(), self._data
 
         def on_screen(function: Callable[..., Any], *arguments: Any) -> None:
             if worker.is_cancelled or not self.is_running:
@@ -133,35 +133,35 @@ class Inspector(App[None]):
             self.call_later(lambda: worker.is_cancelled or function(*arguments))
 
         def progress(what: str, share: float) -> None:
-            on_screen(self._tell, status.working(what, share))
+            on_screen(self._set_status, status.working(what, share))
 
         try:
             if not is_shown:
-                on_screen(self._show, session.outline(view))
+                on_screen(self._show, data.outline(view))
             try:
-                session.fill_in(view, partial(on_screen, self._show), progress)
+                data.fill_in(view, partial(on_screen, self._show), progress)
             except Error as error:
-                on_screen(self._tell, status.failed(str(error)))
+                on_screen(self._set_status, status.failed(str(error)))
                 return
             on_screen(self._show_verdict)
-            for b in range(1, len(session.stages) if session.stages[0].record is None else 0):
+            for b in range(1, len(data.stages) if data.stages[0].record is None else 0):
                 for a in {0, b - 1} - {a for a, known in self._bar.snrs if known == b}:
-                    self._bar.snrs[a, b] = session.output_snr(a, b, lambda *_: on_screen(self._bar.refresh))
+                    self._bar.snrs[a, b] = data.output_snr(a, b, lambda *_: on_screen(self._bar.refresh))
                     on_screen(self._bar.refresh)
         except (Cancelled, Error):
             return
 
-    def _show(self, outline: Outline) -> None:
+    def _show(self, outline: NodeOutline) -> None:
         self._trail.clear()
         self.nodes.show(outline)
         self._plot.show(outline.findings)
         self._show_verdict()
 
     def _show_verdict(self) -> None:
-        self._tell(status.verdict(self._findings))
+        self._set_status(status.verdict(self._findings))
         self._show_selected()
 
-    def _tell(self, line: Text) -> None:
+    def _set_status(self, line: Text) -> None:
         self._status.update(line, layout=False)
 
     # The selection
@@ -172,7 +172,7 @@ class Inspector(App[None]):
 
     @property
     def detail(self) -> Detail | None:
-        entry, known = self.nodes.selected, self._session.weights
+        entry, known = self.nodes.selected, self._data.weights
         weights = known.get(self.view.a, {}), known.get(self.view.b, {})
         return Detail(self.nodes.outline, entry, weights) if entry else None
 
@@ -182,35 +182,33 @@ class Inspector(App[None]):
         self._plot.mark(detail.marked() if detail else None)
         self._pane.show(detail)
 
-    def _jump(self, entry: Entry | None, otherwise: str) -> None:
+    def _jump(self, entry: TreeEntry | None, otherwise: str) -> None:
         if entry is None:
             self.nodes.border_subtitle = otherwise
             return
         self._trail += [self.nodes.selected] if self.nodes.selected else []
         self.nodes.go_to(entry)
 
-    def _none(self, what: str) -> str:
-        return f"No {what}." if self._findings.numerics else "The numerics are not there yet."
+    def _nothing_found(self, what: str) -> str:
+        return f"No {what}." if self._findings.numerics else "The values have not been computed."
 
     def action_divergence(self, step: int) -> None:
-        self._jump(
-            jumps.to_divergence(self.nodes.outline, self.nodes.selected, step), self._none("value diverges")
-        )
+        found = jumps.to_divergence(self.nodes.outline, self.nodes.selected, step)
+        self._jump(found, self._nothing_found("value diverges"))
 
     def action_worst(self) -> None:
-        self._jump(jumps.to_worst(self.nodes.outline), self._none("node introduces any error"))
+        self._jump(jumps.to_worst(self.nodes.outline), self._nothing_found("node introduces any error"))
 
     def action_overflow(self) -> None:
-        self._jump(jumps.to_overflow(self.nodes.outline), self._none("value to judge"))
+        self._jump(jumps.to_overflow(self.nodes.outline), self._nothing_found("value is a non-zero float"))
 
     def action_change(self, step: int) -> None:
         self._jump(jumps.to_change(self.nodes.outline, self.nodes.selected, step), "Nothing changed.")
 
     def action_walk(self, to_producer: bool) -> None:
-        links = [
-            link for link in (self.detail.links() if self.detail else ()) if link.is_producer == to_producer
-        ]
-        self._jump(links[0].target if links else None, f"It has no {'producer' if to_producer else 'user'}.")
+        links = self.detail.links() if self.detail else []
+        found = next((link.target for link in links if link.is_producer == to_producer), None)
+        self._jump(found, f"It has no {'producer' if to_producer else 'user'}.")
 
     def action_follow(self, number: int) -> None:
         links = self.detail.links() if self.detail else []
@@ -233,9 +231,7 @@ class Inspector(App[None]):
     @on(Input.Changed)
     def _narrow(self, event: Input.Changed) -> None:
         if self._search.display:
-            self.nodes.narrow(
-                Filter(event.value, self.nodes.filter.changed, self.nodes.filter.diverged), None
-            )
+            self.nodes.narrow(replace(self.nodes.filter, query=event.value), None)
 
     @on(Input.Submitted)
     def _close_search(self) -> None:
@@ -269,37 +265,36 @@ class Inspector(App[None]):
         self.push_screen(pages.Page("Keys", pages.HELP))
 
     def action_report(self) -> None:
-        self.push_screen(
-            pages.Page("Report", [*sections.stages(self._session.stages), sections.verdict(self._findings)])
-        )
+        report = [*sections.stages(self._data.stages), sections.verdict(self._findings)]
+        self.push_screen(pages.Page("Report", report))
 
-    # Things to take away
+    # Copying and saving
 
     def action_copy_extract(self) -> None:
         in_a, in_b = self.detail.names() if self.detail else (None, None)
-        stage, value = self._session.stages[self.view.b if in_b else self.view.a], in_b or in_a
-        if value is None or value not in self._findings.producers[1 if in_b else 0]:
-            self._say("Select a node of the main graph first.")
+        stage, value = self._data.stages[self.view.b if in_b else self.view.a], in_b or in_a
+        if value is None or value not in self._findings.producers[B if in_b else A]:
+            self._toast("Select a node of the main graph first.")
         elif stage.level != "onnx":
-            self._say("extract cuts ONNX models only.")
+            self._toast("extract cuts ONNX models only.")
         else:
-            self.copy_to_clipboard(command := takeaways.extract_command(stage, value))
-            self._say(f"Copied: {command}")
+            self.copy_to_clipboard(command := exports.extract_command(stage, value))
+            self._toast(f"Copied: {command}")
 
     def action_save_sound(self) -> None:
         detail, numerics = self.detail, self._findings.numerics
         if not (detail and numerics and (waves := detail.waves())):
-            self._say("This value does not look like sound.")
+            self._toast("This value does not look like audio.")
             return
-        name, rate = detail.names()[0] or detail.names()[1] or "", numerics.sample_rate
+        name, rate = detail.names()[A] or detail.names()[B] or "", numerics.sample_rate
         try:
-            paths = takeaways.save_waves(name, waves, rate or _ASSUMED_RATE)
+            paths = exports.save_waves(name, waves, rate or _ASSUMED_RATE)
         except OSError as error:
-            self._say(f"Cannot write into this folder: {error.strerror}.")
+            self._toast(f"Cannot write into this folder: {error.strerror}.")
             return
         assumed = "" if rate else f" at {_ASSUMED_RATE:,} Hz; --sample-rate gives the true rate"
-        self._say(f"Saved {' and '.join(map(str, paths))}{assumed}.")
+        self._toast(f"Saved {' and '.join(map(str, paths))}{assumed}.")
 
-    def _say(self, message: str) -> None:
+    def _toast(self, message: str) -> None:
         self.clear_notifications()
         self.notify(printable(message), markup=False)

@@ -1,19 +1,20 @@
-"""Where the keys that find something lead."""
+"""Finds the entry that each of the jump keys leads to."""
 
-from gsurg.inspect.app.outline import Entry, Outline
+from gsurg.inspect.app.outline import NodeOutline, TreeEntry
+from gsurg.inspect.findings import B
 from gsurg.surgery.verify.metrics import EXACT_SNR
 
 
-def to_value(outline: Outline, value: str) -> Entry | None:
-    """By B's name. A change is shown as a whole."""
-    if entry := outline.producers[1].get(value):
+def to_value(outline: NodeOutline, value: str) -> TreeEntry | None:
+    """Find a value's entry by its name in B. For one node of a larger change, return the change."""
+    if entry := outline.producers[B].get(value):
         return entry.parent if entry.is_part else entry
     outputs = (each for each in outline.entries if each.role == "output")
     return next((each for each in outputs if each.drift and each.drift.b == value), None)
 
 
-def to_divergence(outline: Outline, here: Entry | None, step: int) -> Entry | None:
-    """The first, or from one to the next."""
+def to_divergence(outline: NodeOutline, here: TreeEntry | None, step: int) -> TreeEntry | None:
+    """Find the first node that introduces an error or, from such a node, the next or the previous one."""
     findings = outline.findings
     values = [each.b for each in findings.drifts.values() if each.kind == "introduces"]
     if not values and findings.first_divergence:
@@ -23,21 +24,20 @@ def to_divergence(outline: Outline, here: Entry | None, step: int) -> Entry | No
     return entries[place % len(entries)] if entries else None
 
 
-def to_worst(outline: Outline) -> Entry | None:
+def to_worst(outline: NodeOutline) -> TreeEntry | None:
     own = {name: each.own.snr for name, each in outline.findings.drifts.items() if each.own}
     lowest = min(own, key=own.__getitem__, default=None)
     return to_value(outline, lowest) if lowest is not None and own[lowest] < EXACT_SNR else None
 
 
-def to_overflow(outline: Outline) -> Entry | None:
+def to_overflow(outline: NodeOutline) -> TreeEntry | None:
     tightest = outline.findings.tightest()
     return to_value(outline, tightest[0][0]) if tightest else None
 
 
-def to_change(outline: Outline, here: Entry | None, step: int) -> Entry | None:
+def to_change(outline: NodeOutline, here: TreeEntry | None, step: int) -> TreeEntry | None:
     entries = outline.entries[::step]
     start = entries.index(here) + 1 if here else 0
     onward = entries[start:] + entries[:start]
-    return next(
-        (each for each in onward if each.item and each.item.kind != "same" and not each.is_part), None
-    )
+    changes = (each for each in onward if each.item and each.item.kind != "same" and not each.is_part)
+    return next(changes, None)

@@ -17,44 +17,45 @@ from gsurg.inspect import text
 from gsurg.inspect.app import look
 from gsurg.inspect.app.filters import Filter
 from gsurg.inspect.app.look import Piece, plain
-from gsurg.inspect.app.outline import Entry, Outline
-from gsurg.inspect.render.sections import MARKS, headroom
+from gsurg.inspect.app.outline import NodeOutline, TreeEntry
+from gsurg.inspect.findings import B
+from gsurg.inspect.render.sections import MARKS, headroom, span
 from gsurg.inspect.snapshot import first_output
 
 _NARROWEST_LABEL = 34
-_TIGHT = 4.0
+"""Columns of figures are dropped before a node's label gets less room than this."""
+_SAFE_HEADROOM = 4.0
+"""Less headroom is shown as a warning. The `fp16` pass asks for the same factor."""
 
 
-def _snr(entry: Entry) -> Piece:
+def _snr(entry: TreeEntry) -> Piece:
     drift = entry.drift
     if drift is None:
         return ""
     return f"{text.snr(drift.total.snr)} {look.DRIFT_SIGNS[drift.kind]}", look.DRIFT_STYLES[drift.kind]
 
 
-def _error(entry: Entry) -> Piece:
+def _error(entry: TreeEntry) -> Piece:
     return text.number(entry.drift.total.max_error) if entry.drift and entry.drift.total.max_error else ""
 
 
-def _range(entry: Entry) -> Piece:
-    found = entry.sketch
-    return (f"{text.number(found.low)}..{text.number(found.high)}", look.FAINT) if found else ""
+def _range(entry: TreeEntry) -> Piece:
+    return (span(entry.sketch), look.FAINT) if entry.sketch else ""
 
 
-def _headroom(entry: Entry) -> Piece:
+def _headroom(entry: TreeEntry) -> Piece:
     found = entry.sketch
     if entry.overflows:
         return f"{found.non_finite:,} inf" if found and entry.item and found.non_finite else "inf", look.BAD
     factor = found.headroom if found else None
-    return headroom(
-        factor
-    ), look.FAINT if not factor or factor >= _TIGHT else look.WARN if factor >= 1 else look.BAD
+    style = look.FAINT if not factor or factor >= _SAFE_HEADROOM else look.WARN if factor >= 1 else look.BAD
+    return headroom(factor), style
 
 
 class Column(NamedTuple):
     title: str
     width: int
-    cell: Callable[[Entry], Piece]
+    cell: Callable[[TreeEntry], Piece]
     priority: int
     compares: bool
 
@@ -83,9 +84,9 @@ class NodeList(ScrollView, can_focus=True):
     ]
 
     class Selected(Message):
-        """The cursor is on another entry."""
+        """Posted when the cursor moves to another entry."""
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: NodeOutline) -> None:
         super().__init__()
         self.outline, self.filter = outline, Filter()
         self.lines = outline.lines(None)
@@ -93,14 +94,14 @@ class NodeList(ScrollView, can_focus=True):
         self._drawn: dict[tuple[int, bool, int], Strip] = {}
 
     @property
-    def selected(self) -> Entry | None:
+    def selected(self) -> TreeEntry | None:
         return self.lines[self.cursor][0] if self.lines else None
 
     def on_mount(self) -> None:
         self._rebuild(None)
 
-    def show(self, outline: Outline) -> None:
-        """Keeps the folds and the cursor where the new tree has the same places."""
+    def show(self, outline: NodeOutline) -> None:
+        """Show another tree, and keep the folds and the cursor where it has the same entries."""
         opened = {entry.key: entry.is_open for entry in self.outline.entries if entry.children}
         key = self.selected.key if self.selected and self.cursor else None
         for entry in outline.entries:
@@ -111,7 +112,7 @@ class NodeList(ScrollView, can_focus=True):
         outline.reveal([same] if same else [])
         self.narrow(self.filter, same)
 
-    def narrow(self, wanted: Filter, around: Entry | None) -> None:
+    def narrow(self, wanted: Filter, around: TreeEntry | None) -> None:
         self.filter = wanted
         if wanted:
             matches = [e for e in self.outline.entries if e.role in ("node", "output") and wanted(e)]
@@ -119,8 +120,8 @@ class NodeList(ScrollView, can_focus=True):
             around = around if around in matches else next(iter(matches), None)
         self._rebuild(around)
 
-    def go_to(self, entry: Entry) -> None:
-        """Drops the filter if that hides the entry."""
+    def go_to(self, entry: TreeEntry) -> None:
+        """Select an entry, and drop the filter if that would hide it."""
         self.outline.reveal([entry])
         if self.filter and not self.filter(entry):
             self.filter = Filter()
@@ -164,7 +165,7 @@ class NodeList(ScrollView, can_focus=True):
                 self.action_toggle_fold()
 
     def render_line(self, y: int) -> Strip:
-        """The first line is the header, and does not scroll."""
+        """Draw one line. The first is the header, which does not scroll."""
         index = self.scroll_offset.y + y - 1 if y else -1
         key = index, index == self.cursor, self.scrollable_content_region.width
         if key not in self._drawn:
@@ -198,18 +199,15 @@ class NodeList(ScrollView, can_focus=True):
 
     def _columns(self, width: int) -> list[Column]:
         findings = self.outline.findings
-        has_data = {
-            True: findings.a is not None and findings.numerics is not None,
-            False: bool(findings.sketches(1)),
-        }
+        is_compared = findings.a is not None and findings.numerics is not None
         fitting, room = [], width - _NARROWEST_LABEL
         for column in sorted(_COLUMNS, key=lambda column: column.priority):
-            if has_data[column.compares] and column.width <= room:
+            if (is_compared if column.compares else findings.sketches(B)) and column.width <= room:
                 fitting.append(column)
                 room -= column.width
         return [column for column in _COLUMNS if column in fitting]
 
-    def _rebuild(self, around: Entry | None) -> None:
+    def _rebuild(self, around: TreeEntry | None) -> None:
         self.lines = self.outline.lines(self.filter or None)
         # Assigning the size would lay the whole screen out again, which takes longer than all the rest.
         self.set_reactive(NodeList.virtual_size, Size(0, len(self.lines) + 1))
@@ -221,9 +219,8 @@ class NodeList(ScrollView, can_focus=True):
         stages = " → ".join(each.name for each in (findings.a, findings.b) if each)
         self.border_title = Content(text.printable(f"{stages}, only {narrowed}" if narrowed else stages))
         places = {entry: index for index, (entry, _) in enumerate(self.lines)}
-        self._select(
-            next((places[e] for e in (around, *around.ancestors()) if e in places), 0) if around else 0
-        )
+        upward = (around, *around.ancestors()) if around else ()
+        self._select(next((places[entry] for entry in upward if entry in places), 0))
 
     def _select(self, index: int) -> None:
         before, self.cursor = self.cursor, max(min(index, len(self.lines) - 1), 0)
@@ -235,7 +232,7 @@ class NodeList(ScrollView, can_focus=True):
         self.post_message(self.Selected())
 
 
-def _label(entry: Entry, depth: int) -> Text:
+def _label(entry: TreeEntry, depth: int) -> Text:
     item = entry.item
     mark: Piece = (MARKS[item.kind], look.KIND_STYLES[item.kind]) if item else " "
     arrow = ("▾ " if entry.is_open else "▸ ") if entry.children else "  "
@@ -243,20 +240,14 @@ def _label(entry: Entry, depth: int) -> Text:
     if item is not None:
         name = first_output(item.row)
         name = name.rpartition("/")[2] if item.row.scope and name.startswith("/") else name
-        module = (f"{entry.module}  " * bool(entry.module), look.MODULE)
+        module = (f"{entry.module}  " if entry.module else "", look.MODULE)
         return line + plain(module, (entry.label, look.KIND_STYLES[item.kind]), (f"  {name}", look.FAINT))
     if entry.role == "output":
         return line + plain(("output", look.ACCENT), f"  {entry.label}")
-    line += plain(
-        (entry.label, look.MODULE), (f" x{len(entry.children)}" * (entry.role == "repeat"), look.ACCENT)
-    )
-    line += plain(
-        (
-            f"  ({entry.counts.total():,})"
-            * (entry.counts.total() > len(entry.children) * (entry.role == "repeat")),
-            look.FAINT,
-        )
-    )
+    repeats = len(entry.children) if entry.role == "repeat" else 0
+    line += plain((entry.label, look.MODULE), (f" x{repeats}" if repeats else "", look.ACCENT))
+    if entry.counts.total() > repeats:
+        line += plain((f"  ({entry.counts.total():,})", look.FAINT))
     for kind in ("changed", "added", "removed"):
         if entry.counts[kind]:
             line += plain((f" {MARKS[kind]}{entry.counts[kind]:,}", look.KIND_STYLES[kind]))

@@ -17,7 +17,7 @@ _MOST_LINES, _LONGEST_VALUE, _SHORTEST_NAME = 12, 160, 16
 
 
 def node_view(item: Item, width: int) -> Iterator[RenderableType]:
-    """What two single nodes share is written once, across both columns."""
+    """Describe an item's nodes. For a change of one node, lines that both sides share are written once."""
     if item.kind != "changed":
         yield from _lines(item.new or item.old, width)
         return
@@ -43,14 +43,16 @@ def _columns(old: Sequence[Text], new: Sequence[Text]) -> Table:
 
 
 def _lines(rows: Sequence[Row], width: int) -> list[Text]:
-    """One node in full, or several by their operators."""
+    """Describe one node in full, or several by their operators."""
     if len(rows) != 1:
-        shown, more = rows[:_MOST_LINES], len(rows) - _MOST_LINES
-        lines = [
-            plain(row.op, (f"  {_tail(first_output(row), width - len(row.op) - 5)}", look.FAINT))
-            for row in shown
-        ]
-        return lines + [plain((f"and {more:,} more", look.FAINT))] * (more > 0)
+        lines = []
+        for row in rows[:_MOST_LINES]:
+            lines.append(
+                plain(row.op, (f"  {_tail(first_output(row), width - len(row.op) - 5)}", look.FAINT))
+            )
+        if len(rows) > _MOST_LINES:
+            lines.append(plain((f"and {len(rows) - _MOST_LINES:,} more", look.FAINT)))
+        return lines
     (row,) = rows
     lines = [plain((row.op, "bold"))]
     lines += [
@@ -66,6 +68,6 @@ def _lines(rows: Sequence[Row], width: int) -> list[Text]:
 
 
 def _tail(name: str, width: int) -> str:
-    """Names differ at their ends."""
+    """Shorten a name from the front, since names differ at their ends."""
     width = max(width, _SHORTEST_NAME)
     return name if len(name) <= width else f"…{name[1 - width :]}"

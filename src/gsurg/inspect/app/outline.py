@@ -10,66 +10,69 @@ from typing import Literal
 from gsurg.inspect.diff.changes import Item, Kind
 from gsurg.inspect.diff.drift import Drift
 from gsurg.inspect.diff.sketch import Sketch
-from gsurg.inspect.findings import Findings
+from gsurg.inspect.findings import A, B, Findings
 from gsurg.inspect.snapshot import first_output
 from gsurg.surgery.graph.lineage import Row
 
 Role = Literal["module", "repeat", "node", "output"]
 _OPEN_LINES, _LONGEST_RUN = 40, 12
+"""The tree opens to about a screen, and a run of loose nodes is folded if it would fill half a small one."""
+_MOST_LOOSE_OUTPUTS = 3
+"""More are folded, or a KV cache would fill the screen."""
 _NUMBERED = re.compile(r"(\D*)\d+")
 _SEVERITY = {"agrees": 0, "inherits": 1, "introduces": 2}
 
 
 @dataclass(eq=False)
-class Entry:
+class TreeEntry:
     label: str
     role: Role
     item: Item | None = None
     module: str = ""
-    """The module of which it is the only node."""
-    children: list["Entry"] = field(default_factory=list)
-    parent: "Entry | None" = None
+    """The path of the module, if this node is all that the module holds."""
+    children: list["TreeEntry"] = field(default_factory=list)
+    parent: "TreeEntry | None" = None
     is_open: bool = False
     counts: Counter[str] = field(default_factory=Counter)
-    """The items in it, by kind."""
+    """The items in this entry, by kind."""
     drift: Drift | None = None
     sketch: Sketch | None = None
-    """For a module, these are the worst of its nodes."""
+    """For a module, `drift` and `sketch` are the worst among its nodes."""
     overflows: bool = False
     is_part: bool = False
-    """Whether it is one node of the change above it."""
+    """Whether this is one node of a larger change, which is its parent."""
 
     @property
     def key(self) -> tuple[str, ...]:
-        """The same for the same place in another tree."""
+        """Identifies the entry across trees, so that folds and the cursor survive a change of stage."""
         if self.item is not None:
             return "part" if self.is_part else self.role, first_output(self.item.row)
         return (*(self.parent.key if self.parent else ()), self.label)
 
-    def ancestors(self) -> Iterator["Entry"]:
+    def ancestors(self) -> Iterator["TreeEntry"]:
         entry = self.parent
         while entry is not None:
             yield entry
             entry = entry.parent
 
-    def walk(self) -> Iterator["Entry"]:
+    def walk(self) -> Iterator["TreeEntry"]:
         for child in self.children:
             yield child
             yield from child.walk()
 
 
-class Outline:
+class NodeOutline:
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
-        self.root = Entry("", "module", is_open=True)
+        self.root = TreeEntry("", "module", is_open=True)
         self.root.children = [*self._outputs(), *self._grouped(findings.items, 0)]
         self._sum_up(self.root)
         _open_first_levels(self.root)
 
         self.entries = list(self.root.walk())
-        self.producers: tuple[dict[str, Entry], dict[str, Entry]] = {}, {}
-        self.readers: tuple[dict[str, list[Entry]], dict[str, list[Entry]]] = {}, {}
-        """In A and in B."""
+        self.producers: tuple[dict[str, TreeEntry], dict[str, TreeEntry]] = {}, {}
+        self.readers: tuple[dict[str, list[TreeEntry]], dict[str, list[TreeEntry]]] = {}, {}
+        """Both are pairs: by the value's name in A, and in B."""
         for entry in self.entries:
             for side, rows in enumerate((entry.item.old, entry.item.new) if entry.item else ()):
                 for row in rows:
@@ -77,12 +80,12 @@ class Outline:
                     for name in row.inputs if len(rows) == 1 else ():
                         self.readers[side].setdefault(name, []).append(entry)
 
-    def lines(self, wanted: Callable[[Entry], bool] | None) -> list[tuple[Entry, int]]:
-        """What is in view, with its depth. A filter leaves the entries that it wants and those above them."""
+    def lines(self, wanted: Callable[[TreeEntry], bool] | None) -> list[tuple[TreeEntry, int]]:
+        """List the visible entries with their depths. A filter keeps its matches and their ancestors."""
         kept = self._kept(wanted) if wanted else None
-        found: list[tuple[Entry, int]] = []
+        found: list[tuple[TreeEntry, int]] = []
 
-        def add(entry: Entry, depth: int) -> None:
+        def add(entry: TreeEntry, depth: int) -> None:
             for child in entry.children:
                 if kept is None or child in kept:
                     found.append((child, depth))
@@ -92,40 +95,37 @@ class Outline:
         add(self.root, 0)
         return found
 
-    def reveal(self, entries: Iterable[Entry]) -> None:
+    def reveal(self, entries: Iterable[TreeEntry]) -> None:
         for entry in entries:
             for above in entry.ancestors():
                 above.is_open = True
 
-    def _kept(self, wanted: Callable[[Entry], bool]) -> set[Entry]:
-        kept: set[Entry] = set()
+    def _kept(self, wanted: Callable[[TreeEntry], bool]) -> set[TreeEntry]:
+        kept: set[TreeEntry] = set()
         for entry in reversed(self.entries):
             if entry in kept or (entry.role in ("node", "output") and wanted(entry)):
                 kept.update((entry, entry.parent or entry))
         return kept
 
-    def _outputs(self) -> list[Entry]:
+    def _outputs(self) -> list[TreeEntry]:
         numerics, findings = self.findings.numerics, self.findings
         if findings.a is None or numerics is None or not numerics.outputs:
             names = dict.fromkeys([*findings.b.outputs, *(numerics.audio if numerics else ())])
-            outputs = [Entry(name, "output", sketch=findings.sketches(1).get(name)) for name in names]
+            outputs = [TreeEntry(name, "output", sketch=findings.sketches(B).get(name)) for name in names]
         else:
-            partners = {
-                each.value: findings.matching.to_b.get(each.value, each.value) for each in numerics.outputs
-            }
-            outputs = [
-                Entry(
-                    each.value,
-                    "output",
-                    drift=Drift(each.value, name, each, None),
-                    sketch=findings.sketches(1).get(name),
-                )
-                for each, name in zip(numerics.outputs, partners.values(), strict=True)
-            ]
-        return [Entry("outputs", "repeat", children=outputs)] if len(outputs) > 3 else outputs
+            outputs = []
+            for each in numerics.outputs:
+                name = findings.matching.to_b.get(each.value, each.value)
+                drift, sketch = Drift(each.value, name, each, None), findings.sketches(B).get(name)
+                outputs.append(TreeEntry(each.value, "output", drift=drift, sketch=sketch))
+        return (
+            [TreeEntry("outputs", "repeat", children=outputs)]
+            if len(outputs) > _MOST_LOOSE_OUTPUTS
+            else outputs
+        )
 
-    def _grouped(self, items: Sequence[Item], depth: int) -> list[Entry]:
-        """A module stands where its first node does."""
+    def _grouped(self, items: Sequence[Item], depth: int) -> list[TreeEntry]:
+        """Group items by their module at this depth. A module takes the place of its first node."""
         slots: dict[str | Item, list[Item]] = {}
         for item in items:
             path = item.scope.split(".") if item.scope else []
@@ -137,15 +137,15 @@ class Outline:
                 continue
             children = self._grouped(inside, depth + 1)
             if len(children) > 1:
-                entries.append(Entry(slot, "module", children=children))
+                entries.append(TreeEntry(slot, "module", children=children))
             elif children[0].item is None:
                 entries.append(replace(children[0], label=f"{slot}.{children[0].label}"))
             else:
                 entries.append(replace(children[0], module=f"{slot}.{children[0].module}".rstrip(".")))
         return _with_repeats_folded(_with_runs_folded(entries))
 
-    def _node(self, item: Item, depth: int) -> Entry:
-        entry = Entry(item.summary(), "node", item)
+    def _node(self, item: Item, depth: int) -> TreeEntry:
+        entry = TreeEntry(item.summary(), "node", item)
         if max(len(item.old), len(item.new)) > 1:
             parts: list[tuple[list[Row], list[Row], Kind]] = [([row], [], "removed") for row in item.old]
             parts += [([], [row], "added") for row in item.new]
@@ -155,16 +155,16 @@ class Outline:
         entry.children += self._grouped(item.body, depth)
 
         findings = self.findings
-        side = 1 if item.new else 0
+        side = B if item.new else A
         names = [name for row in item.new or item.old for name in row.outputs]
-        entry.drift = _worst(findings.drifts.get(name) for name in names if side)
+        entry.drift = _worst(findings.drifts.get(name) for name in names if side == B)
         shown = entry.drift.b if entry.drift else first_output(item.row)
         entry.sketch = findings.sketches(side).get(shown)
-        entry.overflows = bool(side) and any(map(findings.overflows, names))
+        entry.overflows = side == B and any(map(findings.overflows, names))
         entry.counts[item.kind] = 1
         return entry
 
-    def _sum_up(self, entry: Entry) -> None:
+    def _sum_up(self, entry: TreeEntry) -> None:
         for child in entry.children:
             child.parent = entry
             self._sum_up(child)
@@ -181,24 +181,23 @@ def _worst(drifts: Iterable[Drift | None]) -> Drift | None:
     return max(filter(None, drifts), key=lambda each: (_SEVERITY[each.kind], -each.total.snr), default=None)
 
 
-def _with_runs_folded(entries: list[Entry]) -> list[Entry]:
-    """A long run of loose nodes would push the modules beside it off the screen."""
+def _with_runs_folded(entries: list[TreeEntry]) -> list[TreeEntry]:
+    """Fold each long run of nodes that belong to no module, which would push the modules off the screen."""
     if all(entry.item for entry in entries):
         return entries
     folded = []
     for is_loose, group in groupby(entries, key=lambda entry: bool(entry.item and not entry.module)):
         run = list(group)
         ends = (each.item.row.op for each in (run[0], run[-1]) if each.item)
-        folded += (
-            [Entry("..".join(ends), "repeat", children=run)] if is_loose and len(run) > _LONGEST_RUN else run
-        )
+        is_long = is_loose and len(run) > _LONGEST_RUN
+        folded += [TreeEntry("..".join(ends), "repeat", children=run)] if is_long else run
     return folded
 
 
-def _with_repeats_folded(entries: list[Entry]) -> list[Entry]:
-    """Numbered modules with the same parts go into one entry, which stands where the first did."""
+def _with_repeats_folded(entries: list[TreeEntry]) -> list[TreeEntry]:
+    """Fold consecutive numbered modules with the same parts, such as layers, into one entry."""
 
-    def pattern(entry: Entry) -> object:
+    def pattern(entry: TreeEntry) -> object:
         numbered = _NUMBERED.fullmatch(entry.label) if entry.role == "module" else None
         parts = frozenset(
             child.module or child.label for child in entry.children if child.module or not child.item
@@ -208,14 +207,13 @@ def _with_repeats_folded(entries: list[Entry]) -> list[Entry]:
     folded = []
     for _, group in groupby(entries, key=pattern):
         alike = list(group)
-        folded.append(
-            Entry(f"{alike[0].label}..{alike[-1].label}", "repeat", children=alike) if alike[1:] else alike[0]
-        )
+        label = f"{alike[0].label}..{alike[-1].label}"
+        folded.append(TreeEntry(label, "repeat", children=alike) if alike[1:] else alike[0])
     return folded
 
 
-def _open_first_levels(root: Entry) -> None:
-    """As many levels of modules as fill about a screen."""
+def _open_first_levels(root: TreeEntry) -> None:
+    """Unfold as many levels of modules as fill about a screen."""
     level, lines = root.children, len(root.children)
     while modules := [entry for entry in level if entry.role == "module"]:
         level = [child for entry in modules for child in entry.children]

@@ -1,4 +1,4 @@
-"""The pages that lie over the inspector: help, and what the passes had to say."""
+"""The pages that open over the inspector: the keys, and the report of a run."""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -21,10 +21,10 @@ HELP = [
     Section(
         "Find",
         rows=[
-            ("d  D", "The first divergence, then the next; the one before"),
+            ("d  D", "The first or next divergence; the previous one"),
             ("w", "The node that introduces the most error"),
             ("o", "The first overflow, or else the least headroom in float16"),
-            ("n  N", "The next change; the one before"),
+            ("n  N", "The next change; the previous one"),
             ("/", "Search names, modules and rules; op:Conv asks for an operator"),
             ("c  v  Esc", "Only what changed; only what diverged; everything"),
         ],
@@ -42,17 +42,17 @@ HELP = [
     Section(
         "Stages",
         rows=[
-            ("]  [", "The next pass and the one before; a click picks B"),
+            ("]  [", "The next pass; the previous one; a click picks B"),
             ("}  {", "Move A alone; a right click picks A"),
             ("r", "What each pass noted and declined"),
-            ("x", "Look inside on the next sample"),
+            ("x", "Show the inner values of the next sample"),
         ],
     ),
     Section(
-        "Take",
+        "Copy and save",
         rows=[
             ("y", "Copy the command that cuts the model at this value"),
-            ("s", "Save this value's sound as wav files"),
+            ("s", "Save this value's audio as wav files"),
             ("q", "Quit"),
         ],
     ),
@@ -61,7 +61,7 @@ HELP = [
         rows=[
             ("+ - ~", "Added, removed, changed"),
             ("▲", "The node introduces error: it is wrong even on A's own tensors"),
-            ("·", "The node inherits error from before it"),
+            ("·", "The node inherits its error from an earlier node"),
             ("fp16", "How many times larger the value could be in float16"),
         ],
     ),
@@ -89,15 +89,17 @@ class Page(ModalScreen[None]):
 
     def _parts(self) -> Iterator[RenderableType]:
         for index, section in enumerate(self._sections):
-            yield from [Text()] * bool(index)
+            if index:
+                yield Text()
             yield plain((section.title, look.MODULE))
             yield from map(plain, section.lines)
             rows, more = section.shown(_MOST_ROWS)
             table = Table.grid(padding=(0, 2))
             table.add_column(min_width=9, max_width=40, overflow="fold")
-            for first, *rest in [section.header] * bool(section.header and rows):
-                table.add_row(*(plain((cell, look.FAINT)) for cell in (first, *rest)))
+            if section.header and rows:
+                table.add_row(*(plain((cell, look.FAINT)) for cell in section.header))
             for first, *rest in rows:
                 table.add_row(plain((first, look.ACCENT)), *map(plain, rest))
             yield table
-            yield from [plain((more, look.FAINT))] * bool(more)
+            if more:
+                yield plain((more, look.FAINT))

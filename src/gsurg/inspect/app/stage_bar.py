@@ -1,4 +1,4 @@
-"""A card for each stage."""
+"""The bar at the top of the screen, with a card for each stage."""
 
 from collections.abc import Sequence
 
@@ -11,9 +11,9 @@ from gsurg.inspect import text
 from gsurg.inspect.app import look
 from gsurg.inspect.app.look import Piece, plain
 from gsurg.inspect.snapshot import Snapshot
-from gsurg.surgery.verify.metrics import ROUNDING_SNR, worst
+from gsurg.surgery.verify.metrics import EXACT_SNR, ROUNDING_SNR, worst
 
-_NARROWEST, _WIDEST = 25, 36
+_NARROWEST_CARD, _WIDEST_CARD = 25, 36
 
 
 class StageBar(Widget):
@@ -27,13 +27,12 @@ class StageBar(Widget):
         self._stages = stages
         self.a = self.b = 0
         self.snrs: dict[tuple[int, int], float | None] = {}
-        """Between the outputs of two stages, as far as they are known."""
+        """The SNR between the outputs of two stages, as far as it is known."""
         for index, stage in enumerate(stages):
-            for other, comparisons in (
-                ((0, stage.record.original), (index - 1, stage.record.previous)) if stage.record else ()
-            ):
-                if found := worst(comparisons):
-                    self.snrs[other, index] = found.snr
+            if record := stage.record:
+                for other, found in ((0, worst(record.original)), (index - 1, worst(record.previous))):
+                    if found:
+                        self.snrs[other, index] = found.snr
 
     def render(self) -> Text:
         shown, width = self._layout()
@@ -44,7 +43,8 @@ class StageBar(Widget):
                 cell = plain(edge, *pieces)
                 cell.truncate(width - 1, overflow="ellipsis", pad=True)
                 line.append_text(cell + plain(" "))
-        lines[1].append("▸" * (shown[-1] + 1 < len(self._stages)))
+        if shown[-1] + 1 < len(self._stages):
+            lines[1].append("▸")
         return Text("\n", no_wrap=True).join(lines)
 
     def on_click(self, event: events.Click) -> None:
@@ -53,39 +53,33 @@ class StageBar(Widget):
             self.post_message(self.Picked(shown[place], as_a=event.button != 1 or event.shift or event.ctrl))
 
     def _layout(self) -> tuple[range, int]:
-        """The stages that fit, which always include B, and the width of each."""
-        room = max(self.size.width - 2, _NARROWEST)
-        count = min(len(self._stages), room // _NARROWEST)
+        """Return the stages that fit, which always include B, and the width of a card."""
+        room = max(self.size.width - 2, _NARROWEST_CARD)
+        count = min(len(self._stages), room // _NARROWEST_CARD)
         first = min(max(self.b - count // 2, 0), len(self._stages) - count)
-        return range(first, first + count), min(room // count, _WIDEST)
+        return range(first, first + count), min(room // count, _WIDEST_CARD)
 
     def _card(self, index: int) -> list[list[Piece]]:
         stage, record = self._stages[index], self._stages[index].record
         role = "" if self.a == self.b else {self.a: " A ", self.b: " B "}.get(index, "")
-        title: list[Piece] = [(role, f"reverse bold {look.ACCENT}"), " " * bool(role)]
+        title: list[Piece] = [(role, f"reverse bold {look.ACCENT}"), " " if role else ""]
         title += [
             (stage.name, "bold" if index in (self.a, self.b) else ""),
             (f"  {record.seconds:.1f} s" if record else "", look.FAINT),
         ]
         sizes = [text.counted(stage.nodes, "node")] if stage.nodes is not None else []
         sizes += [text.size(stage.bytes)] if stage.bytes else []
+        snrs = self._snr("prev", index - 1, index)
         if record and record.status == "failed":
-            last: list[Piece] = [("failed  ", look.BAD), *self._snr("prev", index - 1, index)]
-        else:
-            last = [
-                *self._snr("prev", index - 1, index),
-                *(self._snr("orig", 0, index) if index != 1 else ()),
-            ]
+            snrs.insert(0, ("failed  ", look.BAD))
+        elif index != 1:
+            snrs += self._snr("orig", 0, index)
         idle = "unchanged" if record and record.status == "unchanged" else stage.level
-        return [
-            title,
-            [("  ".join(sizes), look.FAINT)],
-            [*last, ("dB", look.FAINT)] if last else [(idle, look.FAINT)],
-        ]
+        return [title, [("  ".join(sizes), look.FAINT)], [*snrs, ("dB" if snrs else idle, look.FAINT)]]
 
     def _snr(self, label: str, a: int, b: int) -> list[Piece]:
         snr = self.snrs.get((a, b))
         if snr is None:
             return []
-        figure = "∞" if snr >= 300 else "-∞" if snr <= -300 else f"{snr:.0f}"
+        figure = "∞" if snr >= EXACT_SNR else "-∞" if snr <= -EXACT_SNR else f"{snr:.0f}"
         return [(f"{label} ", look.FAINT), (f"{figure} ", look.GOOD if snr >= ROUNDING_SNR else look.WARN)]

@@ -7,20 +7,20 @@ from rich.text import Text
 from gsurg.inspect import text
 from gsurg.inspect.app import look
 from gsurg.inspect.app.look import Piece, plain
-from gsurg.inspect.findings import Findings
+from gsurg.inspect.findings import B, Findings
 from gsurg.inspect.render.sections import MARKS
 from gsurg.surgery.verify.metrics import worst
 
-_BAR = 16
+_BAR_WIDTH = 16
 
 
 def working(what: str, share: float) -> Text:
-    done = round(share * _BAR)
-    return plain(("━" * done, look.ACCENT), ("─" * (_BAR - done), look.FAINT), f" {what}")
+    done = round(share * _BAR_WIDTH)
+    return plain(("━" * done, look.ACCENT), ("─" * (_BAR_WIDTH - done), look.FAINT), f" {what}")
 
 
 def failed(message: str) -> Text:
-    return plain(("no numerics: ", look.BAD), message.partition("\n")[0])
+    return plain(("cannot run: ", look.BAD), message.partition("\n")[0])
 
 
 def verdict(findings: Findings) -> Text:
@@ -33,19 +33,16 @@ def verdict(findings: Findings) -> Text:
     if numerics is not None and findings.a is not None:
         lowest = worst(numerics.outputs)
         figure = f": {text.snr(lowest.snr)}" if lowest and not lowest.problem else ""
-        floor = " (the model's floor)" * (numerics.floor_snr is not None)
-        pieces += [
-            (f"outputs agree{figure}{floor}", look.GOOD)
-            if numerics.agree
-            else (f"outputs differ{figure}", look.BAD)
-        ]
+        floor = "" if numerics.floor_snr is None else " (the model's floor)"
+        word, style = ("agree", look.GOOD) if numerics.agree else ("differ", look.BAD)
+        pieces += [(f"outputs {word}{figure}{floor}", style)]
         kinds = Counter(each.kind for each in numerics.drifts)
         for kind in ("introduces", "inherits"):
             if kinds[kind]:
                 verb = kind if kinds[kind] == 1 else kind[:-1]
                 pieces += [(f"  {look.DRIFT_SIGNS[kind]} {kinds[kind]:,} {verb}", look.DRIFT_STYLES[kind])]
     elif numerics is not None:
-        pieces += [text.counted(len(findings.sketches(1)), "value")]
+        pieces += [text.counted(len(findings.sketches(B)), "value")]
     if numerics is not None and numerics.notes:
         pieces += [(f"  {numerics.notes[-1]}", look.WARN)]
     if numerics is not None and numerics.sample:

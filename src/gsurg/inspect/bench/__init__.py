@@ -1,5 +1,5 @@
-"""What `gsurg bench` reports: latency, load time, memory and the time by operator."""
+"""Measures latency, load time, memory and time by operator for `gsurg bench`. May import `surgery`."""
 
-from gsurg.inspect.bench.race import Settings, race
+from gsurg.inspect.bench.run import BenchSettings, benchmark
 
-__all__ = ["Settings", "race"]
+__all__ = ["BenchSettings", "benchmark"]

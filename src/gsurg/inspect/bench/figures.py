@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 FEWEST_ROUNDS = 6
-"""With fewer, not even the whole range holds the median with 95% confidence."""
+"""With fewer rounds, even the range of all ratios is no 95% confidence interval for their median."""
 
 
 def latency(seconds: Sequence[float]) -> dict[str, float]:
@@ -17,7 +17,7 @@ def latency(seconds: Sequence[float]) -> dict[str, float]:
 
 
 def speed(baseline: Sequence[float], seconds: Sequence[float]) -> dict[str, Any]:
-    """How many times as fast, from the ratio in each round, with the sign test's 95% interval."""
+    """Compute the median speed-up over the rounds, with the sign test's 95% confidence interval."""
     ratios = sorted(theirs / own for theirs, own in zip(baseline, seconds, strict=True))
     outside = _outside(len(ratios))
     low, high = ratios[outside], ratios[-1 - outside]
@@ -26,7 +26,7 @@ def speed(baseline: Sequence[float], seconds: Sequence[float]) -> dict[str, Any]
 
 
 def _outside(count: int) -> int:
-    """How many of the sorted values lie beyond each end of the interval."""
+    """Count the sorted values beyond each end of the interval: a binomial tail of at most 1 in 40."""
     ways, outside = 1, 0
     while 40 * (ways := ways + math.comb(count, outside + 1)) <= 2**count:
         outside += 1

@@ -1,4 +1,4 @@
-"""Tells a divergence from a value that was merely expressed in another way."""
+"""Tells a true divergence from a pair of values that do not correspond."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,12 @@ from gsurg.surgery.graph.lineage import Row
 
 
 def false_pairs(a: Snapshot, b: Snapshot, matching: Matching, drifts: Sequence[Drift]) -> set[str]:
-    """B's values that had better go without a partner. A true fault then shows at the next pair."""
-    return _lookalikes(b, matching, drifts) | _healed(a, b, matching, drifts)
+    """Find B's values that should lose their partner. A true fault then shows at the next pair."""
+    return _lookalikes(b, matching, drifts) | _inside_rewrites(a, b, matching, drifts)
 
 
 def _lookalikes(b: Snapshot, matching: Matching, drifts: Sequence[Drift]) -> set[str]:
-    """Behind a divergence, a value is as near to its partner's neighbours as to its partner."""
+    """Find the values behind a divergence that were paired by content, which is unreliable there."""
     kinds = {drift.b: drift.kind for drift in drifts}
     spoilt: set[str] = set()
     found: set[str] = set()
@@ -24,12 +24,13 @@ def _lookalikes(b: Snapshot, matching: Matching, drifts: Sequence[Drift]) -> set
         for name in filter(None, row.outputs):
             if kinds.get(name, "inherits" if is_behind else "agrees") != "agrees":
                 spoilt.add(name)
-                found.update([name] if is_behind and matching.how.get(name) == "numerics" else [])
+                if is_behind and matching.how.get(name) == "numerics":
+                    found.add(name)
     return found if any(kinds.get(name) == "introduces" for name in found) else set()
 
 
-def _healed(a: Snapshot, b: Snapshot, matching: Matching, drifts: Sequence[Drift]) -> set[str]:
-    """The values that differ only inside a part that was rewritten as a whole.
+def _inside_rewrites(a: Snapshot, b: Snapshot, matching: Matching, drifts: Sequence[Drift]) -> set[str]:
+    """Find the values that differ only inside a part that was rewritten as a whole.
 
     An optimizer that moves a scale across a Reshape leaves the Reshape's name on another value. Such a
     difference ends, before any output, in values that agree, and nodes were added or removed around it.
@@ -49,7 +50,7 @@ def _healed(a: Snapshot, b: Snapshot, matching: Matching, drifts: Sequence[Drift
         row
         for item in align(a.rows, b.rows, matching.to_a, {})
         if [row.op for row in item.old] != [row.op for row in item.new]
-        or _reads_others(item.old, item.new, matching)
+        or _reads_other_values(item.old, item.new, matching)
         for row in item.new
     }
     suspect = {name for row in rewired for name in (*row.inputs, *row.outputs)} & healed
@@ -60,9 +61,7 @@ def _healed(a: Snapshot, b: Snapshot, matching: Matching, drifts: Sequence[Drift
     return suspect
 
 
-def _reads_others(old: Sequence[Row], new: Sequence[Row], matching: Matching) -> bool:
+def _reads_other_values(old: Sequence[Row], new: Sequence[Row], matching: Matching) -> bool:
     was = [name for row in old for name in row.inputs if name and name not in row.constants]
-    now = [
-        matching.to_a.get(name) for row in new for name in row.inputs if name and name not in row.constants
-    ]
-    return was != now
+    now = [name for row in new for name in row.inputs if name and name not in row.constants]
+    return was != [matching.to_a.get(name) for name in now]

@@ -1,4 +1,4 @@
-"""The changes between two stages whose values need not have the same names."""
+"""Lists the changes between two stages, whose values need not have the same names."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,17 +19,17 @@ class Item:
     new: list[Row]
     kind: Kind
     causes: list[str] = field(default_factory=list)
-    """The passes behind it, each with its rule where it named one."""
+    """The passes that made the change, each with its rule if it named one."""
     body: list["Item"] = field(default_factory=list)
 
     @property
     def row(self) -> Row:
-        """The node that stands for it."""
+        """The node that represents the item: its last."""
         return (self.new or self.old)[-1]
 
     @property
     def scope(self) -> str:
-        """A cast that was added, or a node that another tool wrote, has none of its own."""
+        """The module of the last node that has one. An added cast, for example, has none."""
         return next((row.scope for row in (*self.new[::-1], *self.old[::-1]) if row.scope), "")
 
     def summary(self) -> str:
@@ -38,12 +38,12 @@ class Item:
 
 
 def items_of(rows: Sequence[Row]) -> list[Item]:
-    """For a stage by itself."""
+    """Make the items of a stage that is shown alone."""
     return [Item([], [row], "same", body=items_of(row.body)) for row in rows]
 
 
 def causes_between(stages: Sequence[Snapshot]) -> dict[str, list[str]]:
-    """The passes and rules that touched each value, in the stages of a run."""
+    """Map each value to the passes and rules that changed it in these stages of a run."""
     causes: dict[str, list[str]] = {}
     for stage in stages:
         for name, rules in stage.record.rules.items() if stage.record else ():
@@ -55,7 +55,7 @@ def causes_between(stages: Sequence[Snapshot]) -> dict[str, list[str]]:
 def align(
     a: Sequence[Row], b: Sequence[Row], to_a: Mapping[str, str], causes: Mapping[str, list[str]]
 ) -> list[Item]:
-    """In B's order. What was removed stands after the last node before it that is left."""
+    """List the items in B's order. A removed node follows the last earlier node that B still has."""
     # Lineage pairs values by name, so both sides are first put into one namespace.
     shown_a = {_renamed(row, lambda name: f"={name}"): row for row in a}
     shown_b = {_renamed(row, lambda name: f"={to_a[name]}" if name in to_a else f"+{name}"): row for row in b}
@@ -92,14 +92,14 @@ def _align_bodies(item: Item, to_a: Mapping[str, str], causes: Mapping[str, list
 
 
 def _defined(body: Sequence[Row], owners: Sequence[Row]) -> list[str]:
-    """The values of a subgraph that do not come from outside, in the order in which they appear."""
+    """List a subgraph's own values, in the order in which they appear."""
     outer = {name for row in owners for name in row.inputs}
     names = (name for row in body for name in (*row.inputs, *row.outputs) if name not in row.constants)
     return [name for name in dict.fromkeys(names) if name and name not in outer]
 
 
 def _renamed(row: Row, rename: Callable[[str], str]) -> Row:
-    """A subgraph's own values go by their order."""
+    """Copy a row with its values renamed. A subgraph's own values are named by their position."""
     attributes, body = row.attributes, row.body
     if row.body:
         own = {name: f"#{place}" for place, name in enumerate(_defined(row.body, [row]))}
@@ -118,11 +118,9 @@ def _renamed(row: Row, rename: Callable[[str], str]) -> Row:
 
 
 def _without_names(value: Any, own: Mapping[str, str]) -> Any:
-    return (
-        [own.get(each, each) if isinstance(each, str) else each for each in value]
-        if isinstance(value, list)
-        else value
-    )
+    if isinstance(value, list):
+        return [own.get(each, each) if isinstance(each, str) else each for each in value]
+    return value
 
 
 def _in_order(items: list[Item], a: Sequence[Row], b: Sequence[Row]) -> list[Item]:

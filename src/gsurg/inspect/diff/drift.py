@@ -1,4 +1,4 @@
-"""How far each pair of values is apart, and whether its node introduces that error or inherits it."""
+"""Measures the error of each pair of values, and whether its node introduces that error or inherits it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gsurg.inspect.diff.matching import Matching
-from gsurg.inspect.diff.sketch import Sketch
+from gsurg.inspect.diff.sketch import MASKED, Sketch
 from gsurg.inspect.diff.tracing import Survey
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.ports import Arrays
@@ -17,6 +17,7 @@ from gsurg.surgery.verify.metrics import HALF_ROUNDING_SNR, Comparison, compare
 
 Kind = Literal["agrees", "inherits", "introduces"]
 _HUGELY_NEGATIVE = -1e4
+"""The mildest stand-in for minus infinity that masks commonly use."""
 _HALF_TYPES = ("float16", "bfloat16")
 
 
@@ -25,9 +26,9 @@ class Drift:
     a: str
     b: str
     total: Comparison
-    """With each model running by itself."""
+    """The error when each model runs by itself."""
     own: Comparison | None
-    """With B's node fed A's tensors, so that only its own error is left. None if B does not run on them."""
+    """The error when B's node is fed A's tensors. None if B does not run on those."""
 
     @property
     def kind(self) -> Kind:
@@ -38,7 +39,7 @@ class Drift:
 
 @dataclass(frozen=True)
 class Trace:
-    """One side on one sample."""
+    """One model's run on one sample."""
 
     program: Program
     feeds: Arrays
@@ -48,7 +49,7 @@ class Trace:
 def measure(
     a: Trace, b: Trace, matching: Matching, label: str, budget: int, progress: Callable[[float], None]
 ) -> list[Drift]:
-    """In A's order."""
+    """Compare each pair of values, in A's order. The three runs (A, B, B on A's tensors) share `budget`."""
     seen = set(b.survey.seen)
     partners = {name: matching.to_b[name] for name in a.survey.seen if matching.to_b.get(name) in seen}
     halved_a, halved_b = _behind_half(a), _behind_half(b)
@@ -72,15 +73,13 @@ def measure(
         # Until the first difference, forcing would change nothing.
         if forced is not None or any(each.max_error or each.problem for each in totals):
             fitted = zip(names, map(_like, truth, map(b.survey.sketches.get, names)), strict=True)
+            force = {name: value for name, value in fitted if value is not None}
             try:
-                alone = start.take(
-                    names, force={name: value for name, value in fitted if value is not None}
-                ).values()
+                alone = start.take(names, force=force).values()
+                compared = zip(piece, truth, results, alone, totals, strict=True)
                 owns = [
                     total if _same_bits(result, own) else judge(name, expected, own)
-                    for name, expected, result, own, total in zip(
-                        piece, truth, results, alone, totals, strict=True
-                    )
+                    for name, expected, result, own, total in compared
                 ]
                 forced = start
             except RunError:
@@ -90,12 +89,11 @@ def measure(
 
 
 def _behind_half(trace: Trace) -> set[str]:
-    """The values that are in half precision or come from one that is, and so are held to its rounding."""
+    """Find the values that are in half precision or follow from one that is, and so have its rounding."""
     found = {name for name, each in trace.survey.sketches.items() if each.type in _HALF_TYPES}
     for row in trace.program.rows():
-        if not found.isdisjoint(row.inputs) or any(
-            each.startswith(_HALF_TYPES) for each in row.constants.values()
-        ):
+        has_half_constant = any(each.startswith(_HALF_TYPES) for each in row.constants.values())
+        if has_half_constant or not found.isdisjoint(row.inputs):
             found.update(filter(None, row.outputs))
     return found
 
@@ -106,7 +104,7 @@ def _same_bits(first: Any, second: Any) -> bool:
 
 
 def _compare(name: str, label: str, reference: Any, result: Any, *, any_shape: bool) -> Comparison:
-    """Inside a graph, a value may change its type or lose an axis of 1 and still be the same."""
+    """Compare two inner values, which may differ in type or by an axis of 1 and still be the same."""
     if not (isinstance(reference, np.ndarray) and isinstance(result, np.ndarray)):
         return compare(name, label, reference, result)
     if reference.size == result.size and (any_shape or reference.squeeze().shape == result.squeeze().shape):
@@ -117,14 +115,16 @@ def _compare(name: str, label: str, reference: Any, result: Any, *, any_shape: b
         return compare(name, label, reference.astype(np.float64), result.astype(np.float64))
     reference, result = reference.astype(np.float32, copy=False), result.astype(np.float32, copy=False)
     if reference.shape == result.shape and reference.size and not reference.min() > _HUGELY_NEGATIVE:
-        # What masks in one type masks in the other, be it -1e38, -65504 or -inf.
-        masked = (np.minimum(reference, result) < -1e30) & (np.maximum(reference, result) <= _HUGELY_NEGATIVE)
+        # A masked element is -1e38, -65504 or -inf depending on its type, and all of these count as equal.
+        masked = (np.minimum(reference, result) < -MASKED) & (
+            np.maximum(reference, result) <= _HUGELY_NEGATIVE
+        )
         reference, result = np.where(masked, 0, reference), np.where(masked, 0, result)
     return compare(name, label, reference, result)
 
 
 def _like(value: Any, other: Sketch | None) -> Any:
-    """A's value as B's readers take it, or None if they would not."""
+    """Give A's value the shape and type of its partner in B. Return None if their ranks cannot agree."""
     if other is None or not isinstance(value, np.ndarray):
         return None
     if value.size == np.prod(other.shape):

@@ -11,21 +11,22 @@ from gsurg.surgery.graph.lineage import Row
 
 How = Literal["interface", "name", "structure", "numerics"]
 _MOST_CONFLICTS = 0.1
+"""Names are trusted while structure contradicts at most this share of them, as an optimizer may a few."""
 _COPIES = frozenset({"Cast", "Identity", "_to_copy", "alias", "clone", "to"})
 _Key = Callable[[Row, list[Hashable]], Hashable]
 
 
 @dataclass
 class Matching:
-    """One to one, between the values of A and those of B."""
+    """Pairs values of A with values of B, one to one."""
 
     to_a: dict[str, str] = field(default_factory=dict)
     to_b: dict[str, str] = field(default_factory=dict)
     how: dict[str, How] = field(default_factory=dict)
-    """By B's name."""
+    """What each pair was matched by, under B's name."""
 
     def add(self, a: str, b: str, how: How) -> None:
-        """Does nothing if either has a partner."""
+        """Pair two values, unless either already has a partner."""
         if a and b and a not in self.to_b and b not in self.to_a:
             self.to_a[b], self.to_b[a], self.how[b] = a, b, how
 
@@ -37,7 +38,7 @@ class Matching:
 
 
 def pair_ports(a: Sequence[str], b: Sequence[str]) -> dict[str, str]:
-    """B's inputs or outputs to A's: by name, and the rest by position if as many are left on each side."""
+    """Map B's inputs or outputs to A's: by name, and the rest by position if both have as many left."""
     shared = set(a) & set(b)
     rest_a, rest_b = ([name for name in side if name not in shared] for side in (a, b))
     renamed = dict(zip(rest_b, rest_a, strict=True)) if len(rest_a) == len(rest_b) else {}
@@ -45,8 +46,8 @@ def pair_ports(a: Sequence[str], b: Sequence[str]) -> dict[str, str]:
 
 
 def match(a: Snapshot, b: Snapshot) -> Matching:
-    """Within a run, a name keeps its meaning. Between files, names count only where structure bears them out."""
-    ops_a, ops_b = _values(a), _values(b)
+    """Pair the values of two stages. Names are trusted within a run, and else only if structure agrees."""
+    ops_a, ops_b = _operators_by_value(a), _operators_by_value(b)
     shared = [name for name in ops_b if name in ops_a]
     matching = Matching()
     if a.record is None or b.record is None:
@@ -67,8 +68,7 @@ def match(a: Snapshot, b: Snapshot) -> Matching:
     return matching
 
 
-def _values(snapshot: Snapshot) -> dict[str, str]:
-    """The operator behind each value."""
+def _operators_by_value(snapshot: Snapshot) -> dict[str, str]:
     read = {name: "" for row in snapshot.rows for name in row.inputs if name and name not in row.constants}
     computed = {name: row.op for row in snapshot.rows for name in row.outputs if name}
     return dict.fromkeys(snapshot.inputs, "") | read | computed
@@ -86,11 +86,11 @@ def _names_hold(
     names_a: Mapping[str, str],
     names_b: Mapping[str, str],
 ) -> bool:
-    """Two exports number their values anew, so that `add_7` may be another addition in each."""
+    """Check that equal names mean equal values. Between two exports, `add_7` may be different additions."""
     if a.level != b.level or a.level == "pte":
         return a.level != "pte" and b.level != "pte"
     inner = [name for name in shared if name not in ports.to_a]
-    if all(_alike(*pair) for pair in zip(a.rows, b.rows, strict=False)):
+    if all(_are_identical(*pair) for pair in zip(a.rows, b.rows, strict=False)):
         return True
     blind = ports.copy()
     follow_structure(a.rows, b.rows, blind, strict=True)
@@ -99,16 +99,16 @@ def _names_hold(
     return conflicts <= _MOST_CONFLICTS * len(found) and _same_operators(names_a, names_b, inner)
 
 
-def _alike(a: Row, b: Row) -> bool:
+def _are_identical(a: Row, b: Row) -> bool:
     return (a.op, a.inputs, a.outputs) == (b.op, b.inputs, b.outputs)
 
 
 def follow_structure(a: Sequence[Row], b: Sequence[Row], matching: Matching, *, strict: bool = False) -> None:
-    """Pairs nodes that do the same to values that are paired. Unless `strict`, also those that nearly do."""
+    """Pair nodes that apply the same operation to paired values. Unless `strict`, pair near matches too."""
     if not strict:
         _by_unique_weights(a, b, matching)
-    _Walk(a, b, matching, _KEYS[:1] if strict else _KEYS).run()
-    # A pair of different operators is a guess, which stands only if the graphs go on alike after it.
+    _StructureMatcher(a, b, matching, _KEYS[:1] if strict else _KEYS).run()
+    # A pair of different operators is a guess. Keep it only if the two values have the same readers.
     ops_a = {name: row.op for row in a for name in row.outputs}
     confirmed = read_alike(a, b, matching)
     for row in b:
@@ -119,7 +119,7 @@ def follow_structure(a: Sequence[Row], b: Sequence[Row], matching: Matching, *, 
 
 
 def read_alike(a: Sequence[Row], b: Sequence[Row], matching: Matching) -> set[str]:
-    """B's values that go where their partners go, and so play the same part whatever they hold."""
+    """Find B's values that are read by the same nodes as their partners, and so have the same role."""
     uses = {(row.op, row.outputs[0], *use) for row in a if row.outputs for use in enumerate(row.inputs)}
     return {
         name
@@ -130,7 +130,7 @@ def read_alike(a: Sequence[Row], b: Sequence[Row], matching: Matching) -> set[st
 
 
 def _by_unique_weights(a: Sequence[Row], b: Sequence[Row], matching: Matching) -> None:
-    """Finds the way back in after a part that was rewritten."""
+    """Pair nodes by a weight that only they read, which resumes matching after a rewritten part."""
 
     def owners(rows: Sequence[Row]) -> dict[Hashable, Row]:
         found: dict[Hashable, list[Row]] = defaultdict(list)
@@ -151,7 +151,7 @@ def _pair(a: Row, b: Row, matching: Matching) -> None:
 
 
 def _exactly(row: Row, inputs: list[Hashable]) -> Hashable:
-    # The attributes of a node with subgraphs hold names.
+    # The attributes of a node with subgraphs hold value names, which may differ.
     return row.op, "" if row.body else repr(row.attributes), *inputs
 
 
@@ -171,10 +171,10 @@ def _same_inputs(row: Row, inputs: list[Hashable]) -> Hashable:
 _KEYS: tuple[_Key, ...] = (_exactly, _other_weights, _same_operator, _same_inputs)
 
 
-class _Walk:
-    """Goes through B, and takes every close match before any looser one.
+class _StructureMatcher:
+    """Walks B in topological order, and makes every close match before any looser one.
 
-    So a node whose weight changed cannot take the partner of its unchanged sibling.
+    That way, a node whose weight changed cannot take the partner of its unchanged sibling.
     """
 
     def __init__(self, a: Sequence[Row], b: Sequence[Row], matching: Matching, keys: Sequence[_Key]) -> None:
@@ -207,7 +207,7 @@ class _Walk:
                     heapq.heappush(queue, (0, reader))
 
     def _try(self, row: Row, level: int) -> bool:
-        """Returns whether the row is settled."""
+        """Try to pair a node by one key. Return False if a looser key should be tried."""
         matching = self._matching
         if any(name in matching.to_a for name in row.outputs):
             return True
@@ -217,10 +217,8 @@ class _Walk:
         candidates = self._candidates[level].get(self._keys[level](row, inputs), deque())
         while candidates and any(name in matching.to_b for name in candidates[0].outputs):
             candidates.popleft()
-        is_guess = self._keys[level] is _same_inputs and (
-            len(candidates) > 1 or not _same_inputs(row, inputs)
-        )
-        if not candidates or is_guess:
+        is_ambiguous = len(candidates) > 1 or not _same_inputs(row, inputs)
+        if not candidates or (self._keys[level] is _same_inputs and is_ambiguous):
             return False
         if candidates[0].op != row.op and (_is_copy(row) or _is_copy(candidates[0])):
             return False
@@ -234,19 +232,19 @@ class _Walk:
 
     @staticmethod
     def _describe(row: Row, number_of: Callable[[str], int | None]) -> Iterator[Hashable]:
-        """A constant by its content, and any other value by its number."""
+        """Describe each input: a constant by its content, and any other value by its value number."""
         for name in row.inputs:
             yield row.constants[name] if name in row.constants else number_of(name) if name else ""
 
 
 def _is_copy(row: Row) -> bool:
-    """A change of precision adds these everywhere, and the structure goes on through them."""
+    """Check for a cast or a copy. A change of precision adds many, so matching looks through them."""
     is_unary = len(row.inputs) == len(row.outputs) == 1 and not row.constants
     return row.op in _COPIES and is_unary and "" != row.inputs[0] != row.outputs[0]
 
 
 def _value_numbers(rows: Sequence[Row]) -> dict[str, int]:
-    """Values that are computed alike share a number, so it does not matter which twin a node was paired with."""
+    """Give values that are computed in the same way one number, so that either can be a node's input."""
     numbers: dict[str, int] = {}
     known: dict[Hashable, int] = {}
 

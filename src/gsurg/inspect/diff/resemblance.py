@@ -1,4 +1,4 @@
-"""Pairs values by what they hold, and parts those that only share a name."""
+"""Pairs values by their content, and separates those that only share a name."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,11 +11,14 @@ from gsurg.inspect.diff.tracing import Survey
 from gsurg.surgery.graph.lineage import Row
 
 _EQUAL, _SIMILAR = 70.0, 15.0
-"""In dB. Equal is looser than rounding, since a sketch holds few elements."""
+"""In dB. Equal is looser than rounding, since a sketch holds few elements. Similar lets 4-bit weights pass.
+"""
 _FEWEST_FOR_SIMILAR = 16
+"""Values with fewer elements could be similar by chance."""
 _CHUNK, _REACH = 512, 2048
-"""Values are sought among this many of their size around their own place, which keeps the time linear."""
+"""A partner is sought only this far from a value's own place in the graph, which keeps the time linear."""
 _SHORTLIST = 8
+"""Candidates kept for each value, in case the best ones are taken."""
 
 
 def refine(
@@ -26,7 +29,7 @@ def refine(
     *,
     trust_names: bool,
 ) -> Matching:
-    """A tool that fuses Conv and BatchNorm may leave the result under the Conv's name."""
+    """Correct a matching by content. A tool that fuses Conv and BatchNorm may keep the Conv's name."""
     sketches_a, sketches_b = (each.sketches for each in surveys)
     refined = matching.copy()
     trusted = read_alike(a, b, matching)
@@ -63,7 +66,7 @@ def refine(
 
 
 def _snr(a: Sketch | None, b: Sketch | None) -> float:
-    """Infinite where there is nothing to doubt."""
+    """Estimate the SNR between two sketches. It is infinite if one is missing, so that the pair is kept."""
     if a is None or b is None:
         return np.inf
     if np.prod(a.shape) != np.prod(b.shape):
@@ -78,7 +81,7 @@ def _snr(a: Sketch | None, b: Sketch | None) -> float:
 def _by_content(
     surveys: tuple[Survey, Survey], ops: Sequence[Mapping[str, str]], matching: Matching, least: float
 ) -> None:
-    """The nearest pairs are made first. Among equals, shape, operator and place decide."""
+    """Pair values that agree to `least` dB, closest first. Shape, operator and position break ties."""
     by_size_a, by_size_b = _by_size(surveys[0], least), _by_size(surveys[1], least)
     sketches_a, sketches_b = (each.sketches for each in surveys)
     place_a, place_b = ({name: i / len(each.seen) for i, name in enumerate(each.seen)} for each in surveys)
@@ -87,18 +90,16 @@ def _by_content(
         free_a = [name for name in by_size_a.get(size, ()) if name not in matching.to_b]
         free_b = [name for name in names if name not in matching.to_a]
         for name_a, name_b, snr in _near(free_a, free_b, sketches_a, sketches_b, least):
-            differences = (
-                sketches_a[name_a].shape != sketches_b[name_b].shape,
-                ops[0][name_a] != ops[1][name_b],
-            )
-            rank = -round(min(snr, _EQUAL)), *differences, abs(place_a[name_a] - place_b[name_b])
+            other_shape = sketches_a[name_a].shape != sketches_b[name_b].shape
+            distance = abs(place_a[name_a] - place_b[name_b])
+            rank = -round(min(snr, _EQUAL)), other_shape, ops[0][name_a] != ops[1][name_b], distance
             ranked.append((rank, name_a, name_b))
     for _, name_a, name_b in sorted(ranked):
         matching.add(name_a, name_b, "numerics")
 
 
 def _by_size(survey: Survey, least: float) -> dict[int, list[str]]:
-    """Indices, masks and constant fills are left out, since many values hold the same."""
+    """Group values by element count. Indices, masks and constant fills are left out, as many are equal."""
     found = defaultdict(list)
     fewest = 1 if least == _EQUAL else _FEWEST_FOR_SIMILAR
     for name in survey.seen:

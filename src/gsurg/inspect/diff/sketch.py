@@ -1,4 +1,4 @@
-"""What is kept of a value once the value itself is gone."""
+"""Summarizes a tensor in a few numbers, so that every value of a model can be kept in memory."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 
 HALF_MAX = 65504.0
 _SAMPLED = 256
-_MASKED = 1e30
+"""Elements kept of each value: enough for a histogram and an SNR estimate, at 2 kB a value."""
+MASKED = 1e30
+"""A magnitude from here on is a mask's stand-in for infinity."""
 _SHORTEST_AUDIO = 2048
+"""A shorter last axis is more likely to be features than samples."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,12 +23,12 @@ class Sketch:
     shape: tuple[int, ...]
     low: float
     high: float
-    """Of the finite elements, and without a mask's stand-in for infinity."""
+    """The range of the finite elements, without a mask's stand-in for infinity."""
     non_finite: int
     is_mask: bool
-    """Whether all of those are minus infinity."""
+    """Whether every non-finite element is minus infinity."""
     elements: NDArray[np.float64]
-    """Some of them, taken from the same places in every value of this size."""
+    """A sample of the elements, taken from the same places in every value of this size."""
 
     @property
     def is_float(self) -> bool:
@@ -37,7 +40,7 @@ class Sketch:
 
     @property
     def headroom(self) -> float | None:
-        """How many times larger it could be in float16."""
+        """The factor by which the value could grow before it overflows float16."""
         return HALF_MAX / self.peak if self.is_float and self.peak else None
 
     def describe(self) -> str:
@@ -45,7 +48,7 @@ class Sketch:
 
 
 def sketch(value: Any) -> Sketch | None:
-    """None for what is not an array of numbers."""
+    """Summarize a value. Return None unless it is an array of real numbers."""
     if not isinstance(value, np.ndarray) or value.dtype.kind in "OUSc":
         return None
     flat = value.reshape(-1)
@@ -53,9 +56,9 @@ def sketch(value: Any) -> Sketch | None:
         flat = flat.astype(np.float32)  # NumPy is slow at float16, and cannot reduce the rarer types
     low, high = (float(flat.min()), float(flat.max())) if flat.size else (0.0, 0.0)
     non_finite, is_mask = 0, low == -np.inf and high < np.inf
-    if not -_MASKED < low <= high < _MASKED:
+    if not -MASKED < low <= high < MASKED:
         non_finite = flat.size - int(np.count_nonzero(np.isfinite(flat)))
-        ordinary = flat[np.abs(flat) < _MASKED]
+        ordinary = flat[np.abs(flat) < MASKED]
         low, high = (float(ordinary.min()), float(ordinary.max())) if ordinary.size else (0.0, 0.0)
     with np.errstate(invalid="ignore"):
         elements = flat[_places(flat.size)].astype(np.float64)
@@ -64,14 +67,14 @@ def sketch(value: Any) -> Sketch | None:
 
 @lru_cache(maxsize=1024)
 def _places(size: int) -> NDArray[np.int64]:
-    """Random, since a stride could fall on one channel alone."""
-    return (
-        np.arange(size) if size <= _SAMPLED else np.sort(np.random.default_rng(0).integers(0, size, _SAMPLED))
-    )
+    """Choose the elements to sample. They are random, since a stride could fall on one channel alone."""
+    if size <= _SAMPLED:
+        return np.arange(size)
+    return np.sort(np.random.default_rng(0).integers(0, size, _SAMPLED))
 
 
 def as_audio(value: Any) -> NDArray[np.float32] | None:
-    """`[channels, samples]`, if the value looks like one or two waveforms."""
+    """Return the value as `[channels, samples]` if it looks like mono or stereo audio, and else None."""
     if not isinstance(value, np.ndarray) or value.ndim == 0 or value.shape[-1] < _SHORTEST_AUDIO:
         return None
     is_sound = value.dtype == np.int16 or "float" in value.dtype.name

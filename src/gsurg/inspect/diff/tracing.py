@@ -1,4 +1,4 @@
-"""Runs a program piece by piece, so that all of its values can be seen and few are held at once."""
+"""Runs one stage on one sample, and keeps a sketch of every value."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,8 +13,9 @@ from gsurg.surgery.programs.piecewise import record
 from gsurg.surgery.programs.program import Program
 
 OnProgress = Callable[[str, float], None]
-"""Is told what is being done, and the share of it that is done."""
+"""Receives a description of the current work, and the share of it that is done."""
 _AUDIO_BYTES = 64 << 20
+"""Audio kept for display and saving: about ten minutes at 24 kHz."""
 
 
 @dataclass
@@ -23,11 +24,11 @@ class Survey:
 
     sketches: dict[str, Sketch] = field(default_factory=dict)
     audio: dict[str, Any] = field(default_factory=dict)
-    """The values that look like sound, whole."""
+    """The values that look like audio, in full."""
     seen: list[str] = field(default_factory=list)
     """The values that could be computed, in the order of the graph."""
     stopped: str | None = None
-    """Why the others could not."""
+    """Why the remaining values could not be computed."""
 
     def add(self, values: Arrays) -> None:
         for name, value in values.items():
@@ -35,7 +36,7 @@ class Survey:
                 self.sketches[name] = found
             if (wave := as_audio(value)) is not None:
                 self.audio[name] = wave
-        # The last values are the ones that sound like something.
+        # Drop the earliest: those near the output are the ones worth hearing.
         while len(self.audio) > 1 and sum(wave.nbytes for wave in self.audio.values()) > _AUDIO_BYTES:
             del self.audio[next(iter(self.audio))]
 

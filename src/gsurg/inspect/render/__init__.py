@@ -1,1 +1,1 @@
-"""Writes findings out: as JSON, and as an outline of sections that the terminal, Markdown and HTML share."""
+"""Writes findings as JSON, or as sections for the terminal, Markdown and HTML. May not import `app`."""

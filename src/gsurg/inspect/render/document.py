@@ -1,4 +1,4 @@
-"""What `--json` prints."""
+"""Builds the documents that `--json` prints."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from gsurg.inspect.diff.changes import Item
 from gsurg.inspect.diff.drift import Drift
 from gsurg.inspect.diff.sketch import Sketch
-from gsurg.inspect.findings import Findings
+from gsurg.inspect.findings import A, B, Findings
 from gsurg.inspect.snapshot import Snapshot, first_output
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.verify.metrics import worst
@@ -59,21 +59,21 @@ def comparison(findings: Findings) -> Document:
 
 
 def ranges(findings: Findings) -> list[Document]:
-    """The values that are nearest to overflowing in float16."""
-    producers = findings.producers[1]
+    """Describe the few values that are nearest to overflowing in float16."""
+    producers = findings.producers[B]
     return [_range(name, each) | _node(producers[name]) for name, each in findings.tightest()[:_TIGHTEST]]
 
 
 def operators(a: Sequence[Row], b: Sequence[Row]) -> dict[str, list[int]]:
-    """The counts in A and in B of those that differ, largest difference first."""
+    """Count in A and in B the operators whose counts differ, largest difference first."""
     old, new = (Counter(row.op for row in rows) for rows in (a, b))
     differing = sorted((op for op in old | new if old[op] != new[op]), key=lambda op: -abs(old[op] - new[op]))
     return {op: [old[op], new[op]] for op in differing}
 
 
 def _value(findings: Findings, drift: Drift) -> Document:
-    """Under A's names, with B's beside them."""
-    row_a, row_b = findings.producers[0].get(drift.a), findings.producers[1].get(drift.b)
+    """Describe a diverging value under A's names, with B's under `in_b`."""
+    row_a, row_b = findings.producers[A].get(drift.a), findings.producers[B].get(drift.b)
     return {
         **drift.total.to_json(),
         **_node(row_a),

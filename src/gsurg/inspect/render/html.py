@@ -1,4 +1,4 @@
-"""Sections and plots as one HTML page that loads nothing and runs nothing."""
+"""Writes sections and plots as one HTML page that loads nothing and runs nothing."""
 
 import html
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +12,7 @@ from gsurg.inspect.text import printable, snr
 from gsurg.surgery.verify.metrics import ROUNDING_SNR
 
 _MOST_ROWS, _MOST_WAVES = 200, 2
+"""More would make the page large, and `--json` has every row."""
 _WIDTH, _HEIGHT, _MARGIN = 900, 180, 56
 _STYLE = """
 :root { color-scheme: light dark; --good: #2a9d62; --bad: #e5484d; --warn: #d99a1b; --line: #8885 }
@@ -52,24 +53,23 @@ def _section(section: Section) -> str:
     parts += [f"<p>{_escape(line)}</p>" for line in section.lines]
     if rows:
         parts += ["<table>", row("th", section.header), *(row("td", cells) for cells in rows), "</table>"]
-    return "\n".join(parts + [f"<p>{more}</p>"] * bool(more))
+    return "\n".join([*parts, f"<p>{more}</p>"] if more else parts)
 
 
 def _plots(findings: Findings) -> Iterator[str]:
     if points := series.by_depth(findings):
-        yield "<h2>Error by depth</h2><p>Red is introduced, amber is inherited, and green is rounding.</p>"
+        yield "<h2>Error by depth</h2><p>Red nodes introduce error, amber ones inherit it, and green ones agree.</p>"
         yield _depth(series.columns(points, min(len(points), _WIDTH // 2)), findings)
     for name, both in list(findings.numerics.audio.items() if findings.numerics else ())[:_MOST_WAVES]:
         waves = [wave for wave in both if wave is not None]
-        envelopes = [series.envelope(wave, 220) for wave in waves]
-        peak = max(float(each.max()) for each in envelopes) or 1.0
+        envelopes = series.envelopes(waves, 220)
         yield f'<h2>{_escape(name)}</h2><div class="sides">'
         for side, outline, levels in zip("AB", envelopes, series.spectrograms(waves, 110, 48), strict=False):
-            yield f"<div><p>{side}</p>{_wave(outline / peak)}{_spectrogram(levels)}</div>"
+            yield f"<div><p>{side}</p>{_wave(outline)}{_spectrogram(levels)}</div>"
         yield "</div>"
 
 
-def _depth(points: Sequence[series.Point], findings: Findings) -> str:
+def _depth(points: Sequence[series.Bar], findings: Findings) -> str:
     parts = []
     for level in (0.0, 40.0, ROUNDING_SNR, 120.0):
         y = 8 + _HEIGHT * level / series.BEST_SNR
@@ -93,7 +93,7 @@ def _wave(outline: Any) -> str:
 
 
 def _spectrogram(levels: Any, shades: int = 24) -> str:
-    """One path for each shade, which is far smaller than a rectangle for each cell."""
+    """Draw one path for each shade, which is far smaller than a rectangle for each cell."""
     paths: dict[int, list[str]] = {}
     for y, row in enumerate((levels * shades).round().astype(int).tolist()):
         x = 0

@@ -1,4 +1,4 @@
-"""Sections as GitHub's Markdown."""
+"""Writes sections as GitHub's Markdown."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,6 +6,7 @@ from gsurg.inspect.render.sections import Section
 from gsurg.inspect.text import as_markdown
 
 _MOST_ROWS = 30
+"""Keeps a report short enough to read as a comment on a pull request."""
 
 
 def render(title: str, sections: Iterable[Section]) -> str:
@@ -14,10 +15,10 @@ def render(title: str, sections: Iterable[Section]) -> str:
         parts += [f"## {as_markdown(section.title)}", *map(as_markdown, section.lines)]
         rows, more = section.shown(_MOST_ROWS)
         if rows:
-            parts.append(
-                "\n".join([_row(section.header), "|---" * len(section.header) + "|", *map(_row, rows)])
-            )
-        parts += [more] * bool(more)
+            rule = "|---" * len(section.header) + "|"
+            parts.append("\n".join([_row(section.header), rule, *map(_row, rows)]))
+        if more:
+            parts.append(more)
     return "\n\n".join(parts) + "\n"
 
 

@@ -1,4 +1,4 @@
-"""Findings in words and tables, with no markup yet."""
+"""Puts findings into words and tables, with no markup yet."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ from typing import Literal
 from gsurg.inspect import text
 from gsurg.inspect.diff.changes import Item
 from gsurg.inspect.diff.drift import Drift
-from gsurg.inspect.findings import Findings
+from gsurg.inspect.diff.sketch import Sketch
+from gsurg.inspect.findings import A, B, Findings
 from gsurg.inspect.render.document import operators
 from gsurg.inspect.snapshot import Snapshot, first_output
 from gsurg.surgery.graph.lineage import flatten
@@ -16,6 +17,8 @@ from gsurg.surgery.verify.metrics import Comparison, worst
 
 Tone = Literal["plain", "good", "bad"]
 MARKS = {"same": " ", "added": "+", "removed": "-", "changed": "~"}
+_AMPLE_HEADROOM = 1e4
+"""From here on the factor would not fit its column, and no longer matters."""
 
 
 @dataclass
@@ -27,32 +30,23 @@ class Section:
     tone: Tone = "plain"
 
     def shown(self, most: int) -> tuple[Sequence[Sequence[str]], str]:
-        """Its first rows, and a line about the others if there are any."""
+        """Return the first rows, and a line that counts the others if there are any."""
         more = len(self.rows) - most
         return self.rows[:most], f"and {more:,} more" if more > 0 else ""
 
 
 def stages(snapshots: Sequence[Snapshot], labels: str = "") -> list[Section]:
-    """The table of stages, and what a run noted about each."""
-    has_record = snapshots[0].record is not None
-    header = ["stage", "level", "nodes", "size", *["SNR to previous", "to original", "time"] * has_record]
+    """Tabulate the stages, and list what a run noted about each."""
+    header = ["stage", "level", "nodes", "size"]
+    if snapshots[0].record is not None:
+        header += ["SNR to previous", "to original", "time"]
     rows, told = [], []
     for index, each in enumerate(snapshots):
-        rows.append(
-            [
-                f"{labels[index]}  {each.name}" if labels else each.name,
-                each.level,
-                f"{each.nodes or 0:,}",
-                text.size(each.bytes) if each.bytes else "",
-            ]
-        )
+        name = f"{labels[index]}  {each.name}" if labels else each.name
+        rows.append([name, each.level, f"{each.nodes or 0:,}", text.size(each.bytes) if each.bytes else ""])
         if record := each.record:
-            failed = ["failed"] * (record.status == "failed")
-            rows[-1] += [
-                *(failed or [_lowest(record.previous)]),
-                _lowest(record.original),
-                f"{record.seconds:.1f} s",
-            ]
+            previous = "failed" if record.status == "failed" else _lowest(record.previous)
+            rows[-1] += [previous, _lowest(record.original), f"{record.seconds:.1f} s"]
             declined = [[one.subject, one.reason] for one in record.declined]
             if record.notes or declined:
                 told.append(Section(each.name, record.notes, ("declined", "because"), declined))
@@ -61,45 +55,24 @@ def stages(snapshots: Sequence[Snapshot], labels: str = "") -> list[Section]:
 
 def comparison(findings: Findings) -> list[Section]:
     assert findings.a is not None
-    counts = operators(findings.a.rows, findings.b.rows)
-    sections = [
-        verdict(findings),
-        _first_divergence(findings),
-        _outputs(findings),
-        _introduced(findings),
-        _changes(findings),
-        Section(
-            "Operators",
-            header=("operator", "A", "B"),
-            rows=[(op, f"{a:,}", f"{b:,}") for op, (a, b) in counts.items()],
-        ),
-    ]
+    counts = [(op, f"{a:,}", f"{b:,}") for op, (a, b) in operators(findings.a.rows, findings.b.rows).items()]
+    sections = [part(findings) for part in (verdict, _first_divergence, _outputs, _introduced, _changes)]
+    sections.append(Section("Operators", header=("operator", "A", "B"), rows=counts))
     return [each for each in sections if each.lines or each.rows]
 
 
 def single(findings: Findings) -> list[Section]:
     counts = Counter(row.op for row in flatten(findings.b.rows) if row.op != "output")
-    producers = findings.producers[1]
+    ops = {name: row.op for name, row in findings.producers[B].items()}
     tightest = [
-        (
-            name,
-            producers[name].op,
-            f"{text.number(each.low)} to {text.number(each.high)}",
-            headroom(each.headroom),
-            f"{each.non_finite:,}",
-        )
+        (name, ops[name], span(each, " to "), headroom(each.headroom), f"{each.non_finite:,}")
         for name, each in findings.tightest()
     ]
+    notes = findings.numerics.notes if findings.numerics else []
+    header = "value", "operator", "range", "headroom", "not finite"
     sections = [
-        Section(
-            "Operators", header=("operator", "nodes"), rows=[(op, f"{n:,}") for op, n in counts.most_common()]
-        ),
-        Section(
-            "Nearest to overflowing in float16",
-            findings.numerics.notes if findings.numerics else [],
-            ("value", "operator", "range", "headroom", "not finite"),
-            tightest,
-        ),
+        Section("Operators", [], ("operator", "nodes"), [(op, f"{n:,}") for op, n in counts.most_common()]),
+        Section("Nearest to overflowing in float16", notes, header, tightest),
     ]
     return [each for each in sections if each.lines or each.rows]
 
@@ -126,20 +99,18 @@ def verdict(findings: Findings) -> Section:
 def headroom(factor: float | None) -> str:
     if factor is None:
         return ""
-    return (
-        "over"
-        if factor < 1
-        else f"{factor:.1f}x"
-        if factor < 10
-        else f"{factor:.0f}x"
-        if factor < 1e4
-        else "ample"
-    )
+    if factor < 1 or factor >= _AMPLE_HEADROOM:
+        return "over" if factor < 1 else "ample"
+    return f"{factor:.1f}x" if factor < 10 else f"{factor:.0f}x"
+
+
+def span(sketch: Sketch, between: str = "..") -> str:
+    return f"{text.number(sketch.low)}{between}{text.number(sketch.high)}"
 
 
 def blame(drift: Drift) -> str:
     if drift.own is None:
-        return "It could not be run by itself, so its error may come from before."
+        return "The node does not run on A's tensors, so its error may come from an earlier node."
     verb = "introduces" if drift.kind == "introduces" else "inherits"
     return f"The node {verb} the error. Fed A's own tensors: {drift.own.problem or text.snr(drift.own.snr)}."
 
@@ -151,16 +122,10 @@ def _lowest(comparisons: Sequence[Comparison]) -> str:
 
 def _outputs(findings: Findings) -> Section:
     outputs = sorted(findings.numerics.outputs if findings.numerics else (), key=lambda each: each.snr)
-    rows = [
-        (
-            each.value,
-            text.snr(each.snr),
-            each.problem or text.number(each.max_error),
-            f"{each.cosine:.6f}",
-            each.sample,
-        )
-        for each in outputs
-    ]
+    rows = []
+    for each in outputs:
+        error = each.problem or text.number(each.max_error)
+        rows.append((each.value, text.snr(each.snr), error, f"{each.cosine:.6f}", each.sample))
     return Section("Outputs", header=("output", "SNR", "largest error", "cosine", "on"), rows=rows)
 
 
@@ -168,10 +133,10 @@ def _first_divergence(findings: Findings) -> Section:
     drift = findings.first_divergence
     if drift is None:
         return Section("First divergence")
-    row = findings.producers[0].get(drift.a)
+    row = findings.producers[A].get(drift.a)
     lines = [f"{drift.a!r}" + (f", from the {row.describe()}" if row else "")]
     if drift.a != drift.b:
-        other = findings.producers[1].get(drift.b)
+        other = findings.producers[B].get(drift.b)
         lines.append(f"In B it is {drift.b!r}" + (f", from the {other.describe()}" if other else ""))
     return Section("First divergence", [*lines, f"{drift.total.describe()}.", blame(drift)], tone="bad")
 
@@ -183,13 +148,9 @@ def _introduced(findings: Findings) -> Section:
     culprits = [
         (each, each.own) for each in findings.drifts.values() if each.kind == "introduces" and each.own
     ]
+    ops = {name: row.op for name, row in findings.producers[A].items()}
     rows = [
-        (
-            each.a,
-            row.op if (row := findings.producers[0].get(each.a)) else "",
-            text.snr(own.snr),
-            text.snr(each.total.snr),
-        )
+        (each.a, ops.get(each.a, ""), text.snr(own.snr), text.snr(each.total.snr))
         for each, own in sorted(culprits, key=lambda pair: pair[1].snr)
     ]
     line = (
@@ -200,7 +161,7 @@ def _introduced(findings: Findings) -> Section:
 
 
 def _changes(findings: Findings) -> Section:
-    """Changes that are alike share a row."""
+    """Tabulate the changes, with one row for all that have the same operators and causes."""
     alike: dict[tuple[str, str, str], list[Item]] = {}
     for item in findings.items:
         if item.kind != "same":
@@ -211,10 +172,6 @@ def _changes(findings: Findings) -> Section:
     ]
     width = 4 if any(row[3] for row in rows) else 3
     counts = findings.counts()
-    line = (
-        ", ".join(f"{counts[kind]:,} {kind}" for kind in ("changed", "added", "removed"))
-        + f", {counts['same']:,} the same."
-    )
-    return Section(
-        "Changes", [line], ("change", "times", "first at", "by")[:width], [row[:width] for row in rows]
-    )
+    changed = ", ".join(f"{counts[kind]:,} {kind}" for kind in ("changed", "added", "removed"))
+    lines, header = [f"{changed}, {counts['same']:,} the same."], ("change", "times", "first at", "by")
+    return Section("Changes", lines, header[:width], [row[:width] for row in rows])

@@ -16,45 +16,44 @@ from gsurg.surgery.storage.scratch import Scratch
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Subject:
     path: Path
     file: Path
-    """What the runtime is given."""
+    """The file that the runtime loads: `path`, or a repaired or converted copy."""
     bytes: int
     sample: Sample
     notes: list[str]
 
 
-def enter(
+def prepare(
     paths: Sequence[Path], sampler_for: Callable[[Program], Sampler], scratch: Scratch
-) -> list[Entrant]:
+) -> list[Subject]:
     if torch_program := next((path for path in paths if path.suffix.lower() == ".pt2"), None):
         raise InputError(
             f"{torch_program} is a torch program, which is not what ships. "
             f"Convert it first: gsurg apply {torch_program} -o OUT.onnx, or -o OUT.pte."
         )
     programs = [load_program(path, scratch) for path in paths]
-    entrants: list[Entrant] = []
+    subjects: list[Subject] = []
     for path, program in zip(paths, programs, strict=True):
         notes = []
-        if entrants and (feeds := _carried_over(entrants[0].sample.feeds, path, program)) is not None:
-            sample = Sample(entrants[0].sample.label, feeds)
+        if subjects and (feeds := _carried_over(subjects[0].sample.feeds, path, program)) is not None:
+            sample = Sample(subjects[0].sample.label, feeds)
         else:
             sample = _own_sample(path, program, sampler := sampler_for(program))
             notes += sampler.notes
-            notes += [f"it takes other inputs than {paths[0]}, and was timed on {sample.label}"] * bool(
-                entrants
-            )
+            if subjects:
+                notes.append(f"it takes other inputs than {paths[0]}, and was timed on {sample.label}")
         file = path
         if program.repairs or path.suffix.lower() not in (".onnx", ".pte"):
-            file = scratch.path / str(len(entrants)) / "model.onnx"
+            file = scratch.path / str(len(subjects)) / "model.onnx"
             file.parent.mkdir()
             program.save(file, external_data=False)
             notes += [f"timed after a repair: {line}" for line in program.repairs]
         names = [port.name for port in program.signature().inputs if port.name in sample.feeds]
         in_order = Sample(sample.label, {name: sample.feeds[name] for name in names})
-        entrants.append(Entrant(path, file, program.size(), in_order, notes))
-    return entrants
+        subjects.append(Subject(path, file, program.size(), in_order, notes))
+    return subjects
 
 
 def _own_sample(path: Path, program: Program, sampler: Sampler) -> Sample:
@@ -67,7 +66,7 @@ def _own_sample(path: Path, program: Program, sampler: Sampler) -> Sample:
 
 
 def _carried_over(feeds: Arrays, path: Path, program: Program) -> Arrays | None:
-    """The first model's feeds as this one takes them: by name, through its host steps, or by position."""
+    """Adapt the first model's feeds to this one: by name, through its host steps, or by position."""
     ports = program.signature().inputs
     if misfit(feeds, ports) is None:
         return feeds

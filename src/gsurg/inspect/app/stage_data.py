@@ -1,10 +1,10 @@
-"""Which stages are being compared, and the work in the background that fills in their numbers."""
+"""Holds the stages, and caches the numerics that the worker process computes for them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gsurg.inspect.app.outline import Outline
+from gsurg.inspect.app.outline import NodeOutline
 from gsurg.inspect.diff.numerics import Numerics
 from gsurg.inspect.diff.sketch import Sketch
 from gsurg.inspect.diff.tracing import OnProgress
@@ -13,7 +13,8 @@ from gsurg.inspect.remote import Remote
 from gsurg.inspect.snapshot import Snapshot
 from gsurg.inspect.workbench import Workbench
 
-_KEPT = 8
+_CACHED_VIEWS = 8
+"""Each holds every value's sketch and some audio. More would spare reruns, and cost memory."""
 
 
 class View(NamedTuple):
@@ -23,7 +24,7 @@ class View(NamedTuple):
 
 
 @dataclass
-class Session:
+class StageData:
     stages: Sequence[Snapshot]
     remote: Remote
 
@@ -34,12 +35,12 @@ class Session:
     def can_run(self, view: View) -> bool:
         return all(self.stages[stage].path is not None for stage in view[:2])
 
-    def outline(self, view: View) -> Outline:
-        """With the numerics that are known by now."""
-        return Outline(Findings.of(self.stages, view.a, view.b, self._numerics.get(view)))
+    def outline(self, view: View) -> NodeOutline:
+        """Build the tree of a view, with whatever numerics are known by now."""
+        return NodeOutline(Findings.of(self.stages, view.a, view.b, self._numerics.get(view)))
 
-    def fill_in(self, view: View, show: Callable[[Outline], None], progress: OnProgress) -> None:
-        """Takes long. Raises Error or Cancelled."""
+    def fill_in(self, view: View, show: Callable[[NodeOutline], None], progress: OnProgress) -> None:
+        """Run the view's models, which takes long, and show the result. Raises Error or Cancelled."""
         if not self.can_run(view):
             return
         for stage in {view.a, view.b} - self.weights.keys():
@@ -51,7 +52,7 @@ class Session:
                 )
             else:
                 self._numerics[view] = self.remote.call(Workbench.compare, *view, progress=progress)
-            if len(self._numerics) > _KEPT:
+            if len(self._numerics) > _CACHED_VIEWS:
                 del self._numerics[next(iter(self._numerics))]
             show(self.outline(view))
 

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from gsurg.inspect.bench import figures
-from gsurg.inspect.bench.entrants import Entrant, enter
+from gsurg.inspect.bench.subjects import Subject, prepare
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.timing.process import TimedModel
@@ -17,12 +17,14 @@ from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.storage.scratch import Scratch
 
-_SECONDS_A_MODEL, _MOST_ROUNDS = 2.0, 500
+_SECONDS_PER_MODEL, _MOST_ROUNDS = 2.0, 500
+"""Without --runs, timing ends at either limit. More would narrow the interval, and keep the user waiting."""
 _PROFILE_SECONDS, _MOST_PROFILED_RUNS = 0.5, 10
+"""The same for profiling, which only has to rank the operators."""
 
 
 @dataclass(frozen=True)
-class Settings:
+class BenchSettings:
     samples: SampleSettings
     threads: int | None = None
     runs: int | None = None
@@ -32,55 +34,57 @@ class Settings:
         return Sampler(program, self.samples)
 
 
-def race(paths: Sequence[Path], settings: Settings, working: Callable[[str], None]) -> dict[str, Any]:
-    """Each model's speed is given against the first's."""
+def benchmark(
+    paths: Sequence[Path], settings: BenchSettings, working: Callable[[str], None]
+) -> dict[str, Any]:
+    """Time the models, and report each one's speed against the first's."""
     with ExitStack() as cleanup:
         scratch = cleanup.enter_context(Scratch())
         working("finding inputs")
-        lanes = []
-        for entrant in enter(paths, settings.sampler_for, scratch):
-            working(f"loading {entrant.path}")
-            lanes.append(_Lane(entrant, cleanup.enter_context(TimedModel()), settings.threads))
+        timers = []
+        for subject in prepare(paths, settings.sampler_for, scratch):
+            working(f"loading {subject.path}")
+            timers.append(_Timer(subject, cleanup.enter_context(TimedModel()), settings.threads))
 
-        rounds, deadline = 0, time.perf_counter() + _SECONDS_A_MODEL * len(lanes)
+        rounds, deadline = 0, time.perf_counter() + _SECONDS_PER_MODEL * len(timers)
         while rounds < (settings.runs or _MOST_ROUNDS):
             if not settings.runs and rounds >= figures.FEWEST_ROUNDS and time.perf_counter() > deadline:
                 break
             working("timing")
-            first = rounds % len(lanes)  # so that none is always the first
-            for lane in (*lanes[first:], *lanes[:first]):
-                lane.run()
+            first = rounds % len(timers)  # so that none is always the first
+            for timer in (*timers[first:], *timers[:first]):
+                timer.run()
             rounds += 1
 
-        models = [lane.report(None if lane is lanes[0] else lanes[0]) for lane in lanes]
-        for lane, report in zip(lanes, models, strict=True) if settings.operators else ():
+        models = [timer.report(None if timer is timers[0] else timers[0]) for timer in timers]
+        for timer, report in zip(timers, models, strict=True) if settings.operators else ():
             working(f"profiling {report['model']}")
-            report["operators"] = lane.operators(scratch.path)
+            report["operators"] = timer.operators(scratch.path)
     return {"ok": True, "runs": rounds, "threads": settings.threads, "models": models}
 
 
-class _Lane:
-    def __init__(self, entrant: Entrant, model: TimedModel, threads: int | None) -> None:
-        self._entrant, self._model = entrant, model
-        self._notes = list(entrant.notes)
+class _Timer:
+    def __init__(self, subject: Subject, model: TimedModel, threads: int | None) -> None:
+        self._subject, self._model = subject, model
+        self._notes = list(subject.notes)
         self._seconds: list[float] = []
         with self._explained("does not load", "`gsurg check` says what blocks it"):
-            self._runtime, self._load_seconds = model.load(entrant.file, entrant.sample.feeds, threads)
+            self._runtime, self._load_seconds = model.load(subject.file, subject.sample.feeds, threads)
         self.run()
         self._first_seconds = self._seconds.pop()
 
     def run(self) -> None:
-        what = f"does not run on {self._entrant.sample.label}"
+        what = f"does not run on {self._subject.sample.label}"
         with self._explained(what, "Give --inputs or --dim sizes that every model takes"):
             self._seconds.append(self._model.run())
 
-    def report(self, baseline: "_Lane | None") -> dict[str, Any]:
-        entrant = self._entrant
+    def report(self, baseline: "_Timer | None") -> dict[str, Any]:
+        subject = self._subject
         return {
-            "model": str(entrant.path),
+            "model": str(subject.path),
             "runtime": self._runtime,
-            "bytes": entrant.bytes,
-            "sample": entrant.sample.label,
+            "bytes": subject.bytes,
+            "sample": subject.sample.label,
             "load_ms": self._load_seconds * 1e3,
             "first_run_ms": self._first_seconds * 1e3,
             "latency_ms": figures.latency(self._seconds),
@@ -105,4 +109,4 @@ class _Lane:
         try:
             yield
         except RunError as error:
-            raise InputError(f"{self._entrant.path} {what}: {error}. {next_step}.") from error
+            raise InputError(f"{self._subject.path} {what}: {error}. {next_step}.") from error
