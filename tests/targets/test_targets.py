@@ -205,6 +205,21 @@ def test_a_provider_that_does_not_start_is_no_success(monkeypatch):
         gsurg.apply(two_layers(), provider="cuda")
 
 
+@pytest.mark.parametrize(
+    ("spec", "assumed"),
+    [
+        ("batch,4,T", {"batch": (1, 8), "T": (8, 1000)}),
+        ("N,4,frames=20..", {"N": (1, 8), "frames": (20, 2500)}),
+        ("1,4,Bins", {"Bins": (8, 1000)}),
+        ("frames,batch_size", {"frames": (8, 1000), "batch_size": (1, 8)}),
+    ],
+)
+def test_xnnpack_tells_a_batch_from_time_when_it_assumes_a_range(spec, assumed, tmp_path):
+    gsurg.export(torch.nn.Tanh(), f"input=f32[{spec}]", tmp_path / "raw.pt2", verify=False)
+    with Scratch() as scratch:
+        assert Target("xnnpack").assumed_dims(load_program(tmp_path / "raw.pt2", scratch), {}) == assumed
+
+
 def test_a_torch_vocoder_reaches_its_targets_by_name_alone(cli):
     window = torch.hann_window(16)
     module = Lambda(

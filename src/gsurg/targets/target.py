@@ -5,7 +5,7 @@ from importlib import metadata
 
 from gsurg import targets
 from gsurg.surgery.errors import CheckError
-from gsurg.surgery.graph.dims import Range, usual_range
+from gsurg.surgery.graph.dims import Dims, Range
 from gsurg.surgery.graph.levels import OUTPUT_LEVELS
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.report import Stage
@@ -50,9 +50,10 @@ class Target:
     def assumed_dims(self, program: Program, given: Mapping[str, Range]) -> dict[str, Range]:
         if self.level != "pte":
             return {}
+        dims = Dims(program.signature().inputs)
         bounded = {name for name, (low, high) in given.items() if low < high}
         return {
-            name: usual_range(name, low)
+            name: dims.usual_range(name, low)
             for name, (low, high) in program.ranges().items()
             if high is None and name not in bounded
         }

@@ -133,12 +133,18 @@ def test_a_hub_cache(cli):
     assert computes_two_layers("out.onnx")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_onnx_text(encoding, cli):
-    text = '# a comment\r\n<ir_version: 10, opset_import: ["" : 18]>\r\ng (float[2] x) => (float[2] y) { y = Neg(x) }'
+    text = '# a café\r\n<ir_version: 10, opset_import: ["" : 18]>\r\ng (float[2] x) => (float[2] y) { y = Neg(x) }'
     Path("in.onnxtxt").write_bytes(text.encode(encoding))
     assert cli("apply", "in.onnxtxt").code == 0
     assert run("in.out.onnx", x=np.ones(2, np.float32))["y"].tolist() == [-1, -1]
+
+
+def test_a_binary_model_with_the_suffix_of_text(cli):
+    Path("in.onnxtxt").write_bytes(two_layers().SerializeToString())
+    outcome = cli("apply", "in.onnxtxt")
+    assert outcome.code == 2 and "give it the suffix .onnx" in outcome.err
 
 
 def test_int32_indices_are_repaired(cli):

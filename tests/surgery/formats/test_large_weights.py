@@ -1,7 +1,5 @@
 """Weights are read, converted and written in bands. Here the bands are tiny, so that small models have many."""
 
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
@@ -103,14 +101,3 @@ def test_unverified_runs_neither_hold_a_weight_nor_run_a_large_model(tmp_path, m
         tracemalloc.stop()
     assert peak < weight.nbytes / 2
     assert ("by rule alone" in str(report["stages"])) == ("fp16" in passes)
-
-
-def test_sympy_is_imported_only_once_it_is_used():
-    code = """
-import sys, gsurg.surgery.formats.onnx.program, onnx_ir as ir
-assert "sympy" not in sys.modules
-assert (ir.SymbolicDim("max(n, 2)") + 1).evaluate({"n": 5}) == 6
-import sympy
-assert sympy.Symbol("n") and sympy.__file__
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -67,6 +67,12 @@ class Dims:
         has_rows = any(len(self.shapes[port.name]) > 1 for each in self.places.values() for port, _ in each)
         return has_rows and all(axis == 0 for _, axis in self.places[name])
 
+    def usual_range(self, name: str, low: int) -> Range:
+        """Guess a range for a dimension that starts at `low` and has no upper bound: a batch, or else time."""
+        least, most = _USUAL_BATCH if name in self.places and self.is_batch(name) else _USUAL_LENGTH
+        low = max(low, least)
+        return low, low * most // least
+
     def _free_in(self, dim: int | str) -> list[str]:
         if isinstance(dim, int):
             return []
@@ -118,14 +124,6 @@ def spell_ranges(ranges: Mapping[str, Range]) -> list[str]:
     return [
         f"{name}={low}" if low == high else f"{name}={low}..{high}" for name, (low, high) in ranges.items()
     ]
-
-
-def usual_range(name: str, low: int) -> Range:
-    """Guess a range for a dimension that starts at `low` and has no upper bound: a batch, or else time."""
-    if name[0] == "B":
-        return _USUAL_BATCH
-    low = max(low, _USUAL_LENGTH[0])
-    return low, low * _USUAL_LENGTH[1] // _USUAL_LENGTH[0]
 
 
 def _formula(text: str, written: Iterable[str]) -> ast.expr | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from gsurg.host.steps import Steps, nest
 from gsurg.surgery.errors import InputError, RunError
-from gsurg.surgery.graph.dims import Dims, Range, spell_ranges, usual_range
+from gsurg.surgery.graph.dims import Dims, Range, spell_ranges
 from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Session
@@ -63,7 +63,10 @@ class Sampler:
             elif high is not None:
                 ranges[name] = low, high
         if unbounded := [name for name in program.ranges() if name not in ranges]:
-            usual = {name: usual_range(name, program.ranges()[name][0]) for name in unbounded}
+            usual = {
+                name: Dims(program.signature().inputs).usual_range(name, program.ranges()[name][0])
+                for name in unbounded
+            }
             flags = [f"--dim {text}" for text in spell_ranges(usual)]
             raise InputError(
                 f"the dimension {' and '.join(unbounded)} has no largest size, and ExecuTorch would silently "

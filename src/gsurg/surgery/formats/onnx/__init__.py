@@ -1,3 +1,1 @@
-"""Reads and writes ONNX files, leaving their weights on disk until they are needed."""
-
-import gsurg.surgery.graph.onnx  # noqa: F401
+"""Reads and writes ONNX files, leaving their weights on disk until they are needed. May import `graph`."""

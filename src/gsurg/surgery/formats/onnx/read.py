@@ -129,11 +129,14 @@ def _check_length(path: Path, tensor: ir.TensorProtocol, length: int | None) -> 
 
 
 def _parse_text(path: Path, text_format: str) -> onnx.ModelProto:
-    data = path.read_bytes()
+    from charset_normalizer import from_path
+
+    text = from_path(path).best()
+    if text is None:
+        raise InputError(f"{path} is not text. If it is a binary model, give it the suffix .onnx.")
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         with warnings.catch_warnings(action="ignore"):  # onnx calls its text format experimental
-            return onnx.load_model_from_string(text.encode(), text_format)
+            return onnx.load_model_from_string(str(text).encode(), text_format)
     except Exception as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         raise InputError(f"{path} is not valid ONNX text: {brief(Exception(reason))}.") from error

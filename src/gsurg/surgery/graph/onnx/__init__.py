@@ -1,7 +1,5 @@
-"""Reads and edits ONNX graphs, on onnx-ir."""
+"""Reads and edits ONNX graphs, on onnx-ir.
 
-from gsurg.surgery.deferred import deferring
-
-# Only arithmetic on onnx-ir's symbolic sizes needs these, and they are a third of a short run.
-with deferring("sympy", "onnx_ir._symbolic_shapes"):
-    import onnx_ir  # noqa: F401
+`graphs` has the small questions and edits, `builder` writes nodes and `dead_code` removes them. `analysis` infers
+shapes and constants, `rewrite` runs rules, and `opsets` converts. May import `graph`'s own modules and `bands`.
+"""

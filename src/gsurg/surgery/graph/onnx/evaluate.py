@@ -17,7 +17,15 @@ class EvaluationError(Exception):
 
 
 def evaluate(node: ir.Node, feeds: Mapping[ir.Value, Any], opset: int) -> list[Any]:
-    """With onnx.reference. `feeds` holds all that the node reads. An unnamed output gives None."""
+    """Compute a node's outputs from `feeds`, which holds all that it reads. An unnamed output gives None.
+
+    onnxruntime goes first, since importing onnx.reference is a noticeable part of a short run.
+    """
+    return evaluate_in_onnxruntime(node, feeds, opset) or evaluate_in_reference(node, feeds, opset)
+
+
+def evaluate_in_reference(node: ir.Node, feeds: Mapping[ir.Value, Any], opset: int) -> list[Any]:
+    """Compute a node's outputs with onnx.reference, or raise EvaluationError."""
     from onnx.reference import ReferenceEvaluator
 
     try:

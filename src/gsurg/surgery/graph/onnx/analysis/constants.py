@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis import kernels
 from gsurg.surgery.graph.onnx.analysis.facts import SMALL_ELEMENTS, Array, Facts, Knowledge, static
-from gsurg.surgery.graph.onnx.evaluate import EvaluationError, evaluate, evaluate_in_onnxruntime
+from gsurg.surgery.graph.onnx.evaluate import EvaluationError, evaluate_in_onnxruntime, evaluate_in_reference
 from gsurg.surgery.graph.onnx.graphs import RANDOM_OPS, attribute, operand, subgraphs
 from gsurg.surgery.graph.onnx.tensors import TransposedTensor
 
@@ -141,7 +141,7 @@ def _with_reference(
     """The reference implementation has faults, mostly at older opsets, so onnxruntime must agree if it can run."""
     feeds = {value: known[value].array for value in node.inputs if value is not None}
     try:
-        results = evaluate(node, feeds, known.opset)
+        results = evaluate_in_reference(node, feeds, known.opset)
     except EvaluationError as error:
         raise NotEvaluated("onnx.reference cannot evaluate it") from error
     witnesses = evaluate_in_onnxruntime(node, feeds, known.opset) or results
