@@ -110,13 +110,13 @@ def _kind(node: Node) -> str:
         if source == target:
             return "Identity"
         if not is_float(node):
-            return "Whole"
-        return "Cast" if is_float(node.args[0]) or source == torch.bool else "Count"
+            return "ToInteger"
+        return "Cast" if is_float(node.args[0]) or source == torch.bool else "FromInteger"
     return "DFT" if nodes.is_fourier(node) else _KINDS.get(nodes.op(node), nodes.op(node))
 
 
 def _reads_float(node: Node) -> bool:
-    """Whether its result follows its operands into half, which that of `integers * 0.5` does not."""
+    """Check that halving the operands halves the result, which is not so for `integers * 0.5`."""
     tensors = [each for each in node.all_input_nodes if dtype_of(each) == torch.float32]
     ranked = any(nodes.example(each).ndim for each in tensors)
     return bool(tensors) and (ranked or not nodes.is_tensor(node) or not nodes.example(node).ndim)

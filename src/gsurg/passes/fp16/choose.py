@@ -29,7 +29,7 @@ _BY_RULE_ALONE = (
     "WARNING: under --no-verify a model over 1 GB is converted by rule alone, so its values may overflow. "
     "To measure them, verify it or set min_snr"
 )
-_INTEGER_CASTS = ("Whole", "Count")
+_INTEGER_CASTS = ("ToInteger", "FromInteger")
 _PLAIN_COST = 0.05
 """The cost of keeping any other operator in float32, where a product, which is far slower, costs 1."""
 

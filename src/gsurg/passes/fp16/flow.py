@@ -1,4 +1,4 @@
-"""How float32 values flow through a model, in the same terms at every level."""
+"""Describes how float32 values flow through a model, in the same terms at every level."""
 
 from __future__ import annotations
 
@@ -15,31 +15,23 @@ from gsurg.surgery.bands import by_band
 
 PRODUCTS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Attention", "LSTM", "GRU", "RNN"})
 MOVERS = frozenset(
-    {
-        "Identity",
-        "Reshape",
-        "Transpose",
-        "Squeeze",
-        "Unsqueeze",
-        "Flatten",
-        "Expand",
-        "Tile",
-        "Slice",
-        "Split",
-    }
-    | {"Concat", "Gather", "GatherElements", "GatherND"}
+    {"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Tile", "Slice"}
+    | {"Split", "Concat", "Gather", "GatherElements", "GatherND"}
 )
+"""Operators that move elements without changing them."""
 HALF_MAX, HALF_TINY = 65504.0, 2.0**-14
+"""The largest float16, and the smallest that has full precision."""
 _LARGE_ELEMENTS = 1024
+"""Storing a smaller constant in half saves too little to be worth a Cast before a float32 reader."""
 
 
 @dataclass(frozen=True)
 class Magnitudes:
-    """Of a constant's finite elements."""
+    """The range of the absolute values of a constant's finite elements."""
 
     largest: float
     smallest: float
-    """The least that is not zero."""
+    """The smallest that is not zero."""
     infinite: bool
 
 
@@ -63,7 +55,7 @@ class Value:
     shape: tuple[int, ...] = ()
     """Known for constants only."""
     load: Callable[[], Any] | None = None
-    """Gives a constant as an array, or a large one as something Sliceable."""
+    """Set for a constant. Returns it as an array or, if it is large, as a Sliceable."""
 
     @property
     def size(self) -> int:
@@ -85,7 +77,7 @@ class Value:
         return Magnitudes(max(largest), min(smallest), any(infinite))
 
     def source(self) -> Value:
-        """Where its numbers come from, past operators that only move them."""
+        """Follow the value back through operators that only move elements."""
         value = self
         while (op := value.producer) is not None and op.kind in MOVERS and len(op.inputs) == 1:
             value = op.inputs[0]
@@ -94,20 +86,20 @@ class Value:
 
 @dataclass(eq=False)
 class Op:
-    """A node that reads or gives float32."""
+    """A node that reads or computes float32."""
 
     label: Label
     kind: str
-    """What it does, by the name of the nearest ONNX operator. `Whole` and `Count` cast to and from integers."""
+    """The nearest ONNX operator. `ToInteger` and `FromInteger` stand for those casts."""
     inputs: list[Value]
-    """The operands that would be halved with it. Nothing that it reads only for a shape or a type."""
+    """The operands that would be halved with it, without those that it reads only for a shape or a type."""
     outputs: list[Value]
     has_half: bool = True
     """Whether the operator takes half precision at all."""
     looks_up: bool = False
     """Whether it picks from a table by indices that are computed."""
     packs_constants: bool = False
-    """Whether its kernel takes in its constants as it is loaded, and goes wrong if a cast stands before one."""
+    """Whether its kernel packs its constants on loading, and computes wrongly if one is behind a Cast."""
     was_spared: bool = False
     """Whether an earlier run of the pass kept it in float32 for the budget."""
     is_static: bool = field(init=False)
@@ -135,7 +127,7 @@ class Op:
 
 
 def flood(start: Iterable[Op], step: Callable[[Op], list[Op]], passes: Callable[[Op], bool]) -> set[Op]:
-    """The operators that `passes`, among those at the start and all that can be reached through such."""
+    """Collect the operators that `passes` accepts, among `start` and all that `step` reaches through those."""
     found: set[Op] = set()
     pending = list(start)
     while pending:

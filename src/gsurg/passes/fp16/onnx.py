@@ -5,7 +5,7 @@ from functools import cache
 
 import onnx_ir as ir
 
-from gsurg.passes._shared.lossy.onnx import cast_input, cast_output, decisions, inline_products
+from gsurg.passes._shared.lossy.onnx import decisions, inline_products, with_ports
 from gsurg.passes._shared.lossy.ports import bridge_types
 from gsurg.passes.fp16.choose import DELICATE_PORT, choose
 from gsurg.passes.fp16.flow import Op
@@ -29,16 +29,18 @@ def run(
     level = _OnnxConvertible(model, context.program)
     plan = choose(level, context, min_snr, keep)
     result: ir.Model = level.version(plan).model
-    if not keep_io:
-        graph, names = result.graph, graphs.Names(result.graph)
-        for value in dict.fromkeys((*graph.inputs, *graph.outputs)):
-            if value.type != ir.TensorType(FLOAT) or (value.is_graph_input() and value.is_graph_output()):
-                continue
-            if value.name in plan.delicate:
-                context.decline(name_of(value), DELICATE_PORT)
-            else:
-                (cast_input if value.is_graph_input() else cast_output)(value, HALF, names)
-        bridge_types(context, context.program.succeeded_by(result).signature())
+    if keep_io:
+        return result
+    dtypes = {}
+    for value in (*result.graph.inputs, *result.graph.outputs):
+        if value.type != ir.TensorType(FLOAT) or (value.is_graph_input() and value.is_graph_output()):
+            continue
+        if value.name in plan.delicate:
+            context.decline(name_of(value), DELICATE_PORT)
+        else:
+            dtypes[name_of(value)] = HALF
+    result = with_ports(result, dtypes)
+    bridge_types(context, context.program.succeeded_by(result).signature())
     return result
 
 
@@ -47,7 +49,7 @@ class _OnnxConvertible:
         self._model, self._original, self.program = model, program, program.succeeded_by(model)
         self._flow = OnnxFlow(model)
         self.ops: Sequence[Op] = list(self._flow.nodes)
-        # One tensor for all versions, so that it is written out once for all their runs.
+        # All versions share each halved tensor, so that it is written to disk once for all their runs.
         self._halve = cache(_halve)
 
     def decisions(self) -> Decisions:

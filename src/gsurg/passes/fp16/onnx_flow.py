@@ -32,6 +32,7 @@ _ONLY_FLOAT32 = frozenset(
     | {"QuantizeLinear", "DequantizeLinear", "EyeLike", *graphs.RANDOM_OPS}
 )
 _COORDINATES = {"Resize": (1, 2), "Upsample": (1,), "OneHot": (0, 1)}
+"""Operands that are positions or scales, and stay float32 when their node goes to half."""
 
 
 class OnnxFlow:
@@ -88,15 +89,15 @@ class OnnxFlow:
         if source == target:
             return "Identity"
         if not is_float(target):
-            return "Whole"
+            return "ToInteger"
         is_count = source is not None and source.is_integer() and graphs.constant(node.inputs[0]) is None
-        return "Count" if is_count else "Cast"
+        return "FromInteger" if is_count else "Cast"
 
     def _has_half(self, node: ir.Node, kind: str, operands: list[int]) -> bool:
         if op(node) in CONTRIB_TYPE_SOURCES:
             return True
         if op(node) in ("Cast", "ConstantOfShape"):
-            return kind != "Whole"
+            return kind != "ToInteger"
         found = None if node.domain else schema(node.op_type, self._opset)
         is_known = all(value is None or value in self._types for value in node.inputs)
         if (
@@ -119,7 +120,7 @@ class OnnxFlow:
 
 
 def _holds_tensors(value: ir.Value | None) -> bool:
-    """Whether it is, or may be, a sequence or an optional, which Cast does not take."""
+    """Check whether a value is, or may be, a sequence or an optional, which Cast does not take."""
     if value is None:
         return False
     if value.type is not None:

@@ -26,9 +26,11 @@ def rewrite(
     twins: Mapping[object, Any],
     halve: Callable[[ir.Value], ir.TensorProtocol],
 ) -> None:
-    """`twins` gives the node or value in `graph` for each of the flow's. `halve` gives a constant in half.
+    """Convert `graph`, a copy of the flow's. A float32 value keeps its name, and its half form gets a new
+    one.
 
-    A float32 value keeps its name, and its half-precision form gets a new one.
+    `twins` maps the flow's nodes and values to those of the copy. `halve` returns a constant in half
+    precision.
     """
     names = graphs.Names(graph)
     norms, half = list(layer_norms(list(flow.nodes))), set(plan.half)
@@ -56,11 +58,11 @@ def rewrite(
             stored = _store(value, halve(original), names)
             _redirect([*in_half, *either], stored)
             if described in plan.halved_weights and value.uses() and not value.is_graph_output():
-                _widened_weight(value, stored, names)
+                value.replace_all_uses_with(add_cast(stored, FLOAT, names.fresh(f"{value.name}_fp32"), names))
             remove_unused([value])
         elif in_half:
             _redirect(in_half, add_cast(value, HALF, names.fresh(f"{value.name}_fp16"), names))
-    # A constant that only lends its type is no part of the flow.
+    # CastLike reads its second input only for its type, so the flow lacks it, and it is still float32.
     for node, index in half_uses:
         if (value := node.inputs[index]) is not None and (op(node), index) == ("CastLike", 1):
             node.op_type = "Cast"
@@ -102,11 +104,6 @@ def _computed_in_half(value: ir.Value, half_uses: list[_Slot], names: graphs.Nam
 def _store(value: ir.Value, tensor: ir.TensorProtocol, names: graphs.Names) -> ir.Value:
     assert value.graph is not None
     return Builder(value.graph, names).initializer(tensor, names.fresh(f"{value.name}_fp16"))
-
-
-def _widened_weight(value: ir.Value, stored: ir.Value, names: graphs.Names) -> None:
-    wide = add_cast(stored, FLOAT, names.fresh(f"{value.name}_fp32"), names)
-    value.replace_all_uses_with(wide)
 
 
 def _redirect(uses: list[_Slot], value: ir.Value) -> None:

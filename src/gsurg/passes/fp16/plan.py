@@ -1,4 +1,4 @@
-"""Which operators run in half, and which constants are stored so."""
+"""Places each operator in half precision or in float32, so that few casts are needed."""
 
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
@@ -11,22 +11,21 @@ from gsurg.passes.fp16.ranges import fits
 class HalfPlan:
     half: Set[Op]
     halved_weights: Set[Value]
-    """Stored in half alone, and widened on the way to any float32 reader. Other constants keep each
-    reader's own type."""
+    """Weights that are stored only in half, and cast for any float32 reader."""
     spared: Set[Op] = frozenset()
-    """What the budget keeps in float32."""
+    """The operators that stay float32 for the budget."""
     delicate: Set[str] = frozenset()
     """The values that must not be halved even as inputs or outputs."""
 
 
 def large_weights(ops: Sequence[Op], exact: Iterable[Op]) -> list[Value]:
-    """Those that can be stored in half, and that none of the `exact` operators reads."""
+    """List the large constants that fit half precision, but for those that an `exact` operator reads."""
     needed = {constant for op in exact for constant in op.constants()}
     return [value for value in values_of(ops) if value.is_large and value not in needed and fits(value)]
 
 
 def place(ops: Sequence[Op], allowed: Set[Op], weights: Set[Value]) -> HalfPlan:
-    """Every allowed product runs in half. Each patch of other operators joins the side that needs fewer casts."""
+    """Put every allowed product in half, and each connected group of other operators where casts are fewer."""
     half = {op for op in allowed if op.is_product}
     undecided = set(allowed) - half
 
@@ -50,8 +49,9 @@ def _variables(ops: Iterable[Op]) -> list[Value]:
 
 
 def _sides(value: Value) -> list[Op | None]:
-    """Who writes and reads it. None stands for the caller."""
-    return [value.producer, *value.readers, *[None] * value.is_output]
+    """List the value's producer and readers. None stands for the model's caller."""
+    sides = [value.producer, *value.readers]
+    return [*sides, None] if value.is_output else sides
 
 
 def _casts(values: Iterable[Value], half: Set[Op], weights: Set[Value]) -> int:

@@ -1,4 +1,4 @@
-"""What stays float32 because its numbers do not fit into half precision."""
+"""Finds the operators that must stay float32 because their numbers do not fit half precision."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,12 +13,13 @@ from gsurg.surgery.programs.program import Program
 HEADROOM = 4
 """Other inputs than the samples may give values this many times larger, or smaller."""
 _LIST_ELEMENTS = 16
+"""A constant this short is taken for a list of settings, in which every element matters."""
 _RECORDED_BYTES = 64 << 20
 """How much is recorded at once. Less would save memory, and load the model in more pieces."""
 
 
 def fits(constant: Value) -> bool:
-    """Whether a constant survives as a whole. Its least elements may still round to zero."""
+    """Check that a constant's largest element fits half precision. Its smallest may still round to zero."""
     size = constant.magnitudes
     return size is not None and (size.largest == 0 or HALF_TINY <= size.largest <= HALF_MAX)
 
@@ -54,7 +55,7 @@ def peaks(program: Program, ops: Sequence[Op], samples: Sequence[Arrays]) -> dic
 
 
 def reasons(ops: Sequence[Op], peaks: Mapping[str, float]) -> dict[Op, str]:
-    """`peaks` has the largest magnitude that each value took on any sample."""
+    """Give a reason for each such operator. `peaks` has each value's largest magnitude on the samples."""
     found = {}
     for op in ops:
         if reason := constant_problem(op) or _peak_problem(op, peaks):

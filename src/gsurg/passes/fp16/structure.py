@@ -1,4 +1,4 @@
-"""What stays float32 for what it is, whatever the samples show."""
+"""Finds the operators that must stay float32 because of their role, whatever the samples show."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -10,28 +10,22 @@ FRONT_END = "it is part of a spectral front end, whose quiet bins half precision
 ANGLE = "it computes a phase, a position or a rotary angle"
 _MASK, _ROUNDING = "it applies a mask", "it feeds a rounding or an index"
 GUARDS = (FRONT_END, ANGLE, _MASK, _ROUNDING)
-"""The reasons that protect an operator's very operands, and not just its arithmetic."""
+"""The reasons that also keep an operator's operands in float32 where they are inputs or outputs."""
 
+_MAGNITUDES = frozenset({"ReduceSumSquare", "ReduceL2"})
 _NORMS = frozenset(
-    {
-        "LayerNormalization",
-        "InstanceNormalization",
-        "GroupNormalization",
-        "RMSNormalization",
-        "LpNormalization",
-    }
-    | {"MeanVarianceNormalization", "LRN", "ReduceL2", "ReduceSumSquare", "LpPool", "GlobalLpPool"}
+    {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization", "LRN"}
+    | {"LpNormalization", "MeanVarianceNormalization", "LpPool", "GlobalLpPool", *_MAGNITUDES}
 )
 _SUMS = frozenset({"ReduceMean", "ReduceSum", "AveragePool", "GlobalAveragePool"})
 _ACCUMULATORS = frozenset({"CumSum", "CumProd", "ReduceSum", "ReduceProd", "ReduceL1", "ReduceLogSumExp"})
-_COUNTS = frozenset({"Count", "Range"})
-_DECISIONS = frozenset({"Whole", "Round", "Ceil", "Floor", "Mod", "ArgMax", "ArgMin", "TopK"})
+_COUNTS = frozenset({"FromInteger", "Range"})
+_DECISIONS = frozenset({"ToInteger", "Round", "Ceil", "Floor", "Mod", "ArgMax", "ArgMin", "TopK"})
 _FOURIER_OPS = frozenset({"STFT", "DFT"})
-_MAGNITUDES = frozenset({"ReduceSumSquare", "ReduceL2"})
 _SPECTRUM_ENDS = frozenset({"Log", "Atan"})
 _WAVES = frozenset({"Sin", "Cos"})
 _COMPRESSORS = _WAVES | {"Sqrt", "Log", "Tanh", "Sigmoid"}
-"""After these, a count is an ordinary number."""
+"""These bring a count, however large, back to an ordinary size."""
 _LARGEST_EPSILON = 2 * HALF_TINY
 """Takes in 1e-4, the largest epsilon in common use."""
 _SMALLEST_MASK = HALF_MAX / 8
@@ -39,7 +33,8 @@ _SMALLEST_MASK = HALF_MAX / 8
 
 
 def reasons(ops: Sequence[Op]) -> dict[Op, str]:
-    """Where several rules apply, the first gives the reason."""
+    """Give a reason for each such operator. Where several rules apply, the first one counts."""
+    constants = (op for op in ops if op.is_static and op.kind not in MOVERS and _is_plain(op))
     rules: list[tuple[str, Iterable[Op]]] = [
         (FRONT_END, _front_ends(ops)),
         (ANGLE, _angles(ops)),
@@ -52,10 +47,7 @@ def reasons(ops: Sequence[Op]) -> dict[Op, str]:
             _with_results(_of(ops, _COUNTS), _COMPRESSORS),
         ),
         ("it accumulates", _of(ops, _ACCUMULATORS)),
-        (
-            "it computes a constant",
-            (op for op in ops if op.is_static and op.kind not in MOVERS and _is_plain(op)),
-        ),
+        ("it computes a constant", constants),
     ]
     found: dict[Op, str] = {}
     for reason, chosen in rules:
@@ -65,7 +57,7 @@ def reasons(ops: Sequence[Op]) -> dict[Op, str]:
 
 
 def feeding_amplifiers(ops: Sequence[Op]) -> set[Op]:
-    """All that comes before a rounding or a running sum, where a small error can grow large."""
+    """Find all that comes before a rounding or a running sum, where a small error can grow large."""
     return flood(_of(ops, _DECISIONS | {"CumSum"}), Op.before, lambda op: True)
 
 
@@ -78,6 +70,7 @@ def _is_plain(op: Op) -> bool:
 
 
 def _feeding(ends: Iterable[Op], passes: Callable[[Op], bool] = _is_plain) -> set[Op]:
+    """Find `ends` and what computes them, back to the nearest operators that `passes` rejects."""
     return flood(ends, Op.before, lambda op: passes(op) and not op.is_static)
 
 
@@ -86,7 +79,7 @@ def _between(starts: Iterable[Op], ends: Iterable[Op], passes: Callable[[Op], bo
 
 
 def _with_results(starts: Iterable[Op], last: Iterable[str] = ()) -> set[Op]:
-    """These, what is computed from their results alone, and the operators that apply it to other values."""
+    """Find `starts`, what is computed from them alone up to the `last` kinds, and the readers of all that."""
     found, inside = set(starts), set[Op]()
     pending = list(found)
     while pending:
@@ -136,7 +129,7 @@ def _adds_epsilon(op: Op) -> bool:
 
 
 def _masks(ops: Sequence[Op]) -> set[Op]:
-    """From a mask, or a constant that stands for minus infinity, to the softmax that it is meant for."""
+    """Find the way to each softmax from a mask: an input, or a constant that stands for minus infinity."""
 
     def is_huge(value: Value) -> bool:
         size = value.magnitudes
@@ -149,7 +142,7 @@ def _masks(ops: Sequence[Op]) -> set[Op]:
 
 
 def _angles(ops: Sequence[Op]) -> set[Op]:
-    """From a position or a running sum to its sine. No learned layer lies between, unlike in a Snake."""
+    """Find the way from a position or a running sum to its sine. Unlike a Snake's, it has no learned layer."""
 
     def is_unlearned(op: Op) -> bool:
         is_outer = op.kind == "MatMul" and all(

@@ -3,6 +3,7 @@
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
+from torch.nn import Parameter
 
 from gsurg.passes._shared.lossy.aten import (
     CASTS,
@@ -54,10 +55,8 @@ def _widen_weights(program: ExportedProgram) -> None:
             if isinstance(tensor, torch.Tensor) and tensor.dtype in NARROW:
                 if id(tensor) not in widened:
                     wide = tensor.detach().float()
-                    is_parameter = isinstance(tensor, torch.nn.Parameter)
-                    widened[id(tensor)] = (
-                        torch.nn.Parameter(wide, tensor.requires_grad) if is_parameter else wide
-                    )
+                    is_parameter = isinstance(tensor, Parameter)
+                    widened[id(tensor)] = Parameter(wide, tensor.requires_grad) if is_parameter else wide
                 stored[key] = widened[id(tensor)]
 
 

@@ -1,10 +1,8 @@
 """The `fp32` pass on ONNX models."""
 
-from collections.abc import Sequence
-
 import onnx_ir as ir
 
-from gsurg.passes._shared.lossy.onnx import SPARED, cast_input, cast_output, decisions, nodes_of
+from gsurg.passes._shared.lossy.onnx import SPARED, decisions, nodes_of, with_ports
 from gsurg.passes._shared.lossy.ports import bridge_types
 from gsurg.passes.fp32.check import check
 from gsurg.surgery.graph.onnx import graphs, tensors
@@ -19,12 +17,12 @@ NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 def run(model: ir.Model, context: PassContext, *, keep_io: bool) -> ir.Model | None:
     model = graphs.clone(model)
     graph = model.graph
-    declared = [value.dtype for value in (*graph.inputs, *graph.outputs)]
+    declared = {name_of(value): value.dtype for value in (*graph.inputs, *graph.outputs)}
     if not _widen(model):
         context.note("found nothing in float16 or bfloat16")
         return None
     _drop_idle_casts(graph)
-    as_declared = _with_ports(model, declared)
+    as_declared = with_ports(model, declared)
     check(context.program.succeeded_by(as_declared), context, decisions(context.program.model.graph))
     if keep_io:
         return as_declared
@@ -32,17 +30,8 @@ def run(model: ir.Model, context: PassContext, *, keep_io: bool) -> ir.Model | N
     return model
 
 
-def _with_ports(model: ir.Model, dtypes: Sequence[ir.DataType | None]) -> ir.Model:
-    model = graphs.clone(model)
-    graph, names = model.graph, graphs.Names(model.graph)
-    for value, dtype in zip((*graph.inputs, *graph.outputs), dtypes, strict=True):
-        if dtype is not None and dtype != value.dtype:
-            (cast_input if value.is_graph_input() else cast_output)(value, dtype, names)
-    return model
-
-
 def _widen(model: ir.Model) -> bool:
-    """Returns whether anything was narrow."""
+    """Make every float16 and bfloat16 tensor, value and cast float32. Return whether there was any."""
     found = False
     for tensor, replace in tensors.slots(model):
         if tensor.dtype in NARROW:

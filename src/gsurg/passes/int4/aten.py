@@ -23,6 +23,7 @@ from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.gauge import Decisions
 
 _SMALLEST_BLOCK = 32
+"""XNNPACK needs a block size that is a multiple of this."""
 
 
 def run(model: ExportedProgram, context: PassContext, **options: Any) -> ExportedProgram | None:
@@ -71,7 +72,7 @@ class _AtenQuantizable:
         return self._original.succeeded_by(editor.finish())
 
     def size(self, version: Program) -> int:
-        """Of the weights in a `.pte`, which packs what the program holds as a byte for each code."""
+        """Count the weights' bytes in a `.pte`, which packs the codes that the program holds one to a byte."""
         weights = nodes.weights(version.model)
         saved = {}
         for node in nodes.calls(version.model.graph_module):
@@ -103,7 +104,7 @@ def _product(
     alpha: float = 1,
     beta: float = 1,
 ) -> Any:
-    """Spelt as torchao exports it, argument for argument, since XNNPACK's partitioner reads them by place."""
+    """Compute the product exactly as torchao exports it, since XNNPACK's partitioner matches by position."""
     ao, int8, dtype = torch.ops.torchao, torch.int8, signal.dtype
     rows = signal if dtype == torch.float32 else signal.float()
     if ragged := codes.shape[1] - rows.shape[-1]:
@@ -115,12 +116,8 @@ def _product(
     limits = -scheme.middle, scheme.middle - 1
     weight = ao.dequantize_affine(codes, [1, scheme.block_size], scales, zeros, int8, *limits)
 
-    fused = (
-        bias is not None
-        and bias.shape == codes.shape[:1]
-        and bias.dtype == torch.float32
-        and alpha == beta == 1
-    )
+    is_plain_bias = bias is not None and bias.shape == codes.shape[:1] and bias.dtype == torch.float32
+    fused = is_plain_bias and alpha == beta == 1
     result = torch.nn.functional.linear(rows, weight, bias if fused else None)
     result = result if dtype == torch.float32 else result.to(dtype)
     result = result if alpha == 1 else result * alpha

@@ -1,4 +1,4 @@
-"""Finds the weight matrices of a torch program, and says why it leaves those that it does."""
+"""Finds the weight matrices of a torch program, and says why any cannot be quantized."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

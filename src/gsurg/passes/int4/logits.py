@@ -1,4 +1,4 @@
-"""How much a result's predictions differ, for outputs that are logits."""
+"""Reports how far quantizing moved a model's predictions, for outputs that are logits."""
 
 from typing import Any
 
@@ -8,7 +8,11 @@ from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.gauge import Runs
 
 _SMALLEST_VOCABULARY = 4096
+"""Hidden states are mostly narrower than this, and vocabularies of tokens wider."""
+_LOUD_AUDIO = 2
+"""Audio stays within 1, or overshoots it a little. Logits go well beyond."""
 _ROWS_AT_ONCE = 64
+"""Bounds the memory of the float64 copies, for a vocabulary of any size in use."""
 
 
 def report_logits(context: PassContext, truth: Runs, runs: Runs) -> None:
@@ -24,10 +28,11 @@ def report_logits(context: PassContext, truth: Runs, runs: Runs) -> None:
 
 
 def _are_logits(name: str, array: Any) -> bool:
-    """By name, or by a last axis as long as a vocabulary, with values that no waveform has."""
+    """Recognise logits by their name, or by a last axis as long as a vocabulary and values too large for
+    audio."""
     if not isinstance(array, np.ndarray) or array.dtype.kind != "f" or not array.ndim or array.shape[-1] < 2:
         return False
-    is_wide = array.shape[-1] >= _SMALLEST_VOCABULARY and array.size > 0 and np.abs(array).max() > 2
+    is_wide = array.shape[-1] >= _SMALLEST_VOCABULARY and array.size > 0 and np.abs(array).max() > _LOUD_AUDIO
     is_named_otherwise = any(word in name.lower() for word in ("audio", "wav", "hidden", "embed", "spec"))
     return "logit" in name.lower() or bool(is_wide and not is_named_otherwise)
 
@@ -41,7 +46,7 @@ def _chunks(exact: Any, got: Any) -> list[tuple[Any, Any]]:
 
 
 def _compare(exact: Any, got: Any) -> Any:
-    """For each row, the KL divergence from the original and whether the top choice is the same."""
+    """Compute for each row the KL divergence from the original, and whether the top choice is the same."""
     wanted, found = _log_softmax(exact), _log_softmax(got)
     return np.stack([(np.exp(wanted) * (wanted - found)).sum(axis=1), exact.argmax(1) == got.argmax(1)])
 

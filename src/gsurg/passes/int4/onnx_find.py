@@ -1,4 +1,4 @@
-"""Finds the weight matrices of an ONNX model, and says why it leaves those that it does."""
+"""Finds the weight matrices of an ONNX model, and says why any cannot be quantized."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +26,7 @@ _KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 _OTHER_WEIGHT_USERS = frozenset({"Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Einsum"})
 _OTHER_WEIGHT_USERS |= {"com.microsoft::Attention", "com.microsoft::FusedMatMul"}
 _SMALLEST_LISTED_TABLE = 1024
+"""A smaller table is not worth a line in the report."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,9 @@ def _matrix_of(
     use = Use(node, name_of(operand), dtype.numpy(), transposed, signal)
     tensor, flipped = stored.tensor, stored.flipped != transposed
     rows, columns = tensor.shape.numpy()[:: -1 if flipped else 1]
-    return stored.value, Matrix(
-        name_of(stored.value),
-        (rows, columns),
-        partial(opened, tensor),
-        flipped,
-        tensor.dtype.bitwidth // 8,
-        [use],
-    )
+    shape, item_bytes = (rows, columns), tensor.dtype.bitwidth // 8
+    matrix = Matrix(name_of(stored.value), shape, partial(opened, tensor), flipped, item_bytes, [use])
+    return stored.value, matrix
 
 
 def _explain_operands(node: ir.Node, types: Types) -> None:
@@ -110,7 +106,7 @@ def _is_computed_from_constants(value: ir.Value, depth: int = CONSTANT_DEPTH) ->
 
 
 def _stored(value: ir.Value | None, types: Types) -> _Stored | None:
-    """The real-valued constant behind any Transposes, Casts and Identities."""
+    """Find the float constant behind any Transposes, Casts and Identities."""
     flipped = False
     while value is not None and is_float(types.get(value)):
         if (tensor := graphs.constant(value)) is not None:

@@ -1,11 +1,11 @@
 """Replaces a matrix's readers by MatMulNBits and GatherBlockQuantized."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes._shared.lossy.onnx import lazily
 from gsurg.passes._shared.quantization.grid import Quantized
 from gsurg.passes._shared.quantization.matrix import Matrix, Use
 from gsurg.surgery.graph.onnx import graphs
@@ -24,12 +24,17 @@ class Packed:
         self.quantized = quantized
         self.name = f"{matrix.name}_q{quantized.scheme.bits}"
         scheme, shape = quantized.scheme, quantized.grid_shape
-        self.data = lazily(quantized.data, ir.DataType.UINT8, (*shape, scheme.block_size * scheme.bits // 8))
+        self.data = _lazily(quantized.data, ir.DataType.UINT8, *shape, scheme.block_size * scheme.bits // 8)
         self.zeros = None if quantized.zeros is None else ir.tensor(quantized.zeros)
-        scales = lazily(quantized.scales, ir.DataType.FLOAT, shape)
+        scales = _lazily(quantized.scales, ir.DataType.FLOAT, *shape)
         self.scales = {
             use.dtype: ConvertedTensor(scales, ir.DataType.from_numpy(use.dtype)) for use in matrix.uses
         }
+
+
+def _lazily(read: Callable[[], Any], dtype: ir.DataType, *shape: int) -> ir.TensorProtocol:
+    """Make a tensor that is read again on each use, so that only one is in memory at a time."""
+    return ir.LazyTensor(lambda: ir.Tensor(read(), dtype), dtype, ir.Shape(shape))
 
 
 class Rewriter:
@@ -47,11 +52,9 @@ class Rewriter:
 
     def _product(self, use: Use, packed: Packed) -> ir.Value:
         node, quantized = use.node, packed.quantized
-        signal = (
-            self._write.op("Transpose", node.inputs[0], perm=[1, 0])
-            if attribute(node, "transA")
-            else node.inputs[0]
-        )
+        signal = node.inputs[0]
+        if attribute(node, "transA"):
+            signal = self._write.op("Transpose", signal, perm=[1, 0])
         result = self._write.op(
             f"{DOMAIN}::MatMulNBits",
             signal,
@@ -65,12 +68,10 @@ class Rewriter:
         )
         result = self._times(result, attribute(node, "alpha", 1.0), use.dtype)
         bias, beta = operand(node, 2), attribute(node, "beta", 1.0)
-        # An Add of its own, since the web kernel takes no bias.
-        return (
-            self._write.op("Add", result, self._times(bias, beta, use.dtype))
-            if bias is not None and beta
-            else result
-        )
+        if bias is None or not beta:
+            return result
+        # The bias gets an Add of its own, since the web kernel of MatMulNBits takes none.
+        return self._write.op("Add", result, self._times(bias, beta, use.dtype))
 
     def _lookup(self, use: Use, packed: Packed) -> ir.Value:
         quantized, scheme = packed.quantized, packed.quantized.scheme
@@ -92,15 +93,15 @@ class Rewriter:
 
     def _grid(self, packed: Packed, dtype: np.dtype[Any]) -> list[ir.Value]:
         scales = self._store(packed.scales[dtype], f"{packed.name}_scales")
-        return (
-            [scales] if packed.zeros is None else [scales, self._store(packed.zeros, f"{packed.name}_zeros")]
-        )
+        if packed.zeros is None:
+            return [scales]
+        return [scales, self._store(packed.zeros, f"{packed.name}_zeros")]
 
     def _times(self, value: ir.Value, factor: float, dtype: np.dtype[Any]) -> ir.Value:
         return value if factor == 1 else self._write.op("Mul", value, np.array(factor, dtype))
 
     def _store(self, tensor: ir.TensorProtocol, name: str) -> ir.Value:
-        """In the main graph, which every subgraph can read."""
+        """Add a tensor once, to the main graph, which every subgraph can read."""
         if id(tensor) not in self._stored:
             self._stored[id(tensor)] = self._builder.initializer(tensor, self._builder.names.fresh(name))
         return self._stored[id(tensor)]

@@ -1,1 +1,4 @@
-"""What `fp16` and `int4` share: samples, the search for what to spare, and what they must not round."""
+"""What the passes that trade accuracy for size share: the budget, the search for what to spare, and `keep=`.
+
+`onnx` and `aten` hold the graph queries and casts of each level. May import `surgery`.
+"""

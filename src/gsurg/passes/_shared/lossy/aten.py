@@ -1,4 +1,4 @@
-"""What the lossy passes ask of a torch program."""
+"""Queries and casts that the lossy passes need on a torch program."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +23,7 @@ def label(node: Node) -> Label:
 
 
 def dtype_of(node: Any) -> Any:
-    """None unless it is a node that holds one tensor."""
+    """Return a node's element type, or None unless it holds exactly one tensor."""
     return nodes.example(node).dtype if isinstance(node, Node) and nodes.is_tensor(node) else None
 
 
@@ -32,13 +32,14 @@ def is_float(node: Any) -> bool:
 
 
 def decisions(program: ExportedProgram) -> Decisions:
+    """Find where the program turns floats into integers: roundings, casts, and outputs such as an arg max."""
     names = Interface.of(program).names(program)
-    behind_whole = nodes.ancestors(nodes.user_outputs(program), is_float)
+    behind_integers = nodes.ancestors(nodes.user_outputs(program), is_float)
     results, grounds = [], []
     for node in program.graph.nodes:
         if node.op != "call_function" or not (node.args and is_float(node.args[0]) and nodes.is_tensor(node)):
             continue
-        if not is_float(node) and node in behind_whole:
+        if not is_float(node) and node in behind_integers:
             results.append(names[node])
             grounds.append(names[node.args[0]])
         elif nodes.op(node) in _ROUNDINGS or (nodes.op(node) in CASTS and not is_float(node)):
@@ -47,7 +48,7 @@ def decisions(program: ExportedProgram) -> Decisions:
 
 
 def retype(program: ExportedProgram, node: Node, old: tuple[Any, ...], new: Any) -> None:
-    """Changes what the node says of its value, and any type among its arguments."""
+    """Change the `old` types to `new`, in a node's recorded value and in its arguments."""
 
     def changed(item: Any) -> Any:
         if isinstance(item, torch.Tensor) and item.dtype in old:
@@ -62,7 +63,7 @@ def retype(program: ExportedProgram, node: Node, old: tuple[Any, ...], new: Any)
 
 
 def add_cast(program: ExportedProgram, node: Node, dtype: Any) -> Node:
-    """Right after the value is there, so that all its readers can take the result."""
+    """Insert a cast right after a value is computed, so that all its readers can use the result."""
     graph = node.graph
     with graph.inserting_after(graph.find_nodes(op="placeholder")[-1] if node.op == "placeholder" else node):
         name = f"{node.name}_{str(dtype).removeprefix('torch.')}"
@@ -76,7 +77,7 @@ def add_cast(program: ExportedProgram, node: Node, dtype: Any) -> Node:
 
 
 def with_ports(program: ExportedProgram, dtypes: Sequence[Any]) -> ExportedProgram:
-    """A copy whose inputs, then outputs, have these types, while the inside computes as before."""
+    """Return a copy whose inputs, then outputs, have these types, and whose inside computes as before."""
     program = clone(program)
     inputs = nodes.user_inputs(program)
     for node, dtype in zip(inputs, dtypes, strict=False):
@@ -92,14 +93,11 @@ def with_ports(program: ExportedProgram, dtypes: Sequence[Any]) -> ExportedProgr
         if dtype_of(node) != dtype:
             result.replace_input_with(node, add_cast(program, node, dtype))
     for node in list(program.graph.nodes):
-        # A cast back to the narrow type that a value has just come from.
+        # Drop a cast back to the narrow type that a value has just been widened from.
         if nodes.op(node) == "_to_copy" and nodes.op(middle := node.args[0]) == "_to_copy":
             source = middle.args[0]
-            if (
-                dtype_of(middle) == torch.float32
-                and is_float(node)
-                and dtype_of(source) == dtype_of(node) != torch.float64
-            ):
+            is_round_trip = is_float(node) and dtype_of(source) == dtype_of(node) != torch.float64
+            if is_round_trip and dtype_of(middle) == torch.float32:
                 node.replace_all_uses_with(source)
     drop_unused(program)
     match_examples(program)
@@ -111,14 +109,14 @@ def port_types(program: ExportedProgram) -> list[Any]:
 
 
 def match_examples(program: ExportedProgram) -> None:
-    """Gives the example inputs, which are saved with the program, the types that its inputs now have."""
+    """Cast the example inputs, which are saved with the program, to the types that its inputs now have."""
     if program.example_inputs is not None:
         dtypes = (dtype_of(node) for node in nodes.user_inputs(program) if nodes.is_tensor(node))
         map_example_inputs(program, lambda each: each.to(next(dtypes)))
 
 
 def drop_type_assertions(program: ExportedProgram) -> None:
-    """torch puts one before each cast, and it holds the value to the type that it was traced with."""
+    """Remove the assertions that torch puts before each cast, which pin a value to its traced type."""
     for node in list(nodes.calls(program.graph_module)):
         if nodes.op(node) == "_assert_tensor_metadata":
             node.graph.erase_node(node)

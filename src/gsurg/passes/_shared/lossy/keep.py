@@ -11,7 +11,7 @@ KEPT = "keep= names it"
 
 @dataclass(frozen=True)
 class Label:
-    """A node as users know it."""
+    """The three ways in which a user can name a node."""
 
     name: str
     operator: str
@@ -19,7 +19,7 @@ class Label:
 
 
 def select(patterns: Sequence[str] | None, nodes: Sequence[Label]) -> set[Label]:
-    """A pattern that names nothing is an error, since it is most likely misspelt."""
+    """Find the nodes that the patterns name. A pattern that names none is an error, as it is likely misspelt."""
     names = {node: list(_names(node)) for node in nodes} if patterns else {}
     chosen: set[Label] = set()
     for pattern in patterns or ():

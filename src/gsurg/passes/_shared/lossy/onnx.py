@@ -1,7 +1,6 @@
-"""What the lossy passes ask of an ONNX graph."""
+"""Queries and casts that the lossy passes need on an ONNX graph."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -17,7 +16,7 @@ from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
 from gsurg.surgery.verify.gauge import Decisions
 
 SPARED = "gsurg.float32"
-"""The metadata key of a node that `fp16` kept wide for its budget."""
+"""The metadata key that marks a node which `fp16` kept in float32 for its budget."""
 _ROUNDINGS = frozenset({"Round", "Ceil", "Floor", "ArgMax", "ArgMin", "TopK"})
 _COMPARISONS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"})
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "LSTM", "GRU", "RNN"})
@@ -28,7 +27,7 @@ def label(node: ir.Node) -> Label:
 
 
 def nodes_of(graph: ir.Graph) -> Iterator[ir.Node]:
-    """In an order in which they can run: the nodes of a subgraph come before the node that holds it."""
+    """Yield all nodes in topological order. A subgraph's nodes come before the node that holds it."""
     for node in graph:
         for body in graphs.subgraphs(node):
             yield from nodes_of(body)
@@ -36,7 +35,7 @@ def nodes_of(graph: ir.Graph) -> Iterator[ir.Node]:
 
 
 def inline_products(model: ir.Model) -> bool:
-    """Inlines the local functions if one holds a matrix product, whose type and weights depend on the call."""
+    """Inline the local functions if one holds a matrix product, whose weights depend on the call."""
     needed = any(op(node) in _PRODUCTS for f in model.functions.values() for node in nodes_of(f.graph))
     if needed:
         InlinePass()(model)
@@ -47,52 +46,58 @@ def is_float(dtype: ir.DataType | None) -> bool:
     return dtype is not None and dtype.is_floating_point()
 
 
-def makes_whole(node: ir.Node, types: Types) -> bool:
-    """Whether it rounds real numbers, or picks among them."""
+def _makes_integers(node: ir.Node, types: Types) -> bool:
+    """Check whether a node rounds floats, or picks an index among them."""
     is_cast = op(node) in ("Cast", "CastLike") and node.outputs[0] in types
     rounds = op(node) in _ROUNDINGS or (is_cast and not is_float(types[node.outputs[0]]))
     return rounds and node.inputs[0] is not None and is_float(types.get(node.inputs[0]))
 
 
 def decisions(graph: ir.Graph) -> Decisions:
+    """Find where the graph turns floats into integers: roundings, casts, and outputs such as an arg max."""
     types = element_types(graph)
-    behind_whole = _behind_whole_outputs(graph, types)
+    behind_integers = _behind_integer_outputs(graph, types)
     results, grounds = [], []
     for node in graph:
-        if node in behind_whole or makes_whole(node, types):
+        if node in behind_integers or _makes_integers(node, types):
             results.append(name_of(node.outputs[-1]))
-        if node in behind_whole:
+        if node in behind_integers:
             grounds += [v for v in node.inputs if v is not None and is_float(types.get(v)) and v.producer()]
     return Decisions(results, [name_of(v) for v in dict.fromkeys(grounds) if graphs.constant(v) is None])
 
 
-def _behind_whole_outputs(graph: ir.Graph, types: Types) -> set[ir.Node]:
-    """The last nodes with real numbers on the way to each output of whole ones."""
+def _behind_integer_outputs(graph: ir.Graph, types: Types) -> set[ir.Node]:
+    """Find the last nodes that read floats on the way to each integer or boolean output."""
     real = [value for value, dtype in types.items() if is_float(dtype)]
     nodes = graphs.ancestors(graph.outputs, stop=real)
     return {
         node
         for node in nodes
-        if makes_whole(node, types)
+        if _makes_integers(node, types)
         or (op(node) in _COMPARISONS and node.inputs[0] is not None and is_float(types.get(node.inputs[0])))
     }
 
 
-def lazily(compute: Callable[[], Any], dtype: ir.DataType, shape: Iterable[int]) -> ir.TensorProtocol:
-    """A tensor that is computed whenever it is read, so that only one is in memory at a time."""
-    return ir.LazyTensor(lambda: ir.Tensor(compute(), dtype), dtype, ir.Shape(list(shape)))
-
-
 def add_cast(value: ir.Value, to: ir.DataType, name: str, names: graphs.Names) -> ir.Value:
-    """Right after the value is computed, so that all its readers can take the result."""
+    """Insert a Cast right after a value is computed, so that all its readers can use the result."""
     assert value.graph is not None
     result = Builder(value.graph, names).after(value).op("Cast", value, to=int(to))
     result.name, result.type, result.shape = name, ir.TensorType(to), value.shape
     return result
 
 
-def cast_input(value: ir.Value, dtype: ir.DataType, names: graphs.Names) -> None:
-    """Gives a graph input another type, while its readers still get the one that they had."""
+def with_ports(model: ir.Model, dtypes: Mapping[str, ir.DataType | None]) -> ir.Model:
+    """Return a copy whose named inputs and outputs have these types, and whose inside computes as before."""
+    model = graphs.clone(model)
+    graph, names = model.graph, graphs.Names(model.graph)
+    for name, value in {name_of(port): port for port in (*graph.inputs, *graph.outputs)}.items():
+        if (dtype := dtypes.get(name)) is not None and dtype != value.dtype:
+            (_cast_input if value.is_graph_input() else _cast_output)(value, dtype, names)
+    return model
+
+
+def _cast_input(value: ir.Value, dtype: ir.DataType, names: graphs.Names) -> None:
+    """Give a graph input another type, and cast it back for its readers."""
     inner = value.dtype
     assert inner is not None
     value.dtype = dtype
@@ -111,8 +116,8 @@ def cast_input(value: ir.Value, dtype: ir.DataType, names: graphs.Names) -> None
             graphs.detach(node)
 
 
-def cast_output(value: ir.Value, dtype: ir.DataType, names: graphs.Names) -> None:
-    """Puts the value, in another type, in its own place among the graph's outputs."""
+def _cast_output(value: ir.Value, dtype: ir.DataType, names: graphs.Names) -> None:
+    """Replace a graph output by its cast to another type, under the same name."""
     graph, name, maker = value.graph, name_of(value), value.producer()
     assert graph is not None
     value.name = names.fresh(f"{name}_inner")

@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 Part = TypeVar("Part")
 _SMALL_MODEL_BYTES = 20_000_000
 _RUNS_SMALL, _RUNS_LARGE = 120, 28
+"""How many measurements a search may make. More would spare fewer parts, but each runs the whole model."""
 
 
 @dataclass(eq=False)
@@ -22,7 +23,7 @@ class _Region(Generic[Part]):
 
 
 class SensitivitySearch(Generic[Part]):
-    """`harm` is the error power when only the given parts are lossy. `cost` is the price of sparing a part."""
+    """`harm` measures the error power when only the given parts are lossy. `cost` prices sparing a part."""
 
     def __init__(
         self,
@@ -36,7 +37,7 @@ class SensitivitySearch(Generic[Part]):
         self._regions = [self._measure(parts) for parts in groups if parts]
 
     def until(self, holds: Callable[[list[Part]], bool]) -> list[Part]:
-        """The parts to spare so that `holds`, or all of them. The budget is expected to be a harm of 1."""
+        """Choose parts to spare until `holds` accepts them, or return all. A harm of 1 uses up the budget."""
         goal, tried = 1.0, 0
         while True:
             regions = self._refined(partial(self._enough_for, goal))
@@ -47,7 +48,7 @@ class SensitivitySearch(Generic[Part]):
             goal, tried = (left / 2 if left else -1.0), len(spared)
 
     def within(self, allowance: float) -> list[Part]:
-        """The parts whose sparing helps most, at a total cost of at most `allowance`."""
+        """Choose the parts that are most worth sparing, at a total cost of at most `allowance`."""
         self._refined(lambda: self._affordable(allowance))
         spared = []
         for part in _parts(self._ranked()):
@@ -57,6 +58,7 @@ class SensitivitySearch(Generic[Part]):
         return spared
 
     def _refined(self, choose: Callable[[], list[_Region[Part]]]) -> list[_Region[Part]]:
+        """Halve the costliest region that `choose` picks, again and again, and return its last choice."""
         while self._runs_left > 0 and (divisible := [r for r in choose() if len(r.parts) > 1]):
             region = max(divisible, key=lambda region: region.cost)
             middle, at = len(region.parts) // 2, self._regions.index(region)
@@ -64,7 +66,7 @@ class SensitivitySearch(Generic[Part]):
         return choose()
 
     def _enough_for(self, goal: float) -> list[_Region[Part]]:
-        """Leaves the most harmless regions lossy, as long as their harm fits into the goal."""
+        """Choose the regions to spare, so that the harm of the others adds up to at most `goal`."""
         spared = []
         for region in reversed(self._ranked()):
             if region.harm <= goal:
@@ -74,7 +76,7 @@ class SensitivitySearch(Generic[Part]):
         return spared
 
     def _affordable(self, allowance: float) -> list[_Region[Part]]:
-        """The most harmful regions, up to and with the first that is too dear."""
+        """Choose the most harmful regions, up to and including the first that exceeds the allowance."""
         chosen = []
         for region in self._ranked():
             chosen.append(region)

@@ -12,9 +12,13 @@ import numpy as np
 from gsurg.passes._shared.quantization.grid import Floats, Grid, Quantized, Scheme, inverse, searched_grid
 
 _BATCH = 64
+"""Columns that take the errors of all earlier ones in one matrix product. It affects only speed."""
 _DAMPING = 0.01
+"""The share of the mean power that is added to the Hessian's diagonal, as in the GPTQ paper."""
 _SHRINKAGE = 0.5
+"""How fast few rows weaken the feedback. More guards against overfitting, and gains less from the data."""
 _REFIT = 0.5
+"""The share of the least-squares correction that is applied. All of it would fit the samples' noise too."""
 
 
 class Moments:
@@ -26,7 +30,7 @@ class Moments:
         self._drift = np.zeros((columns, columns), np.float32)
 
     def add(self, exact: Floats, drifted: Floats) -> None:
-        """The same activations twice: in the original, and behind the matrices that are already rounded."""
+        """Add the same activations twice: from the original, and from behind the matrices already rounded."""
         self.rows += len(exact)
         self._own += drifted.T @ drifted
         if exact is not drifted:
@@ -43,7 +47,7 @@ class Moments:
 
     @cached_property
     def _hessian(self) -> np.ndarray:
-        """Few rows say little about how columns go together, so then it leans towards plain rounding."""
+        """The regularized Hessian. Few rows say little about correlations, so it then tends to a diagonal."""
         hessian = self._own.astype(np.float64)
         power, doubt = np.diag(hessian), len(hessian) / self.rows
         hessian[np.diag_indices_from(hessian)] += _DAMPING * power.mean() + _SHRINKAGE * doubt * power
@@ -57,7 +61,8 @@ class Moments:
 
     @cached_property
     def _feedback(self) -> tuple[np.ndarray, Floats]:
-        """The columns from strongest to weakest, and the share of each one's error that later ones take."""
+        """The columns from strongest to weakest, and the share of each one's error that later ones make up
+        for."""
         weakest_first = np.argsort(np.diag(self._hessian), kind="stable")
         factor = np.linalg.cholesky(self._hessian[np.ix_(weakest_first, weakest_first)])
         return weakest_first[::-1], np.ascontiguousarray((factor / np.diag(factor))[::-1, ::-1].T, np.float32)
@@ -74,9 +79,8 @@ def _round_with_feedback(weights: Floats, grid: Grid, order: np.ndarray, shares:
             # Not `@`: waking the threads of BLAS costs far more than this product.
             wanted += np.einsum("k,kn->n", shares[at, start:at], errors[start:at])
             block = blocks[at]
-            code = np.minimum(
-                np.maximum(np.rint(wanted * inverses[block]) + zeros[block], 0), grid.scheme.top
-            )
+            steps = np.rint(wanted * inverses[block]) + zeros[block]
+            code = np.minimum(np.maximum(steps, 0), grid.scheme.top)
             codes[order[at]] = code
             errors[at] = columns[at] - (code - zeros[block]) * scales[block]
     return codes.T

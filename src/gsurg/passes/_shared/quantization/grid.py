@@ -14,13 +14,15 @@ from numpy.typing import NDArray
 from gsurg.surgery.bands import bands
 
 Floats = NDArray[np.float32]
-_LEAST_XNNPACK_SCALE = 1e-30  # it refuses zero
+_LEAST_XNNPACK_SCALE = 1e-30  # XNNPACK refuses a scale of zero
 _STEPS_OF_SLACK = (-0.6, -0.3, 0.3, 0.6, 1.0, 1.4, 1.9, 2.5)
-"""How far beyond the last level a block's extreme is tried."""
+"""The search places a block's extreme this many steps beyond the last level. Each try costs one rounding."""
 
 
 @dataclass(frozen=True)
 class Scheme:
+    """The format of a quantized matrix."""
+
     bits: int = 4
     block_size: int = 32
     symmetric: bool = True
@@ -44,7 +46,7 @@ class Scheme:
 
 @dataclass(frozen=True)
 class Grid:
-    """A weight is `(code - zero) * scale`. Both arrays are `[N, blocks]`."""
+    """The scale and zero point of each block, both `[N, blocks]`. A weight is `(code - zero) * scale`."""
 
     scheme: Scheme
     scales: Floats
@@ -53,7 +55,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class Quantized:
-    """Packed as MatMulNBits reads it."""
+    """A quantized matrix, packed as MatMulNBits reads it."""
 
     scheme: Scheme
     shape: tuple[int, int]
@@ -75,7 +77,7 @@ class Quantized:
         return self.shape[0], self.scheme.blocks(self.shape[1])
 
     def codes(self) -> NDArray[np.uint8]:
-        """`[N, blocks, block_size]`."""
+        """Unpack the codes as `[N, blocks, block_size]`."""
         return unpack(self.data(), self.scheme.bits)
 
     def zero_codes(self) -> NDArray[np.uint8]:
@@ -90,7 +92,7 @@ class Quantized:
 
 
 def pack(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
-    """Along the last axis, with the earlier code in the low bits."""
+    """Pack codes into bytes along the last axis, with the earlier code in the low bits."""
     if bits == 8:
         return np.ascontiguousarray(codes)
     if codes.shape[-1] % 2:
@@ -112,13 +114,13 @@ def round_to(weights: Floats, grid: Grid) -> Quantized:
 
 
 def plain_grid(weights: Floats, scheme: Scheme) -> Grid:
-    """Spans each block from end to end."""
+    """Make the grid that spans each block's range exactly."""
     scheme = scheme.for_rows_of(weights.shape[1])
     return _storable(scheme, *_span(in_blocks(weights, scheme), scheme, axis=-1))
 
 
 def searched_grid(weights: Floats, scheme: Scheme, importance: Floats | None = None) -> Grid:
-    """The grid with the least squared error, where each column counts by its importance."""
+    """Search for the grid with the least squared error, with each column weighted by its importance."""
     scheme = scheme.for_rows_of(weights.shape[1])
     counts = None
     if importance is not None:
@@ -135,6 +137,7 @@ def _storable(scheme: Scheme, scales: Floats, zeros: Floats) -> Grid:
 
 
 def inverse(scales: Floats) -> Floats:
+    """Return `1 / scales`, with 0 for a scale that is too small to invert."""
     usable = np.abs(scales) >= np.finfo(np.float32).tiny
     result: Floats = np.divide(1, scales, out=np.zeros_like(scales), where=usable)
     return result
@@ -152,7 +155,7 @@ def _span(blocks: Floats, scheme: Scheme, axis: int) -> tuple[Floats, Floats]:
         scales = (high - low) / scheme.top
         return scales, np.clip(np.rint(-low * inverse(scales)), 0, scheme.top)
     if not scheme.for_xnnpack:
-        # A negative scale turns the side with one more level towards the extreme.
+        # There is one more negative level than positive. The scale's sign gives that side to the extreme.
         scales = np.where(high > -low, high, low) / -scheme.middle
     else:
         scales = np.maximum(high / (scheme.middle - 1), -low / scheme.middle)
@@ -160,7 +163,7 @@ def _span(blocks: Floats, scheme: Scheme, axis: int) -> tuple[Floats, Floats]:
 
 
 def _search(blocks: Floats, counts: Floats | None, scheme: Scheme) -> tuple[Floats, Floats]:
-    """Rounds on several grids, refits each one's scale to the codes that it gave, and keeps the best."""
+    """Round on several grids, refit each one's scale to the codes that it gave, and keep the best."""
     # With each block down a column, every step below runs along long rows.
     values = np.ascontiguousarray(blocks.reshape(-1, scheme.block_size).T)
     if counts is not None:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _IN_MEMORY_BYTES = 100_000_000
+"""A small model never touches the disk, and a large one adds no more than this to the peak."""
 
 Held = Callable[[], NDArray[Any]]
 
@@ -23,7 +24,7 @@ class Shelf:
         self._lock = threading.Lock()
 
     def hold(self, array: NDArray[Any]) -> Held:
-        """Returns what gives it back."""
+        """Store an array, and return a function that reads it back."""
         if array.nbytes <= self._room:
             self._room -= array.nbytes
             return lambda: array
@@ -39,7 +40,7 @@ class Shelf:
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        """Not in the run's scratch folder, since the model that the API returns outlives that."""
+        """The file is not in the run's scratch folder, since the model that the API returns outlives that."""
         file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file

@@ -1,4 +1,4 @@
-"""Quantizes matrices from their weights alone. Blocks are independent then, so any band can be done by itself."""
+"""Quantizes matrices from their weights alone, a band of rows at a time, since blocks are then independent."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +19,7 @@ class _Band(NamedTuple):
     matrix: Matrix
     stored: Sliceable
     rows: slice
-    """Of the matrix as it is stored."""
+    """Rows of the matrix as it is stored."""
 
 
 def quantize_all(
@@ -34,11 +34,8 @@ def quantize_all(
 
     def work(band: _Band) -> tuple[Matrix, slice, list[NDArray[Any]]]:
         weights, own = band.stored[band.rows], scheme.for_rows_of(band.matrix.shape[1])
-        return (
-            band.matrix,
-            band.rows,
-            _quantize(weights.T if band.matrix.transposed else weights, own, find_grid),
-        )
+        oriented = weights.T if band.matrix.transposed else weights
+        return band.matrix, band.rows, _quantize(oriented, own, find_grid)
 
     for matrix, done in itertools.groupby(in_order(work, all_bands()), lambda result: result[0]):
         own = scheme.for_rows_of(matrix.shape[1])
@@ -54,7 +51,7 @@ def quantize_all(
 
 
 def _quantize(weights: NDArray[Any], scheme: Scheme, find_grid: FindGrid) -> list[NDArray[Any]]:
-    """The packed codes, the scales and the zero points, each by row and block."""
+    """Return the packed codes, the scales and the zero points, each indexed by row and block."""
     blocks = in_blocks(weights, scheme)
     # With each block down a column, NumPy runs along long rows. The blocks are taken in the order of memory.
     order = (1, 0) if blocks.strides[0] < blocks.strides[1] else (0, 1)
