@@ -1,4 +1,4 @@
-"""The Python API."""
+"""`gsurg.apply` and `gsurg.export`, and the one way from a user's request to a job."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,9 +19,11 @@ from gsurg.surgery.run.settings import RunSettings
 
 @dataclass(frozen=True)
 class Result:
+    """What `apply` and `export` return."""
+
     model: Any
-    """ONNX as an `onnx.ModelProto` if one was given, and otherwise as an `onnx_ir.Model`. A torch program as
-    an `ExportedProgram`, and a `.pte` as its bytes."""
+    """An ONNX result is an `onnx.ModelProto` if one was given, and otherwise an `onnx_ir.Model`. A torch
+    program is an `ExportedProgram`, and a `.pte` is its bytes."""
     report: dict[str, Any]
     """What `gsurg apply --json` prints."""
     steps: Steps
@@ -108,7 +110,7 @@ def export(
         inputs: Samples, as for `apply`. Without `specs` they also give the inputs' names, types and shapes.
         module: The path of a module inside the model.
         call: A chain such as `"encode(x).latent_dist.mode()"`, or a function of the model and its inputs.
-        output_names: One for each output.
+        output_names: A name for each output.
         kv_cache: Export a transformers decoder with its cache as plain inputs and outputs.
         dtype: Load the weights as `"float32"`, `"float16"` or `"bfloat16"`.
         opset: The ONNX opset, exactly.

@@ -1,4 +1,4 @@
-"""The suite that each of gsurg's own passes goes through, for yours to go through too."""
+"""Tests a pass of yours with the checks that each of gsurg's own passes goes through."""
 
 import os
 import tempfile

@@ -7,6 +7,8 @@ from torch import nn
 import gsurg
 from support.torch_tools import noise, program_of, runner, snr, stage
 
+pytestmark = pytest.mark.slow
+
 
 def layers():
     torch.manual_seed(0)

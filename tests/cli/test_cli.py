@@ -7,14 +7,9 @@ import sys
 from pathlib import Path
 
 import onnx
-import onnx_ir as ir
 import pytest
 
-import gsurg
-from gsurg.catalog import builtin, reference
-from gsurg.surgery.run.protocol import Call
-from gsurg.surgery.run.spelling import parse_options, spell
-from support.onnx_tools import VOC, model, noise, run, two_layers
+from support.onnx_tools import VOC, model, two_layers
 
 HOSTILE = "[red]x[/]\x1b[31m \u97f3"
 
@@ -60,6 +55,7 @@ def test_info(cli):
     assert "float32[batch, 80, frames]" in cli("info", VOC).out
 
 
+@pytest.mark.slow
 def test_names_stay_plain_text_even_on_a_cp1252_console(tmp_path):
     source = two_layers()
     source.graph.input[0].name = source.graph.node[0].input[0] = source.graph.node[2].name = HOSTILE
@@ -79,14 +75,18 @@ def test_names_stay_plain_text_even_on_a_cp1252_console(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        (["--help"], "onnx"),
+        (["--help"], "onnx numpy pydantic charset_normalizer tree_sitter"),
         (["passes"], "onnx"),
-        (["apply", str(VOC), "--pass", "strip-istft", "-o", "out.onnx"], "torch"),
+        (
+            ["apply", str(VOC), "--pass", "strip-istft", "-o", "out.onnx"],
+            "torch pydantic charset_normalizer tree_sitter",
+        ),
     ],
 )
+@pytest.mark.slow
 def test_commands_import_only_what_they_need(arguments, unwanted, tmp_path):
     code = f"import sys; from gsurg.cli import main; main({arguments}, standalone_mode=False)"
-    code += f"; sys.exit({unwanted!r} in sys.modules)"
+    code += f"; sys.exit(any(name in sys.modules for name in {unwanted.split()}))"
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == 0
 
 
@@ -127,59 +127,3 @@ def test_the_run_folder_holds_each_stages_nodes_changes_and_numerics(cli):
 
     assert cli("apply", "in.onnx", "--run-dir", "run").code == 0
     assert sorted(os.listdir("run/stages")) == ["00-input.json", "01-output.json"]
-
-
-@pytest.mark.parametrize("verify", [True, False])
-@pytest.mark.parametrize("load", [onnx.load, ir.load])
-def test_a_model_in_memory_is_not_changed(load, verify):
-    def meddle(model):
-        for value in list(model.graph.initializers.values()):
-            value.name += "_renamed"
-
-    def serialized(model):
-        return (model if isinstance(model, onnx.ModelProto) else ir.to_proto(model)).SerializeToString()
-
-    source = load(VOC)
-    before = serialized(source)
-    result = gsurg.apply(source, [meddle, {"name": "strip-istft", "at": "spectrum"}], verify=verify)
-    assert serialized(source) == before and type(result.model) is type(source)
-    assert list(run(result.model, mel=noise(1, 80, 5))) == ["spec"]
-
-
-EVERY_KIND = gsurg.Pass(
-    "p",
-    "",
-    {},
-    [
-        gsurg.Option(name, kind, "")
-        for name, kind in {"n": int, "x": float, "on": bool, "items": list, "rest": dict}.items()
-    ],
-)
-
-
-@pytest.mark.parametrize(
-    ("text", "given"),
-    [
-        ("", {}),
-        ("3, x = 1e-3", {"n": 3, "x": 0.001}),
-        ("on,n=-1", {"on": True, "n": -1}),
-        ("items=a,/b/c:0,items='d,e',on=no", {"items": ["a", "/b/c:0", "d,e"], "on": False}),
-        ("old=new,shape=[1,T],'a=b'=c", {"rest": {"old": "new", "shape": "[1,T]", "a=b": "c"}}),
-    ],
-)
-def test_options_are_parsed_and_spelled_back(text, given):
-    call = Call.of(EVERY_KIND, parse_options(EVERY_KIND, text))
-    assert call.given == given
-    assert Call.of(EVERY_KIND, parse_options(EVERY_KIND, spell(call)[2:])) == call
-
-
-@pytest.mark.parametrize("text", ["n=1.5", "on=maybe", "n=1,n=2", "n=1,stray", "items='open", "shape=[1,2"])
-def test_bad_options_are_refused(text):
-    with pytest.raises(gsurg.InputError):
-        Call.of(EVERY_KIND, parse_options(EVERY_KIND, text))
-
-
-def test_the_pass_reference_is_current():
-    assert (Path(__file__).parents[2] / "docs" / "passes.md").read_text() == reference.markdown(
-        builtin.PASSES
-    ), "run `make docs`"

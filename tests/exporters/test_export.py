@@ -13,6 +13,8 @@ from support import hub, onnx_tools
 from support.complex_heads import WIDTH, FoldHead
 from support.torch_tools import Lambda, noise, runner, snr, stage
 
+pytestmark = pytest.mark.slow
+
 MODELS = """
 import dataclasses
 import torch

@@ -18,6 +18,8 @@ from gsurg import host
 from support import damage
 from support.onnx_tools import VOC, model, noise
 
+pytestmark = pytest.mark.slow
+
 RECIPE = Path(__file__).parents[1] / "promises/stored/recipe-1/gsurg.toml"
 SEEDS = range(int(os.environ.get("GSURG_TEST_SEEDS", "12")))
 

@@ -15,6 +15,8 @@ from gsurg import host
 from support.forked import Forker
 from support.onnx_tools import VOC, noise, run, snr, two_layers
 
+pytestmark = pytest.mark.slow
+
 MEL = noise(1, 80, 9)
 AGAIN = ["apply", "in.onnx", "--pass", "optimize", "-o", "dist/voc.onnx", "--no-verify"]
 

@@ -10,6 +10,8 @@ from onnx import helper
 
 from support.onnx_tools import model, ops, two_layers
 
+pytestmark = pytest.mark.slow
+
 
 def with_functions(count, body):
     """`body` may call `next`, which is the function after it."""

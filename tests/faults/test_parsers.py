@@ -12,6 +12,8 @@ from gsurg.catalog import builtin
 from gsurg.surgery.graph.dims import Dims, parse_ranges
 from gsurg.surgery.graph.ports import Port
 
+pytestmark = pytest.mark.slow
+
 NUMBERS = ["0", "1", "-1", "32", "1e9", "1e999", "nan", "0x10", "9" * 4400, "²", "٣", "1_0", "1.5"]
 SIGNS = [*",=:[]\"'()+-*/.? \\\n\0é", "..", "**", "//"]
 

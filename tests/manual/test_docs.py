@@ -93,6 +93,7 @@ BLOCKS = [
 
 
 @pytest.mark.parametrize(("page", "lines"), BLOCKS)
+@pytest.mark.slow
 def test_the_commands_run(cli, page, lines):
     for source in blocks(page, "python"):
         if named := re.match(r"# (\w+\.py)\n", source):

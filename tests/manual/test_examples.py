@@ -17,6 +17,8 @@ from gsurg import host
 from support.onnx_tools import noise, run, snr
 from support.torch_tools import runner
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -27,7 +29,7 @@ def example(cli, monkeypatch):
     def invoke(name):
         monkeypatch.setenv("SMALL", "1")
         shutil.copytree(EXAMPLES / name, ".", ignore=shutil.ignore_patterns("dist"), dirs_exist_ok=True)
-        outcome = cli("run", "--no-cache")
+        outcome = cli("run", "--cache-dir", "cache")  # a fresh one, through which the jobs share their export
         assert outcome.code == 0, outcome.out
         jobs = json.loads(Path("dist/report.json").read_text())["jobs"]
         assert all(check["status"] == "passed" for job in jobs for check in job["checks"])

@@ -42,6 +42,7 @@ def contents(folder="dist"):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_changed_last_pass_reruns_only_itself_and_gives_the_same_bytes(run):
     assert len(rerun(run(VOCODER))) == 6
     first = contents()
@@ -56,6 +57,7 @@ def test_a_changed_last_pass_reruns_only_itself_and_gives_the_same_bytes(run):
     assert rerun(run(None)) == [] and contents() == first
 
 
+@pytest.mark.slow
 def test_an_unchanged_run_imports_no_graph_library(run):
     assert run(SMALL).code == 0
     script = (
@@ -67,6 +69,7 @@ def test_an_unchanged_run_imports_no_graph_library(run):
     )
 
 
+@pytest.mark.slow
 def test_a_resumed_run_draws_the_same_noise(run):
     text = """g (float[B,64] x) => (float[B,64] y) {
       dead = RandomNormalLike(x)  n = RandomNormalLike(x)  h = Add(x, n)  y = MatMul(h, a) }"""
@@ -75,6 +78,7 @@ def test_a_resumed_run_draws_the_same_noise(run):
     assert rerun(run(SMALL + "expect = { min_snr = 45 }")) == ["fp16", "output"]
 
 
+@pytest.mark.slow
 def test_new_weights_and_new_samples_are_noticed(run):
     def save(seed):
         source = two_layers()
@@ -105,6 +109,7 @@ def test_a_sample_in_a_numbered_folder_is_noticed(tmp_path):
     assert len(digests) == 2
 
 
+@pytest.mark.slow
 def test_all_that_a_users_pass_reads_is_noticed(run, monkeypatch):
     Path("mine.py").write_text(
         "import os, helper\nfrom safetensors.numpy import load_file\n"
@@ -129,6 +134,7 @@ def test_all_that_a_users_pass_reads_is_noticed(run, monkeypatch):
         assert onnx.load("a.onnx").metadata_props[0].value.count("1") == count
 
 
+@pytest.mark.slow
 def test_a_computed_name_never_gives_a_stale_result(run, monkeypatch, tmp_path_factory):
     from safetensors.numpy import save_file
 
@@ -152,6 +158,7 @@ def test_a_computed_name_never_gives_a_stale_result(run, monkeypatch, tmp_path_f
         assert found == word and "computes the path" in note
 
 
+@pytest.mark.slow
 def test_a_variable_that_no_code_names_changes_nothing(run, monkeypatch):
     Path("mine.py").write_text("import os\ndef tag(model): os.environ.get('WORD', '')")
     assert run(SMALL.replace("fp16", "mine.py:tag")).code == 0
@@ -159,6 +166,7 @@ def test_a_variable_that_no_code_names_changes_nothing(run, monkeypatch):
     assert rerun(run(None)) == []
 
 
+@pytest.mark.slow
 def test_an_export_is_cached_and_gives_the_same_bytes_again(run):
     Path("m.py").write_text(
         "import torch\ndef load():\n    torch.manual_seed(int(open('seed').read()))\n"
@@ -173,6 +181,7 @@ def test_an_export_is_cached_and_gives_the_same_bytes_again(run):
     assert rerun(run(None)) == ["input", "output"] and contents() != first
 
 
+@pytest.mark.slow
 def test_damaged_entries_cost_only_time(run):
     assert run(SMALL).code == 0
     first = Path("a.onnx").read_bytes()
@@ -185,12 +194,14 @@ def test_damaged_entries_cost_only_time(run):
     assert rerun(run(None)) == []
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_is_a_note(run):
     Path("cache").write_text("a file in the way")
     outcome = run(SMALL)
     assert outcome.code == 0 and "not all was cached" in outcome.err
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_and_a_killed_one(run):
     Path("slow.py").write_text(
         "import os, time\ndef wait(model):\n    if os.path.exists('hang'):\n"

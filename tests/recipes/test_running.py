@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import onnx
+import pytest
 from markdown_it import MarkdownIt
 
 from gsurg import host
@@ -19,6 +20,7 @@ def statuses(job):
     return {check["name"]: check["status"] for check in job["checks"]}
 
 
+@pytest.mark.slow
 def test_a_crash_fails_its_own_job_and_those_that_need_it(run):
     Path("bad.py").write_text(
         "import ctypes\ndef crash(model):\n    print('noise')\n    ctypes.string_at(0)\n"
@@ -46,6 +48,7 @@ def test_a_crash_fails_its_own_job_and_those_that_need_it(run):
     assert snr(session(VOC)(feeds)["audio"], audio) > 100
 
 
+@pytest.mark.slow
 def test_expectations_are_measured_and_a_failed_one_keeps_the_old_output(run):
     np.savez("sample.npz", x=(x := noise(5, 64)))
     job = '[jobs.a]\nmodel = "in.onnx"\npasses = ["int4"]\ninputs = "sample.npz"\noutput = "a.onnx"\n[jobs.a.expect]\n'
@@ -94,6 +97,7 @@ def test_expectations_are_measured_and_a_failed_one_keeps_the_old_output(run):
     assert "Did you mean 'Relu'" in outcome.err and Path("a.onnx").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_fp16_is_held_to_its_figure_in_true_half_precision(run):
     chain = "  ".join(f"v{i + 1} = {'Mul' if i % 2 else 'Add'}(v{i}, k)" for i in range(40))
     text = f"g (float[B,64] x) => (float[B,64] y) {{ v0 = MatMul(x, a)  {chain}  y = MatMul(v40, a) }}"
@@ -125,6 +129,7 @@ def test_a_step_summary_is_added_to(tmp_path, monkeypatch):
     assert summary.read_bytes() == b"earlier\n" + other.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_failure_before_the_first_stage_shows_in_the_run_folder(run):
     outcome = run('[jobs.a]\nmodel = "in.onnx"\ndims = { T = 5 }\noutput = "a.onnx"')
     assert outcome.code == 1 and "`dims` T=5: no input has a dynamic dimension 'T'" in outcome.err

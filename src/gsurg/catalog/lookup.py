@@ -18,7 +18,7 @@ _IN_FILE = re.compile(r"(.+?\.py(?::\w+)?)(?::(.*))?", re.DOTALL)
 
 
 def everything() -> tuple[list[Pass], list[str]]:
-    """All passes, and a line for each plug-in that does not load."""
+    """Return all passes, and a message for each plug-in that does not load."""
     passes, broken = list(PASSES), []
     for entry in _plugins().values():
         try:
@@ -29,6 +29,7 @@ def everything() -> tuple[list[Pass], list[str]]:
 
 
 def find(name: str) -> Pass:
+    """Look up a built-in pass, `file.py:NAME` or a plug-in, in that order. Raises InputError."""
     if name in _BUILTIN:
         return _BUILTIN[name]
     if _IN_FILE.fullmatch(name):
@@ -40,7 +41,7 @@ def find(name: str) -> Pass:
 
 
 def resolve(wanted: Any) -> Call:
-    """From `NAME[:key=value,...]`, a mapping with `name`, a Pass, or a function or rule."""
+    """Make a call from `NAME[:key=value,...]`, a mapping with `name`, a Pass, a function or a rewrite rule."""
     if isinstance(wanted, str):
         name, _, text = wanted.partition(":")
         if name not in _BUILTIN and (in_file := _IN_FILE.fullmatch(wanted)):

@@ -1,4 +1,7 @@
-"""The command line: parse, call, print. Commands import what they need when they run."""
+"""The command line: it parses arguments, calls the rest of gsurg, and prints.
+
+May import any other package. A command imports the heavy ones only when it runs, so that `--help` stays quick.
+"""
 
 import importlib
 import os
@@ -19,7 +22,7 @@ _COMMANDS = [
 
 class _Program(click.Group):
     def __call__(self, *arguments: Any, **settings: Any) -> Any:
-        """With no arguments it is the whole process, which is then its to guard."""
+        """Run a command. A call with no arguments comes from the console script, and gets the crash guard."""
         if not arguments and not settings:
             # onnxruntime would otherwise report on each model to its makers, and keep an id in the home folder.
             os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -20,7 +20,7 @@ MEMORY = click.option(
     default=1024,
     show_default=True,
     metavar="MB",
-    help="How much of the models' inner values to hold at once.",
+    help="The most memory to fill with the models' intermediate values.",
 )
 _MOST_ROWS = 10
 _TONES = {"plain": "bold", "good": "bold green", "bad": "bold red"}

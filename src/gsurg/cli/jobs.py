@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gsurg.cli.stages import StagePrinter
 from gsurg.cli.terminal import Terminal
-from gsurg.inspect.text import size
+from gsurg.inspect.text import counted, size
 from gsurg.recipes.outcome import Outcome
 from gsurg.recipes.recipe import JobSpec, Recipe
 
@@ -36,8 +36,8 @@ class JobPrinter:
             line((note, "yellow"))
         if outcome.status == "passed":
             count, kind = len(report["samples"]), "made-up" if report["made_up"] else "given"
-            against = ", against eager torch" * report["against_eager"]
-            checked = f"verified on {count} {kind} sample{'s' * (count != 1)} in {report['runtime']}{against}"
+            against = ", against eager torch" if report["against_eager"] else ""
+            checked = f"verified on {counted(count, f'{kind} sample')} in {report['runtime']}{against}"
             line(
                 ("Cached" if outcome.cached else "Wrote", "bold green"),
                 (f" {self._folder / outcome.output}", "bold"),
@@ -59,7 +59,7 @@ class JobPrinter:
         ]
         self._terminal.line(
             *pieces[:-1],
-            (f", with {warnings} warning{'s' * (warnings != 1)}" * bool(warnings), "yellow"),
+            (f", with {counted(warnings, 'warning')}" if warnings else "", "yellow"),
             f" in {sum(outcome.seconds for outcome in outcomes):.1f} s.",
-            f" The report is in {' and '.join(map(str, reports))}." * bool(reports),
+            f" The report is in {' and '.join(map(str, reports))}." if reports else "",
         )

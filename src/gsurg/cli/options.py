@@ -9,7 +9,7 @@ import click
 from gsurg.exporters.settings import ExportSettings
 from gsurg.surgery.run.settings import RunSettings
 from gsurg.surgery.samples.settings import SampleSettings
-from gsurg.surgery.settings import Setting, Settings
+from gsurg.surgery.settings import Setting, SettingsGroup
 from gsurg.targets import SUFFIXES
 
 Decorator = Callable[[Any], Any]
@@ -25,7 +25,7 @@ def pass_names(context: click.Context, parameter: click.Parameter, typed: str) -
     return [each.name for each in catalog.everything()[0] if each.name.startswith(typed)]
 
 
-def flags(group: type[Settings], *, without: Collection[str] = ()) -> Decorator:
+def flags(group: type[SettingsGroup], *, without: Collection[str] = ()) -> Decorator:
     """Give a command an option for each setting of `group`. It builds the value with `group.of`."""
 
     def decorate(command: Any) -> Any:

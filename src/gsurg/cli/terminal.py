@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
@@ -18,7 +19,7 @@ Piece = str | tuple[str, str]
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """`gsurg apply ... | head` still writes its model."""
+        """Discard further output and go on, so that `gsurg apply ... | head` still writes its model."""
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
@@ -32,7 +33,7 @@ class Terminal:
         )
 
     def line(self, *pieces: Piece, indent: int = 0) -> None:
-        """Wraps under its own indent on a terminal, and stays one line when piped."""
+        """Print a line. On a terminal it wraps under its own indent; in a pipe it stays one line."""
         text = self.text(*pieces)
         if self.out.is_terminal and indent:
             self.out.print(Padding(text, (0, 0, 0, indent), expand=False))
@@ -40,8 +41,8 @@ class Terminal:
             self.out.print(Text(" " * indent) + text, soft_wrap=True)
 
     def columns(self, rows: Iterable[Sequence[str]], style: str = "bold", header: Sequence[str] = ()) -> None:
-        """Indented and aligned, with the first column in `style`."""
-        rows = [[self.text(cell).plain for cell in row] for row in (*[header] * bool(header), *rows)]
+        """Print an indented table, with its first column in `style`."""
+        rows = [[self.text(cell).plain for cell in row] for row in ([header, *rows] if header else rows)]
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
         for index, row in enumerate(rows):
             padded = [
@@ -60,8 +61,6 @@ class Terminal:
             self.err.print(self.text(line), soft_wrap=True)
 
     def traceback(self) -> None:
-        import traceback
-
         for line in traceback.format_exc().splitlines():
             self.err.print(self.text(line), soft_wrap=True)
 

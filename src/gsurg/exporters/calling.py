@@ -13,50 +13,59 @@ from gsurg.exporters import source
 from gsurg.surgery.errors import InputError, suggest
 
 Caller = Callable[..., Any]
-"""Takes the model, and then the inputs in order."""
+"""A function of the model and then its inputs, in order."""
 
 _REFERENCE = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
 _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def caller(model: nn.Module, call: str | Caller | None, names: Sequence[str]) -> Caller:
+    """Turn `--call` into a Caller for the inputs called `names`. None stands for `forward`."""
     if isinstance(call, str) and not _REFERENCE.fullmatch(call):
         return _chain(model, call.strip(), names)
     if call is None:
-        return _bound(lambda model: model, model.forward, names)
+        return _bound(lambda model: model, _parameters(model), names)
     function = source.resolve(call) if isinstance(call, str) else call
     if not callable(function):
         raise InputError(
             f"--call {call} is a {type(function).__name__}. Name a function of the model and its inputs."
         )
-    keys = _keywords(list(inspect.signature(function).parameters.values())[1:], names)
-
-    def run(model: nn.Module, *inputs: Any) -> Any:
-        args, kwargs = _arranged(keys, inputs)
-        return function(model, *args, **kwargs)
-
-    return run
-
-
-def first_parameter(model: nn.Module) -> str:
-    """The name for an input that the user gave none."""
-    return next(
-        (p.name for p in inspect.signature(model.forward).parameters.values() if p.kind in _BY_POSITION), "x"
+    return _bound(
+        lambda model: lambda *args, **kwargs: function(model, *args, **kwargs),
+        _parameters(function)[1:],
+        names,
     )
 
 
-def _bound(find: Callable[[nn.Module], Any], method: Any, names: Sequence[str]) -> Caller:
-    keys = _keywords(list(inspect.signature(method).parameters.values()), names)
+def first_parameter(model: nn.Module) -> str:
+    """Return the name of `forward`'s first parameter, for an input that the user did not name."""
+    return next((p.name for p in _parameters(model) if p.kind in _BY_POSITION), "x")
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    return list(
+        inspect.signature(
+            function.forward if isinstance(function, nn.Module) else function
+        ).parameters.values()
+    )
+
+
+def _bound(
+    find: Callable[[nn.Module], Any], parameters: list[inspect.Parameter], names: Sequence[str]
+) -> Caller:
+    """Make a Caller that hands each input to its parameter of the function `find(model)`."""
+    keys = _keywords(parameters, names)
 
     def run(model: nn.Module, *inputs: Any) -> Any:
-        args, kwargs = _arranged(keys, inputs)
+        args = [x for key, x in zip(keys, inputs, strict=True) if key is None]
+        kwargs = {key: x for key, x in zip(keys, inputs, strict=True) if key is not None}
         return find(model)(*args, **kwargs)
 
     return run
 
 
 def _keywords(parameters: list[inspect.Parameter], names: Sequence[str]) -> list[str | None]:
-    """The parameter for each input: that of its name, or else the first that is free. None goes by position."""
+    """Match each input to the parameter of its name, or else the first free one. None means by position."""
     named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     free = [p for p in parameters if p.kind in _BY_POSITION and not (p.name in named and p.name in names)]
     kinds = {p.kind for p in parameters}
@@ -75,13 +84,11 @@ def _keywords(parameters: list[inspect.Parameter], names: Sequence[str]) -> list
     return keys
 
 
-def _arranged(keys: list[str | None], inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-    pairs = list(zip(keys, inputs, strict=True))
-    return [x for key, x in pairs if key is None], {key: x for key, x in pairs if key is not None}
-
-
 def _chain(model: nn.Module, text: str, names: Sequence[str]) -> Caller:
-    """A name is an input, an attribute of the model, `model` or `torch`. Any other takes the next input."""
+    """Compile a chain such as `encode(x).mode()`.
+
+    A name in it is an input, an attribute of the model, `model` or `torch`. Any other stands for the next input.
+    """
     try:
         tree = ast.parse(text, mode="eval")
     except (SyntaxError, ValueError, RecursionError) as error:
@@ -116,7 +123,7 @@ def _chain(model: nn.Module, text: str, names: Sequence[str]) -> Caller:
     if re.fullmatch(r"[\w.]+", text):  # a bare method, which takes the inputs as `forward` would
         try:
             method = function(model)
-            return _bound(function, method.forward if isinstance(method, nn.Module) else method, names)
+            return _bound(function, _parameters(method), names)
         except IndexError:
             raise InputError(
                 f"--call {text}: that is an input. Call the model on it, as in 'encode({text})'."

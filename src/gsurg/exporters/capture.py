@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from gsurg.exporters.flat import Flat, untouched
+from gsurg.exporters.flat import FlatModule, untouched
 from gsurg.exporters.specs import InputSpecs
 from gsurg.exporters.substitutes import KeepSizesDynamic, integer_buffers, integers_as_constants
 from gsurg.surgery.errors import CheckError, InputError, brief
@@ -22,6 +22,7 @@ from gsurg.surgery.graph.aten.retrace import dynamic_shapes, rename, tracing
 from gsurg.surgery.private_api.torch import without_legacy_onnx_log
 
 LAST_LEGACY_OPSET = 20
+"""The highest opset that torch's legacy exporter writes."""
 _STRICT, _FROZEN = "strict torch.export", "torch.export with its integer buffers as constants"
 _ADVICE = {
     r"specialized it to be a constant|Constraints violated|ConstraintViolation|Conflicts between": (
@@ -46,8 +47,13 @@ def interface_of(inputs: InputSpecs, outputs: list[str]) -> Interface:
 
 
 def capture(
-    flat: Flat, example: tuple[torch.Tensor, ...], inputs: InputSpecs, outputs: list[str], notes: list[str]
+    flat: FlatModule,
+    example: tuple[torch.Tensor, ...],
+    inputs: InputSpecs,
+    outputs: list[str],
+    notes: list[str],
 ) -> ExportedProgram:
+    """Try each way of `torch.export` in turn, and add to `notes` which worked. Raises CheckError if none does."""
     if _is_scripted(flat):
         raise InputError(
             "torch.export cannot capture TorchScript. Write a .onnx file, with --exporter legacy."
@@ -78,14 +84,14 @@ def capture(
     cause = f", since non-strict capture stops at {_place(errors[0])[0] or 'an error'}" if errors else ""
     notes.append(f"captured by {way}{cause}")
     if dropped := drop_unused(program):
-        notes.append(f"dropped {dropped:,} unused weight{'s' * (dropped != 1)}")
+        notes.append(f"dropped {dropped:,} unused weight{'' if dropped == 1 else 's'}")
     _drop_wrapper(program, interface)
     _with_traced_ranges(program, interface, inputs, notes).attach(program)
     return program
 
 
 def capture_legacy(
-    flat: Flat,
+    flat: FlatModule,
     example: tuple[torch.Tensor, ...],
     inputs: InputSpecs,
     outputs: list[str],
@@ -115,12 +121,12 @@ def capture_legacy(
         raise CheckError(_explain("the legacy exporter cannot convert the model", error)) from error
 
 
-def _is_scripted(flat: Flat) -> bool:
+def _is_scripted(flat: FlatModule) -> bool:
     return any(isinstance(module, torch.jit.ScriptModule) for module in flat.modules())
 
 
 def _drop_wrapper(program: ExportedProgram, interface: Interface) -> None:
-    """Modules and inputs are named as they are in the user's model."""
+    """Remove the wrapper from the module paths, and give the inputs the user's names."""
     for node in nodes.calls(program.graph_module):
         stack = node.meta.get("nn_module_stack", {})
         node.meta["nn_module_stack"] = {
@@ -140,7 +146,7 @@ def _drop_wrapper(program: ExportedProgram, interface: Interface) -> None:
 def _with_traced_ranges(
     program: ExportedProgram, interface: Interface, inputs: InputSpecs, notes: list[str]
 ) -> Interface:
-    """torch narrows a range without a word where the code needs that."""
+    """Take over the ranges that tracing narrowed, which torch does silently. Raises CheckError if one was declared."""
     ranges = dict(interface.ranges)
     for symbol, ours in interface.symbols(program).items():
         name, (low, high) = str(ours), bounds(program.range_constraints.get(symbol))
@@ -152,6 +158,7 @@ def _with_traced_ranges(
                 f"the captured graph holds only up to {name}={high}, since the code takes another path beyond "
                 f"that. Declare {name}={ranges[name][0]}..{high}."
             )
+        # torch reports 2 as the low end of any dynamic size, so only a higher one comes from the code.
         low = low if low > 2 and name not in inputs.ranges else ranges[name][0]
         if (low, wanted or high) != ranges[name]:
             ranges[name] = low, wanted or high
@@ -160,7 +167,7 @@ def _with_traced_ranges(
 
 
 def _place(error: BaseException) -> tuple[str, str]:
-    """Some errors carry the user's stack in their text."""
+    """Find the user's file and line in an error's traceback, or else in its text, where some errors have it."""
     found = nodes.source_line("".join(traceback.format_tb(error.__traceback__)))
     return found if found[0] else nodes.source_line(str(error))
 

@@ -1,4 +1,4 @@
-"""The model as a module from plain tensors to plain tensors, and its eager runs."""
+"""Wraps a model so that it takes and returns plain tensors, and runs it in eager torch."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,15 +16,15 @@ from gsurg.surgery.graph.aten.arrays import to_array, to_tensor
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.runtimes.probing.torch_noise import FixedNoise
 
-Path = tuple[tuple[bool, Any], ...]
+ResultPath = tuple[tuple[bool, Any], ...]
 """The way to a tensor in a result: for each step, whether it is an attribute, and its key."""
 
 
-class Flat(nn.Module):
+class FlatModule(nn.Module):
     def __init__(self, model: nn.Module, call: Caller) -> None:
         super().__init__()
         self.model, self.call = model, call
-        self.paths: list[Path] = []
+        self.paths: list[ResultPath] = []
         self.training = False
 
     def forward(self, *inputs: torch.Tensor) -> Any:
@@ -33,10 +33,10 @@ class Flat(nn.Module):
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-class Eager:
+class EagerRunner:
     """Runs the module on samples. The first run finds its outputs."""
 
-    def __init__(self, flat: Flat, inputs: InputSpecs, output_names: Sequence[str]) -> None:
+    def __init__(self, flat: FlatModule, inputs: InputSpecs, output_names: Sequence[str]) -> None:
         self._flat, self._inputs = flat, inputs
         self.names = list(output_names)
         self.notes: list[str] = []
@@ -70,10 +70,10 @@ class Eager:
         if not paths:
             raise InputError(
                 f"the model returns no tensor: {', '.join(others[:3]) or 'it gives None'}. "
-                "Go on to one with --call, as in 'encode(x).latent_dist.mode()'."
+                "Pick one with --call, as in 'encode(x).latent_dist.mode()'."
             )
         self.notes += [f"left out, since it is no tensor: {other}" for other in others]
-        found = [name + "_out" * (name in self._inputs.ports) for name in map(_name, paths)]
+        found = [f"{name}_out" if name in self._inputs.ports else name for name in map(_name, paths)]
         if self.names and len(self.names) != len(found):
             raise InputError(
                 f"--output-name gives {len(self.names)} names, but the model has {len(found)} outputs: "
@@ -87,7 +87,7 @@ class Eager:
 
 @contextmanager
 def untouched(model: nn.Module) -> Iterator[None]:
-    """In evaluation mode meanwhile. Afterwards its modes and buffers are as they were."""
+    """Put the model in evaluation mode, and afterwards restore its modes and buffers."""
     modes = {module: module.training for module in model.modules()}
     buffers = [
         (module, name, buffer, buffer.clone())
@@ -107,7 +107,7 @@ def untouched(model: nn.Module) -> Iterator[None]:
                 buffer.data.copy_(was)
 
 
-def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+def _leaves(value: Any, path: ResultPath) -> Iterator[tuple[ResultPath, Any]]:
     steps: list[tuple[bool, Any]]
     if isinstance(value, Mapping):
         steps = [(False, key) for key in value]
@@ -124,12 +124,12 @@ def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield from _leaves(_follow(value, (step,)), (*path, step))
 
 
-def _follow(value: Any, path: Path) -> Any:
+def _follow(value: Any, path: ResultPath) -> Any:
     for is_attribute, key in path:
         value = getattr(value, key) if is_attribute else value[key]
     return value
 
 
-def _name(path: Path) -> str:
+def _name(path: ResultPath) -> str:
     keys = [key for _, key in path]
     return "_".join(map(str, keys if keys and isinstance(keys[0], str) else ["output", *keys]))

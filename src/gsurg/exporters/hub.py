@@ -11,7 +11,7 @@ from gsurg.surgery.extras import require
 
 
 def load(name: str, module: str | None, dtype: str | None, trust_remote_code: bool) -> tuple[Any, str | None]:
-    """The model, and what is left of the path to the module. Of a pipeline, only that component is loaded."""
+    """Return the model and the rest of the `module` path. Of a pipeline, only the named component is loaded."""
     require("transformers", f"hf:{name}")
     kind = None if dtype is None else getattr(torch, dtype)
     try:

@@ -1,4 +1,4 @@
-"""Turns a request to export into a job for the runner."""
+"""Loads and captures a torch model, and makes the job that checks and writes the captured graph."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,7 +10,7 @@ from torch import nn
 
 from gsurg.exporters import calling, kv_cache, source
 from gsurg.exporters.capture import LAST_LEGACY_OPSET, capture, capture_legacy, interface_of
-from gsurg.exporters.flat import Eager, Flat, untouched
+from gsurg.exporters.flat import EagerRunner, FlatModule, untouched
 from gsurg.exporters.settings import ExportSettings
 from gsurg.exporters.specs import InputSpecs
 from gsurg.surgery.errors import InputError, RunError
@@ -23,45 +23,48 @@ from gsurg.surgery.samples.given import read_arrays, read_samples
 from gsurg.surgery.samples.invent import Inventor
 from gsurg.surgery.samples.sampler import sizes_in
 
+# The size to try for a first axis on which a small batch fails, so that it may be time: a typical count of frames.
 _LEADING_LENGTH = 64
-"""For a first axis that turns out to be time."""
+# Samples reach this many times a range's low end, or this many times 8. Longer ones only cost time.
+_REACH, _SHORTEST_BASE = 4, 8
 
 
-def prepare(request: ExportSettings, job: Job, folder: Path, listener: Listener) -> Job:
-    """`job` holds the settings that any run has. The legacy exporter writes into `folder`."""
+def prepare(settings: ExportSettings, job: Job, folder: Path, listener: Listener) -> Job:
+    """Return `job` with the captured graph as its model. The legacy exporter writes that into `folder`."""
     label = job.model if isinstance(job.model, str) else None
     listener.working(f"loading {label or 'the model'}")
-    model = source.load(job.model, request.module, request.dtype, request.trust_remote_code)
-    model, inputs, call = _signature(model, request, job)
-    flat = Flat(model, call)
-    eager = Eager(flat, inputs, request.output_names)
+    model = source.load(job.model, settings.module, settings.dtype, settings.trust_remote_code)
+    model, inputs, call = _signature(model, settings, job)
+    flat = FlatModule(model, call)
+    eager = EagerRunner(flat, inputs, settings.output_names)
     listener.working("running the model")
     example = eager.tensors(_example(eager, inputs, job))
 
     listener.working("capturing the graph")
     find = job.find
     job = replace(job, label=label, eager=eager, notes=eager.notes).with_dims({})
-    opset = request.opset or DEFAULT_OPSET
-    if request.exporter == "legacy":
+    opset = settings.opset or DEFAULT_OPSET
+    if settings.exporter == "legacy":
         capture_legacy(flat, example, inputs, eager.names, opset, folder / "legacy.onnx")
         eager.notes.append("captured by the legacy ONNX exporter")
         calls = [find(f"set-opset:{opset}")] if opset > LAST_LEGACY_OPSET else []
         return replace(job, model=folder / "legacy.onnx", calls=calls).with_dims(_sample_ranges(inputs))
     program = capture(flat, example, inputs, eager.names, eager.notes)
     eager.pins_noise = any(map(nodes.is_random, nodes.calls(program.graph_module)))
-    is_onnx = request.opset is not None or (job.output is not None and job.output.suffix.lower() == ".onnx")
+    is_onnx = settings.opset is not None or (job.output is not None and job.output.suffix.lower() == ".onnx")
     return replace(job, model=program, calls=[find(f"to-onnx:opset={opset}")] if is_onnx else [])
 
 
 def _signature(
-    model: nn.Module, request: ExportSettings, job: Job
+    model: nn.Module, settings: ExportSettings, job: Job
 ) -> tuple[nn.Module, InputSpecs, calling.Caller]:
+    """Return the module to trace, its inputs from the specs or the samples, and how to call it."""
     inputs, call = InputSpecs(), None
-    if request.kv_cache:
+    if settings.kv_cache:
         with untouched(model):
             model, inputs, call = kv_cache.contract(model)
     known = set(inputs.ports)
-    for spec in request.specs:
+    for spec in settings.specs:
         inputs.add(spec)
     if known and (extra := inputs.ports.keys() - known):
         raise InputError(f"--kv-cache has no input {min(extra)!r}. Set the ranges of B, S and P with --dim.")
@@ -74,13 +77,13 @@ def _signature(
             f"say what the model takes: --input '{name}=f32[1,T=8..1000,64]', or samples with --inputs."
         )
     inputs.narrow(job.settings.samples.dims)
-    if request.kv_cache:
+    if settings.kv_cache:
         inputs.ranges.setdefault("P", (0, None))
-    return model, inputs, call or calling.caller(model, request.call, list(inputs.ports))
+    return model, inputs, call or calling.caller(model, settings.call, list(inputs.ports))
 
 
-def _example(eager: Eager, inputs: InputSpecs, job: Job) -> Arrays:
-    """Inputs to trace on. torch takes a size of 0 or 1 for a fixed one, so no dynamic axis may have that."""
+def _example(eager: EagerRunner, inputs: InputSpecs, job: Job) -> Arrays:
+    """Find inputs to trace on. No dynamic axis may have size 0 or 1, which torch would take for a fixed size."""
     ports = inputs.real_ports()
     if job.settings.samples.inputs:
         for sample in read_samples(job.settings.samples, ports, None, []):
@@ -119,7 +122,7 @@ def _example(eager: Eager, inputs: InputSpecs, job: Job) -> Arrays:
 
 
 def _sizes_to_try(inputs: InputSpecs) -> list[dict[str, tuple[int, int]]]:
-    """Each fixes some sizes, and leaves the rest to the search. A small batch keeps tracing cheap."""
+    """List the attempts to make up inputs. Each fixes some sizes, such as a small batch, and leaves the rest open."""
     places = inputs.dims().places
     has_rows = any(len(port.shape or ()) > 1 for port in inputs.ports.values())
     leading = [name for name in places if has_rows and all(axis == 0 for _, axis in places[name])]
@@ -134,12 +137,15 @@ def _sizes_to_try(inputs: InputSpecs) -> list[dict[str, tuple[int, int]]]:
 
 
 def _doubled(array: Any, port: Port) -> Any:
+    """Repeat each dynamic axis of size 1, so that tracing keeps it dynamic."""
     for axis, dim in enumerate(port.shape or ()):
         array = np.repeat(array, 2, axis) if isinstance(dim, str) and array.shape[axis] == 1 else array
     return array
 
 
 def _sample_ranges(inputs: InputSpecs) -> dict[str, tuple[int, int]]:
-    """The low end of each declared range, where a run is cheap."""
-    reach = {name: (low, 4 * max(low, 8), high) for name, (low, high) in inputs.ranges.items()}
+    """Narrow each declared range to its low end, where a run is cheap."""
+    reach = {
+        name: (low, _REACH * max(low, _SHORTEST_BASE), high) for name, (low, high) in inputs.ranges.items()
+    }
     return {name: (low, min(near, high or near)) for name, (low, near, high) in reach.items()}

@@ -1,4 +1,4 @@
-"""A transformers language model behind a flat cache, so that one graph serves prefill and decode."""
+"""Gives a transformers language model its cache as plain tensors, so that one graph serves prefill and decode."""
 
 import inspect
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ _ENCODED = "encoder_hidden_states"
 
 
 def contract(model: nn.Module) -> tuple[nn.Module, InputSpecs, Caller]:
-    """The decoder without its head, its inputs, and how to call it."""
+    """Return the decoder without its head, its inputs, and how to call it."""
     require("transformers", "--kv-cache")
     from transformers import PreTrainedModel
 
@@ -63,7 +63,7 @@ def contract(model: nn.Module) -> tuple[nn.Module, InputSpecs, Caller]:
             f"--kv-cache: a {type(decoder).__name__} keeps no plain keys and values. Use --call instead."
         )
     ports += [
-        Port(name, kind, ("B", shape[1], lengths["cross_" * ("cross_" in name)], shape[3]))
+        Port(name, kind, ("B", shape[1], lengths["cross_" if "cross_" in name else ""], shape[3]))
         for name, shape in shapes.items()
     ]
 
@@ -87,7 +87,7 @@ def _filled(prefix: str, past: Mapping[str, Any]) -> Any:
 
 
 def _joined(own: Any, cross: Any = None) -> Any:
-    """The encoder's states are always appended to the cross cache, so later steps pass none."""
+    """Join the caches so that the encoder's states are appended to the cross cache. Later steps pass none."""
     from transformers import DynamicCache, EncoderDecoderCache
 
     if cross is None:

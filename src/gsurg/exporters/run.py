@@ -11,11 +11,11 @@ from gsurg.surgery.run.report import Listener, Report
 from gsurg.surgery.storage.scratch import Scratch
 
 
-def run(request: ExportSettings, job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
-    """`job` holds the model to load, and the settings that any run has."""
-    request.check(job.output)
+def run(settings: ExportSettings, job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
+    """Load the torch model that `job.model` names, capture it, and run the job on the captured graph."""
+    settings.check(job.output)
     require("torch", "export")
     from gsurg.exporters.job import prepare
 
     with Scratch() as scratch:
-        return runner.run(prepare(request, job, scratch.path, listener), listener)
+        return runner.run(prepare(settings, job, scratch.path, listener), listener)

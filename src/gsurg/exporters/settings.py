@@ -7,14 +7,14 @@ from typing import Any
 
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.run.protocol import DEFAULT_OPSET
-from gsurg.surgery.settings import Settings, setting
+from gsurg.surgery.settings import SettingsGroup, setting
 
 # Every onnx that gsurg works with has these, so only a higher opset needs it imported.
 _USUAL_OPSETS = range(7, 26)
 
 
 @dataclass(frozen=True)
-class ExportSettings(Settings):
+class ExportSettings(SettingsGroup):
     """Each is a flag of `gsurg export` and a key of a recipe's `export`. Give `gsurg.export` a keyword too."""
 
     module: str | None = setting("--module", str, "The module inside a torch model.", metavar="A.B")

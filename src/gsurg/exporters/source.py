@@ -19,12 +19,12 @@ from gsurg.surgery.errors import InputError, brief, suggest
 from gsurg.surgery.graph.aten.nodes import source_line
 from gsurg.surgery.user_code import load_file
 
+# Unlike `to`, these leave complex buffers complex.
 _CASTS = {"float32": nn.Module.float, "float16": nn.Module.half, "bfloat16": nn.Module.bfloat16}
-"""Unlike `to`, these leave complex buffers complex."""
 
 
 def load(source: Any, module: str | None, dtype: str | None, trust_remote_code: bool) -> nn.Module:
-    """`source` is a reference, a module, or a function that returns one."""
+    """Load a module from a reference such as `file.py:NAME` or `hf:REPO`, or from a function that returns one."""
     if isinstance(source, str) and source.startswith("hf:"):
         root, module = hub.load(source[3:], module, dtype, trust_remote_code)
     else:
@@ -38,7 +38,7 @@ def load(source: Any, module: str | None, dtype: str | None, trust_remote_code: 
 
 
 def resolve(reference: str) -> Any:
-    """From `file.py:name` or `package.module:name`."""
+    """Import the object that `file.py:name` or `package.module:name` names."""
     place, _, name = reference.rpartition(":")
     if not place or not all(part.isidentifier() for part in name.split(".")):
         raise InputError(f"{reference}: expected file.py:NAME, package.module:NAME or hf:REPO.")
@@ -56,13 +56,13 @@ def resolve(reference: str) -> Any:
 
 
 def failure(error: BaseException) -> str:
-    """An error in the user's code, with its place."""
+    """Describe an error in the user's code, with its file and line."""
     place, code = source_line("".join(traceback.format_tb(error.__traceback__)))
     return f"{type(error).__name__}: {brief(error)}." + (f"\n  {place}: {code}" if place else "")
 
 
 def _copy(model: nn.Module) -> nn.Module:
-    """`weight_norm` leaves computed tensors on a module, which refuse to be copied."""
+    """Copy a module, with the computed tensors that `weight_norm` leaves on it and `deepcopy` refuses."""
     tensors = (x for each in model.modules() for x in vars(each).values() if isinstance(x, torch.Tensor))
     return copy.deepcopy(model, {id(x): x.detach() for x in tensors if not x.is_leaf})
 
@@ -83,20 +83,11 @@ def _built(found: Any, source: Any) -> Any:
 
 
 def _pick(root: Any, path: str) -> nn.Module:
-    """A path may lead through plain objects, as pipelines are."""
+    """Follow a dotted path to a module. It may lead through lists, dicts and plain objects such as pipelines."""
     found, walked = root, ""
     for part in path.split(".") if path else ():
         try:
-            is_item = (
-                isinstance(found, nn.Sequential | nn.ModuleList | list | tuple) and part.lstrip("-").isdigit()
-            )
-            found = (
-                found[int(part)]
-                if is_item
-                else found[part]
-                if isinstance(found, dict)
-                else getattr(found, part)
-            )
+            found = _member(found, part)
         except (AttributeError, LookupError):
             paths = _module_paths(root)
             elsewhere = [each for each in paths if each.endswith(f".{path}")][:3]
@@ -113,6 +104,12 @@ def _pick(root: Any, path: str) -> nn.Module:
             f"{path or 'the model'} is a {type(found).__name__}, not a torch module. {next_step}"
         )
     return found
+
+
+def _member(holder: Any, part: str) -> Any:
+    if isinstance(holder, nn.Sequential | nn.ModuleList | list | tuple) and part.lstrip("-").isdigit():
+        return holder[int(part)]
+    return holder[part] if isinstance(holder, dict) else getattr(holder, part)
 
 
 def _module_paths(root: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""Input specs such as `latent=f32[1,T=8..1000,64]`, or the same read off the user's samples."""
+"""Describes a model's inputs, from specs such as `latent=f32[1,T=8..1000,64]` or from the user's samples."""
 
 import itertools
 import re
@@ -30,9 +30,9 @@ _EXAMPLE = "such as 'latent=f32[1,T=8..1000,64]'"
 @dataclass
 class InputSpecs:
     ports: dict[str, Port] = field(default_factory=dict)
-    """As the module takes them, so a type may be complex."""
+    """The inputs as the module takes them, so a type may be complex."""
     ranges: dict[str, Bounds] = field(default_factory=dict)
-    """Those that were given."""
+    """The ranges that the user gave."""
     sizes: dict[str, int] = field(default_factory=dict)
     """Sizes to trace at."""
 
@@ -72,7 +72,7 @@ class InputSpecs:
         return name
 
     def narrow(self, wanted: Mapping[str, Range]) -> None:
-        """Takes in `--dim`."""
+        """Apply `--dim`: one size is the size to trace at, and a range replaces the spec's."""
         self.dims().check_names(wanted)
         for name, (low, high) in wanted.items():
             if low == high:
@@ -84,7 +84,7 @@ class InputSpecs:
         return Dims(list(self.ports.values()))
 
     def real_ports(self) -> list[Port]:
-        """As samples hold them: complex numbers have a last axis of 2."""
+        """Return the inputs as samples hold them, in which complex numbers have a last axis of 2."""
         real = {"complex64": "float32", "complex128": "float64"}
         return [
             Port(port.name, real[port.type], (*(port.shape or ()), 2)) if port.type in real else port
@@ -92,7 +92,7 @@ class InputSpecs:
         ]
 
     def read_off(self, samples: Sequence[Sample]) -> None:
-        """Adds the inputs that have no spec. An axis is dynamic if its size differs between the samples."""
+        """Add the inputs that have no spec. An axis is dynamic if its size differs between the samples."""
         named: dict[str, tuple[int, ...]] = {}  # each dynamic size on every sample
         for name in dict.fromkeys([*self.ports, *samples[0].feeds]):
             arrays: list[Any] = [sample.feeds.get(name) for sample in samples]
@@ -112,7 +112,7 @@ class InputSpecs:
             self.ports[name] = Port(name, arrays[0].dtype.name, tuple(shape))
 
     def _dim_for(self, sizes: tuple[int, ...], letter: str, named: dict[str, tuple[int, ...]]) -> int | str:
-        """Axes share a name only if they agree on every sample."""
+        """Return an axis's fixed size, or a name. Two axes share a name only if they agree on every sample."""
         if len(set(sizes)) == 1:
             return sizes[0]
         taken = {*named, *self.dims().places}

@@ -1,4 +1,4 @@
-"""Stands in for what would freeze a dynamic size, or hide a fixed one, while the model is traced."""
+"""Replaces, while a model is traced, the calls that would freeze a dynamic size or hide a fixed one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,7 +38,7 @@ def integer_buffers(model: nn.Module) -> list[tuple[nn.Module, str, torch.Tensor
 
 @contextmanager
 def integers_as_constants(model: nn.Module) -> Iterator[None]:
-    """For models that keep a stride or a kernel size in a buffer, as EnCodec does, and then branch on it.
+    """Make integer buffers constants, for models that branch on a stride in a buffer, as EnCodec does.
 
     Tracing hides a buffer's value, but knows that of a scalar which is made during the call.
     """
@@ -67,7 +67,7 @@ def _istft(
     normalized: bool = False,
     onesided: bool | None = None,
 ) -> torch.Tensor:
-    """`torch.istft`, whose operator takes `length` only as a plain number."""
+    """Compute `torch.istft` with a symbolic `length`, which its own operator takes only as a plain number."""
     hop, spectrum = hop_length or n_fft // 4, input if input.ndim == 3 else input[None]
     frames = torch.fft.irfft(spectrum, n_fft, 1, "ortho" if normalized else None)
     window = frames.new_ones(win_length or n_fft) if window is None else window
@@ -80,5 +80,5 @@ def _istft(
 
     envelope = overlap_add(window.square().expand(1, n_fft, frames.shape[2]))
     wave = overlap_add(frames * window) / envelope.clamp(min=torch.finfo(envelope.dtype).tiny)
-    wave = functional.pad(wave, (0, length)).narrow(1, n_fft // 2 * center, length)
+    wave = functional.pad(wave, (0, length)).narrow(1, n_fft // 2 if center else 0, length)
     return wave if input.ndim == 3 else wave[0]

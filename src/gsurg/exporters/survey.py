@@ -21,7 +21,7 @@ _NOT_AT_RUN_TIME = re.compile(r"__\w+__(?<!call__)|.*(init|reset|load|from_|save
 
 
 def survey(model: nn.Module) -> list[dict[str, Any]]:
-    """It reads the source, so it needs no inputs. A mark means that the code can use it, not that it will."""
+    """Describe each module from its source, with no inputs. A mark says what its code can call, not what it will."""
     modules = []
     uses_of = cache(_uses)
     for path, module in model.named_modules():
@@ -35,7 +35,7 @@ def survey(model: nn.Module) -> list[dict[str, Any]]:
 
 
 def _uses(kind: type) -> dict[str, str]:
-    """Each mark, with the first place that earns it."""
+    """Return the marks of a module's class, each with the first place in its code that earns it."""
     methods = [
         inspect.unwrap(member)
         for base in kind.__mro__

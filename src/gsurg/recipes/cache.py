@@ -36,7 +36,7 @@ _ROOM_FACTOR = 3
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     folder: Path
     files: dict[str, str]
     """The digest of each file, by its name."""
@@ -91,7 +91,7 @@ class Cache:
         except OSError:
             return "absent"
 
-    def find(self, key: str) -> Entry | None:
+    def find(self, key: str) -> CacheEntry | None:
         """Return the entry for `key`, if all that its work read is still as it was."""
         entry = self._entry(key)
         return entry if entry and all(self.digest(name) == was for name, was in entry.reads.items()) else None
@@ -157,7 +157,7 @@ class Cache:
             with suppress(OSError):  # another run has just stored the same
                 folder.rename(root / key)
 
-    def _entry(self, key: str) -> Entry | None:
+    def _entry(self, key: str) -> CacheEntry | None:
         if self._root is None:
             return None
         try:
@@ -168,7 +168,7 @@ class Cache:
             return None
         with suppress(OSError):
             os.utime(self._root / key)
-        return Entry(self._root / key, **json.loads(body))
+        return CacheEntry(self._root / key, **json.loads(body))
 
     def _file_digest(self, path: Path) -> str:
         """Hash a file. A large one's digest is remembered for as long as its place, size and times stay."""

@@ -1,4 +1,4 @@
-"""Caches a run's state after each leg of its plan.
+"""Caches a run's state after each step of its plan.
 
 Each stage's model goes through a file whether or not there is a cache. A resumed run therefore goes on from the
 very same model as a fresh one, and ends in the same bytes.
@@ -20,10 +20,10 @@ from gsurg.surgery.run.state import RunState
 from gsurg.surgery.storage.scratch import Scratch
 
 _MODELS = {"onnx": "model.onnx", "aten": "model.pt2"}
-"""An edge program can be read back only by unpickling it, and a `.pte` is the job's own result."""
+"""The levels that are stored. An edge program could be read back only by unpickling it, and a `.pte` is last."""
 _STATE = "state.pickle"
 _CARRIED = ("_seeds", "_may_fall_back", "runtime")
-"""What a program has taken over from the stage before it."""
+"""The attributes that a program inherits from the stage before it, and that its file does not hold."""
 _ARRAYS = {"_frombuffer", "_reconstruct", "scalar", "dtype", "ndarray"}
 
 
@@ -38,14 +38,14 @@ class StageCache:
         *,
         resumes: bool,
     ) -> None:
-        """`basis` is all that the first stage depends on, and `code` what each call's own code is, by its id.
+        """Key the first stage by `basis`, and each pass of the user's also by `code[id(call)]`.
 
-        `reads` gains what the user's passes read as they run.
+        `reads` is the set to which the user's passes add what they read as they run.
         """
         self._cache, self._scratch, self._basis, self._code = cache, scratch, basis, code
         self._reads, self._resumes = reads, resumes
         self._legs_of: WeakKeyDictionary[Program, int] = WeakKeyDictionary()
-        """For each program that can be had again, the entry that holds it. The input is 0."""
+        """For each stored program, the number of steps after which it was stored. The input has 0."""
 
     def resume(
         self, start: RunState, plan: Sequence[Leg], load: Callable[[Path], Program]
@@ -54,6 +54,7 @@ class StageCache:
         self._program, self._stages = start.program, 1
         self._legs_of[start.program] = 0
         calls = [leg for leg in plan if isinstance(leg, Call)]
+        # The samples of the first stage depend on these two facts about later passes.
         looks_ahead = [any(c.declaration.new_inputs for c in calls), any(c.lowers for c in calls)]
         self.data_files = start.program.files[1:]
         data = [self._cache.digest(file) for file in self.data_files]
@@ -121,10 +122,12 @@ class StageCache:
 
 
 class _NotStored(Exception):
-    pass
+    """The state holds something that the cache cannot store or give back."""
 
 
 class _Pickler(pickle.Pickler):
+    """Pickles a run's state, with each program as a reference to the entry that holds its file."""
+
     def __init__(self, file: Any, legs_of: Mapping[Program, int]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._legs_of = legs_of

@@ -12,7 +12,7 @@ class Outcome:
     output: str
     status: Literal["passed", "failed", "skipped"] = "failed"
     cached: bool = False
-    """Whether all of it came from the cache."""
+    """Whether the whole job came from the cache."""
     seconds: float = 0.0
     bytes: int | None = None
     nodes: int | None = None

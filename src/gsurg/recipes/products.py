@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from gsurg.recipes.cache import Cache, Entry
+from gsurg.recipes.cache import Cache, CacheEntry
 from gsurg.recipes.outcome import Outcome
 from gsurg.recipes.recipe import Export, JobSpec, python_file
 from gsurg.surgery.samples import saved
@@ -86,7 +86,7 @@ class Products:
         group, _, rest = name.partition("/")
         return self._folders[group] / rest
 
-    def _put_back(self, entry: Entry, groups: set[str]) -> bool:
+    def _put_back(self, entry: CacheEntry, groups: set[str]) -> bool:
         job = self._job
         names = [name for name in entry.files if name.partition("/")[0] in groups]
         RunFolder(job.run_dir, [])  # refuses a folder of someone else's

@@ -12,13 +12,14 @@ import gsurg
 from gsurg.inspect.text import as_markdown
 from gsurg.recipes.outcome import Outcome
 from gsurg.surgery.errors import InputError
-from gsurg.surgery.storage.scratch import Scratch
+from gsurg.surgery.storage.text_file import write_text
 
 FORMAT = "gsurg.recipe-report"
 VERSION = 1
 Document = dict[str, Any]
 
 _NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 _MARKS = {"passed": "\u2705", "warned": "\u26a0\ufe0f", "failed": "\u274c", "skipped": "\u23ed\ufe0f"}
 
 
@@ -33,9 +34,9 @@ def document(recipe: Path, outcomes: Sequence[Outcome]) -> Document:
     }
 
 
-def check_places(paths: Mapping[str, Path], precious: Sequence[Path]) -> None:
-    """Before any work: a report must be writable, and must not replace a recipe, a model or another report."""
-    taken = [os.path.realpath(path) for path in precious]
+def check_places(paths: Mapping[str, Path], needed: Sequence[Path]) -> None:
+    """Raise InputError if a report cannot be written, or would replace a `needed` file or another report."""
+    taken = [os.path.realpath(path) for path in needed]
     for kind, path in paths.items():
         blocked = path.is_dir() or any(parent.is_file() for parent in path.parents)
         if blocked or os.path.realpath(path) in taken:
@@ -46,33 +47,23 @@ def check_places(paths: Mapping[str, Path], precious: Sequence[Path]) -> None:
 
 def write(report: Document, paths: Mapping[str, Path]) -> None:
     for kind, path in paths.items():
-        data = _FORMS[kind](report).encode()
-        try:
-            # A step summary may hold what earlier commands wrote, and a pipe cannot be replaced.
-            if str(path) == os.environ.get("GITHUB_STEP_SUMMARY") or (path.exists() and not path.is_file()):
-                with path.open("ab") as file:
-                    file.write(data)
-                continue
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with Scratch(path.parent) as scratch:
-                (scratch.path / "report").write_bytes(data)
-                (scratch.path / "report").replace(path.resolve())
-        except OSError as error:
-            raise InputError(
-                f"cannot write {path}: {error.strerror}. Check the folder and its free space."
-            ) from error
+        # A step summary may hold what earlier commands wrote.
+        write_text(path, _FORMS[kind](report), append=str(path) == os.environ.get("GITHUB_STEP_SUMMARY"))
 
 
 def junit(report: Document) -> str:
-    """A suite for each job, with a case for its run and one for each expectation."""
+    """Write JUnit XML: a suite for each job, with a case for its run and one for each expectation."""
     root = ElementTree.Element("testsuites", name=_text(report["recipe"]))
     for job in report["jobs"]:
         name, seconds = _text(job["name"]), str(job["seconds"])
         suite = ElementTree.SubElement(root, "testsuite", name=name, time=seconds)
-        is_blameless = job["status"] == "failed" and any(each["status"] == "failed" for each in job["checks"])
+        # A failed expectation has a case of its own, and must not count twice.
+        only_expectations_failed = job["status"] == "failed" and any(
+            each["status"] == "failed" for each in job["checks"]
+        )
         run = {
             "name": "run",
-            "status": "passed" if is_blameless else job["status"],
+            "status": "passed" if only_expectations_failed else job["status"],
             "message": job["error"] or "",
         }
         for each in (run, *job["checks"]):
@@ -82,16 +73,10 @@ def junit(report: Document) -> str:
             if tag := {"failed": "failure", "skipped": "skipped"}.get(each["status"]):
                 ElementTree.SubElement(case, tag, message=message.partition("\n")[0]).text = message
             elif each is not run:
-                ElementTree.SubElement(case, "system-out").text = (
-                    "WARNING: " * (each["status"] == "warned") + message
-                )
+                warning = "WARNING: " if each["status"] == "warned" else ""
+                ElementTree.SubElement(case, "system-out").text = warning + message
     for element in (root, *root):
-        for key, tag in (
-            ("tests", "testcase"),
-            ("failures", "failure"),
-            ("errors", "error"),
-            ("skipped", "skipped"),
-        ):
+        for key, tag in _COUNTS.items():
             element.set(key, str(len(list(element.iter(tag)))))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
@@ -127,11 +112,14 @@ def markdown(report: Document) -> str:
         ]
         if job["error"]:
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", job["error"]))])
-            lines += [""] * bool(job["checks"]) + [f"{fence}text", _text(job["error"]), fence]
+            if job["checks"]:
+                lines.append("")
+            lines += [f"{fence}text", _text(job["error"]), fence]
     return "\n".join(lines) + "\n\n"
 
 
 def _text(text: str) -> str:
+    """Spell out the control characters, which XML forbids, as Python's escapes."""
     return _NOT_TEXT.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

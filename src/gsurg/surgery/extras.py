@@ -8,6 +8,7 @@ _EXTRAS = {"torch": "torch", "executorch": "edge", "transformers": "hf", "diffus
 
 
 def require(package: str, purpose: str) -> None:
+    """Raise InputError if `package` is missing. `purpose` is the subject of the message, as in "export"."""
     if find_spec(package) is None:
         raise InputError(
             f"{purpose} needs {package}. In a clone of gsurg: pip install '.[{_EXTRAS[package]}]'"

@@ -1,6 +1,6 @@
 """How a setting is declared: once, for the command line, recipes and Python.
 
-A setting is a field of a `Settings` dataclass. The field's name is its recipe key and its Python keyword, and
+A setting is a field of a `SettingsGroup` dataclass. The field's name is its recipe key and its Python keyword, and
 the command line's option is built from its `Setting`. `gsurg --help` imports this, so it must stay light.
 """
 
@@ -42,7 +42,7 @@ class Setting:
 
 
 def setting(flag: str, kind: type, help: str, **details: Any) -> Any:
-    """Declare a field of a `Settings` class. `details` are the other fields of `Setting`."""
+    """Declare a field of a `SettingsGroup` class. `details` are the other fields of `Setting`."""
     declared = Setting(flag, kind, help, **details)
 
     def default() -> Any:
@@ -54,7 +54,7 @@ def setting(flag: str, kind: type, help: str, **details: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Settings:
+class SettingsGroup:
     """A group of settings. Each field is made by `setting`, or has another group as its default factory."""
 
     @classmethod

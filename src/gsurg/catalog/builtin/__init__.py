@@ -1,4 +1,4 @@
-"""The declarations of gsurg's own passes, by family."""
+"""The declarations of gsurg's own passes, by family. May import only `surgery.run.protocol`."""
 
 from gsurg.catalog.builtin import encoders, fusion, general, levels, precision, spectral
 

@@ -1,4 +1,4 @@
-"""Passes for the structures that keep encoders and their front ends from shipping."""
+"""Passes for audio encoders and their spectral front ends."""
 
 from gsurg.surgery.run.protocol import Option, Pass
 
@@ -21,14 +21,25 @@ PASSES = (
         "slice-mean",
         "Make a VAE encoder return its mean, and stop computing the rest.",
         {"onnx": "gsurg.passes.slice_mean.onnx:run", "aten": "gsurg.passes.slice_mean.aten:run"},
-        [Option("channels", int, "The mean's width, for a model that ends in both halves.")],
+        [
+            Option(
+                "channels", int, "The mean's channels, for a model whose output holds both mean and variance."
+            )
+        ],
         promise="interface",
     ),
     Pass(
         "lower-stft",
         "Keep the STFT or DFT in the graph, as a convolution or a matrix product.",
         {"onnx": "gsurg.passes.lower_stft.onnx:run", "aten": "gsurg.passes.lower_stft.aten:run"},
-        [Option("force", bool, "Also where it is slower, or an arctangent reads the result.", default=False)],
+        [
+            Option(
+                "force",
+                bool,
+                "Lower it even where that is slower, or an arctangent reads the result.",
+                default=False,
+            )
+        ],
     ),
     Pass(
         "strip-stft",
@@ -38,7 +49,7 @@ PASSES = (
             Option(
                 "at",
                 str,
-                "How far to go, where the graph goes that far.",
+                "The last step to move to the host, if the graph has it.",
                 default="log-mel",
                 choices=("spectrum", "mel", "log-mel"),
             )
@@ -67,7 +78,7 @@ PASSES = (
             Option(
                 "window",
                 str,
-                "Periodic; hann by default.",
+                "The window function, which is periodic; hann by default.",
                 choices=("hann", "hamming", "blackman", "rectangular"),
             ),
             Option("center", bool, "Centre the frames by reflection; true by default."),
@@ -75,7 +86,7 @@ PASSES = (
             Option("n_mels", int, "The number of bands. By default, the input's shape says."),
             Option("f_min", float, "The lowest frequency; 0 by default."),
             Option("f_max", float, "The highest frequency; half the rate by default."),
-            Option("mel_scale", str, "htk by default.", choices=("htk", "slaney")),
+            Option("mel_scale", str, "The formula for mels; htk by default.", choices=("htk", "slaney")),
             Option(
                 "norm",
                 str,
@@ -85,15 +96,15 @@ PASSES = (
             Option(
                 "log",
                 str,
-                "What to take of the bands; none by default.",
+                "Which logarithm to take of the bands; none by default.",
                 choices=("none", "log", "log10", "db"),
             ),
             Option("floor", float, "The least value before the logarithm; 1e-10 by default."),
-            Option("top_db", float, "Raise what is more than this many dB below the peak."),
+            Option("top_db", float, "Clip values that lie more than this many dB below the peak."),
             Option(
                 "top_db_over",
                 str,
-                "Whose peak: each clip's, the default, or the batch's as in torchaudio.",
+                "The peak for top_db: each clip's, the default, or the whole batch's as in torchaudio.",
                 choices=("clip", "batch"),
             ),
         ],

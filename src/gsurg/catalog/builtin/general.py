@@ -44,7 +44,11 @@ PASSES = (
             Option(
                 "inputs", list, "The values to start from. By default, the module's or the model's inputs."
             ),
-            Option("scope", str, "A module's path, or a clear end of it. `gsurg info` lists modules."),
+            Option(
+                "scope",
+                str,
+                "A module's path, or its last parts if they are unique. `gsurg info` lists modules.",
+            ),
         ],
         promise="interface",
     ),

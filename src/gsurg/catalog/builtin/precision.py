@@ -13,7 +13,7 @@ PASSES = (
             Option(
                 "min_snr",
                 float,
-                "The least SNR of any output, in dB. Without it: 45, or 3 below what rounded weights alone give.",
+                "The least SNR of any output, in dB. By default 45, or 3 less than rounding only the weights gives.",
             ),
             Option("keep", list, _KEEP),
             Option(
@@ -65,7 +65,7 @@ PASSES = (
             Option(
                 "max_mb",
                 float,
-                "The most megabytes that the model may have. Any room goes to 8-bit matrices.",
+                "The most megabytes that the model may have. What is left over is spent on 8-bit matrices.",
             ),
             Option("keep", list, _KEEP),
         ],

@@ -1,4 +1,7 @@
-"""Users' own passes: from a file, from a plug-in, or given to `gsurg.apply`."""
+"""Users' own passes: from a file, from a plug-in, or given to `gsurg.apply`.
+
+This declares them. `adapters` and `torch_adapters` call them, and are imported only then. May import `surgery`.
+"""
 
 import dataclasses
 import inspect
@@ -21,7 +24,7 @@ _MIN_SNR = Option("min_snr", float, "Accept a loss down to this many dB, instead
 
 
 def from_file(reference: str) -> Pass:
-    """`file.py:name`. The file is run, with its own folder on the import path."""
+    """Declare the pass `file.py:name`. The file is run, with its own folder on the import path."""
     file, _, name = reference.rpartition(".py:") if ".py:" in reference else (reference[:-3], "", "")
     path = Path(f"{file}.py")
     if not path.is_file():
@@ -45,7 +48,7 @@ def from_file(reference: str) -> Pass:
 
 
 def declare(target: Any, name: str | None = None) -> Pass:
-    """From a Pass, a function, an onnx-ir, fx or ExecuTorch pass, or onnxscript rules."""
+    """Make a declaration from a Pass, a function, an onnx-ir, fx or ExecuTorch pass, or onnxscript rules."""
     if isinstance(target, Pass):
         levels = {level: _adapted(each, level) for level, each in target.levels.items()}
         return dataclasses.replace(target, name=name or target.name, levels=levels)
@@ -72,15 +75,13 @@ def declare(target: Any, name: str | None = None) -> Pass:
         )
 
     summary = (inspect.getdoc(target) if is_function else None) or "A pass of your own."
-    return Pass(
-        name,
-        summary.splitlines()[0],
-        dict.fromkeys(supported, run),
-        options + [_MIN_SNR] * (not takes_min_snr),
-    )
+    options = options if takes_min_snr else [*options, _MIN_SNR]
+    return Pass(name, summary.splitlines()[0], dict.fromkeys(supported, run), options)
 
 
 def _adapted(target: Any, level: Level) -> Any:
+    """Wrap the user's code so that the runner can call it as any other pass."""
+
     def run(model: Any, context: Any, **options: Any) -> Any:
         adapters = import_module(f"{__name__}.{'adapters' if level == 'onnx' else 'torch_adapters'}")
         loaded = pkgutil.resolve_name(target) if isinstance(target, str) else target
@@ -90,7 +91,7 @@ def _adapted(target: Any, level: Level) -> Any:
 
 
 def _options_of(function: Any) -> list[Option]:
-    """The parameters after the model, typed by annotation or by default."""
+    """Make an option of each parameter after the model, typed by its annotation or else its default."""
     options = []
     for parameter in list(inspect.signature(function).parameters.values())[1:]:
         if parameter.name == "context" or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):

@@ -29,7 +29,7 @@ def call(target: Any, model: ir.Model, context: Context, options: dict[str, Any]
 
 
 def _call_in_style(style: Style, model: ir.Model, function: Callable[[Any], Any]) -> ir.Model:
-    """A function may return its graph, a new one, or anything else such as a count."""
+    """Call `function` on the kind of graph that it takes. It may return a graph, or anything else such as a count."""
     if style == "graphsurgeon":
         import onnx_graphsurgeon as gs
 
@@ -47,7 +47,7 @@ def _call_in_style(style: Style, model: ir.Model, function: Callable[[Any], Any]
 
 
 def _style(function: Any, parameter: inspect.Parameter) -> Style:
-    """By the first parameter's annotation, or else by its name and what the function's module imports."""
+    """Tell the kind of graph from the first parameter's annotation, or else its name and the module's imports."""
     namespace = getattr(function, "__globals__", {})
     annotation = parameter.annotation
     if isinstance(annotation, str):

@@ -1,4 +1,4 @@
-"""What a user's function says, through its signature, about how it wants to be called."""
+"""Reads from the signature of a user's function how to call it."""
 
 import inspect
 from typing import Any
@@ -12,7 +12,7 @@ _PROGRAM_NAMES = ("program", "ep", "exported", "exported_program")
 
 
 def levels_of(target: Any) -> tuple[Level, ...]:
-    """By the first parameter: `edge` for the edge level alone, and a torch name or type for both of torch's."""
+    """Tell the levels that a pass works on from its base classes, or from its first parameter's name and type."""
     if not inspect.isroutine(target):
         bases = (target if isinstance(target, type) else type(target)).__mro__
         packages = {base.__module__.partition(".")[0] for base in bases}
@@ -41,7 +41,7 @@ def annotation_of(parameter: inspect.Parameter) -> str:
 
 
 def bound_options(function: Any, context: Context, options: dict[str, Any]) -> dict[str, Any]:
-    """With the context, if the function asks for it. Raises InputError if it cannot be called so."""
+    """Return `options`, with the context if the function takes one. Raises InputError if they do not fit it."""
     signature = inspect.signature(function)
     if "context" in list(signature.parameters)[1:]:
         options = options | {"context": context}

@@ -14,7 +14,7 @@ from gsurg.surgery.run.context import Context
 
 
 def call(target: Any, program: ExportedProgram, context: Context, options: dict[str, Any]) -> ExportedProgram:
-    """The code gets copies of the weights: writing into shared ones would change what it is checked against."""
+    """Run the user's code on copies of the weights: a write into shared ones would change the reference too."""
     originals = {id(tensor): tensor for _, _, tensor in _weights(program)}
     copies = {key: _copy(tensor) for key, tensor in originals.items()}
     for stored, name, tensor in _weights(program):
@@ -50,7 +50,7 @@ def _is_same(copy: torch.Tensor, original: torch.Tensor) -> bool:
 def _call(
     target: Any, program: ExportedProgram, context: Context, options: dict[str, Any]
 ) -> ExportedProgram:
-    """The code may change its argument in place, or return a new program or module."""
+    """Call the user's code, which may change its argument in place, or return a new program, module or graph."""
     if isinstance(target, type) and issubclass(target, PassBase):
         target = target()
     if isinstance(target, PassBase):

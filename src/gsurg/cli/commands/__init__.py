@@ -1,1 +1,1 @@
-"""One module for each command, holding a command of its own name."""
+"""One module for each command. `cli` finds the command by its name, which must be the module's."""

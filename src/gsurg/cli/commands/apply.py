@@ -55,7 +55,9 @@ def apply(
     output = (
         output or model.parent / f"{model.stem}.out{SUFFIXES[target] if target else _suffix(model, calls)}"
     )
-    names = [call.name for call in calls] + ["split-complex"] * (model.suffix == ".pt2" or bool(target))
+    names = [call.name for call in calls]
+    if model.suffix == ".pt2" or target:  # the column must also fit the longest pass that may be added
+        names.append("split-complex")
     with StagePrinter(terminal, names) as printer:
         from gsurg._api import make_job
         from gsurg.surgery.run import runner
@@ -67,7 +69,7 @@ def apply(
 
 
 def _suffix(model: Path, calls: Sequence[Call]) -> str:
-    """That of the format in which the passes leave the model."""
+    """Return the suffix of the format in which the passes leave the model."""
     if model.suffix.lower() not in (".pt2", ".pte"):
         return ".onnx"
     for call in calls:

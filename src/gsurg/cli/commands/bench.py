@@ -56,11 +56,10 @@ def bench(
 
 
 def _summary(terminal: Terminal, report: Document) -> None:
-
     first, *others = models = report["models"]
     runtimes = " and ".join(dict.fromkeys(model["runtime"] for model in models))
     threads = f", {counted(report['threads'], 'thread')}" if report["threads"] else ""
-    runs = counted(report["runs"], "run") + " each, in turns," * bool(others)
+    runs = counted(report["runs"], "run") + (" each, in turns," if others else "")
     terminal.line((f"{runs} on {first['sample']}", "bold"), f"  {runtimes}{threads}")
     terminal.line()
     rows = [["model", "median", "fastest", "p90", "first run", "load", "memory", "size"]]
@@ -91,7 +90,7 @@ def _summary(terminal: Terminal, report: Document) -> None:
 
 
 def _operators(terminal: Terminal, models: Sequence[Document]) -> None:
-    """One column for each model, and a row for the operators that take the largest share of any."""
+    """Print a column for each model, and a row for each operator that takes a large share of any one's time."""
     if not models:
         return
     tables = [{each["op"]: each for each in model["operators"]} for model in models]

@@ -21,8 +21,10 @@ _SEVERITIES = {"fail": ("fails     ", "bold red"), "fallback": ("falls back", "y
 
 @click.command(short_help="List what blocks a model on a target, and the pass that fixes each.")
 @click.argument("model", type=options.PATH)
-@click.option("--target", type=options.TARGET, required=True, help="The runtime that it is to run on.")
-@click.option("--strict", is_flag=True, help="Exit with 1 for what only falls back, too.")
+@click.option("--target", type=options.TARGET, required=True, help="The runtime that the model is for.")
+@click.option(
+    "--strict", is_flag=True, help="Also exit with 1 if a node would fall back to a slower runtime."
+)
 @options.SAMPLES
 @options.TRUST_PT2
 @reporting
@@ -63,7 +65,7 @@ def _show(terminal: Terminal, result: Document) -> None:
         for text in (*rest, *(f"at {Place(**place)}" for place in finding["places"][:_PLACES_SHOWN])):
             line((text, "dim"), indent=12)
         if finding["fix"]:
-            lossy = ", which changes values" * (finding["fix"] in result["lossy"])
+            lossy = ", which changes values" if finding["fix"] in result["lossy"] else ""
             line("fix: ", (finding["fix"], "cyan"), lossy, indent=12)
     line()
     if not result["findings"]:

@@ -13,13 +13,14 @@ from gsurg.cli import findings as shared
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
 from gsurg.surgery.errors import InputError
+from gsurg.surgery.graph.levels import OUTPUT_LEVELS
 from gsurg.surgery.samples.settings import SampleSettings
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
 
 
-@click.command(short_help="Compare two models, and find where they part.")
+@click.command(short_help="Compare two models, and find the first value that differs.")
 @click.argument("a", type=options.PATH)
 @click.argument("b", type=options.PATH)
 @options.SAMPLES
@@ -51,8 +52,9 @@ def diff(
     from gsurg.inspect.findings import Findings
     from gsurg.inspect.render import document, html, markdown, sections
     from gsurg.inspect.workbench import Workbench, WorkbenchSettings
+    from gsurg.surgery.storage.text_file import write_text
 
-    _check(a, b, [markdown_path, html_path], min_snr)
+    _check_arguments(a, b, [markdown_path, html_path], min_snr)
     request = WorkbenchSettings((a, b), SampleSettings.of(flags), min_snr, memory_mb, trust_pt2)
     with shared.spinner(terminal) as progress, Workbench(request) as bench:
         stages = bench.snapshots(progress)
@@ -62,36 +64,21 @@ def diff(
     title = f"{stages[0].name} against {stages[1].name}"
     shared.show(terminal, outline)
     if markdown_path:
-        _write(markdown_path, markdown.render(title, outline))
+        write_text(markdown_path, markdown.render(title, outline))
     if html_path:
-        _write(html_path, html.render(title, outline, findings))
+        write_text(html_path, html.render(title, outline, findings))
     found = document.comparison(findings)
     return {"ok": found["agree"], **found}
 
 
-def _check(a: Path, b: Path, reports: Sequence[Path | None], min_snr: float | None) -> None:
+def _check_arguments(a: Path, b: Path, reports: Sequence[Path | None], min_snr: float | None) -> None:
     for path in (a, b):
         if path.is_dir():
             raise InputError(
                 f"{path} is a folder. Name two models, or open a run folder with `gsurg inspect`."
             )
     for path in filter(None, reports):
-        if path.resolve() in (a.resolve(), b.resolve()) or path.suffix.lower() in (
-            ".onnx",
-            ".pt2",
-            ".pte",
-            ".data",
-        ):
+        if path.resolve() in (a.resolve(), b.resolve()) or path.suffix.lower() in (*OUTPUT_LEVELS, ".data"):
             raise InputError(f"the report would replace the model {path}. Give it a name of its own.")
     if min_snr is not None and math.isnan(min_snr):
         raise InputError("--min-snr must be a number of decibels, such as 40.")
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(
-            f"cannot write {path}: {error.strerror}. Check the folder's permissions and free space."
-        ) from error

@@ -15,6 +15,9 @@ from gsurg.surgery.errors import InputError
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
 
+# Enough for the comment that a generated file starts with.
+_HEADER_BYTES = 200
+
 
 @click.command(short_help="Write a model's host steps as one Python or JavaScript file.")
 @click.argument("meta", type=options.PATH)
@@ -49,28 +52,23 @@ def host(terminal: Terminal, meta: Path, language: str | None, output: Path | No
     _write(output, standalone.source(document, language), standalone.MARK)
 
     steps = [step["step"] for side in ("before", "after") for step in document["host"][side]]
-    functions = ["before", "after", *["stream"] * ("istft" in steps)]
+    functions = ["before", "after", "stream"] if "istft" in steps else ["before", "after"]
     terminal.line("Wrote ", (str(output), "bold"), f" with {', '.join(functions)}.")
     terminal.line(
         f"Host steps: {', '.join(steps)}."
         if steps
-        else "The model has no host steps, so they change nothing."
+        else "The model has no host steps, so these functions return what they are given."
     )
     return {"ok": True, "output": str(output), "lang": language, "steps": steps, "functions": functions}
 
 
 def _write(output: Path, text: str, mark: str) -> None:
-    from gsurg.surgery.storage.scratch import Scratch
+    """Write the file, but never over one that lacks gsurg's `mark` in its first lines."""
+    from gsurg.surgery.storage.text_file import write_text
 
-    try:
-        if output.exists():
-            with output.open("rb") as file:
-                start = file.read(200)
-            if start and mark.encode() not in start:
-                raise InputError(f"{output} was not written by `gsurg host`. Move it, or choose another -o.")
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with Scratch(output.parent) as scratch:
-            (scratch.path / "host").write_bytes(text.encode())
-            (scratch.path / "host").replace(output)
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}. Choose another -o.") from error
+    if output.exists():
+        with output.open("rb") as file:
+            start = file.read(_HEADER_BYTES)
+        if start and mark.encode() not in start:
+            raise InputError(f"{output} was not written by `gsurg host`. Move it, or choose another -o.")
+    write_text(output, text)

@@ -16,7 +16,9 @@ from gsurg.surgery.extras import require
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
 
+# A table's rows fill one screen at most, and the module tree two.
 _SHOWN = 24
+_DEEPEST_TREE, _LONGEST_VALUE = 12, 80
 _TORCH_MODEL = re.compile(r"hf:.+|.+\.py(:[\w.]+)?|[\w.]{2,}:[\w.]+")
 
 
@@ -50,10 +52,12 @@ def _torch_model(terminal: Terminal, model: str, module: str | None, trust_remot
 
 
 def _tree(terminal: Terminal, modules: list[dict[str, Any]]) -> None:
-    """Down to a depth that fits a screen or two, and further wherever a module is marked."""
+    """Print the module tree to a depth that fits two screens, and further down to each marked module."""
     paths: list[list[str]] = [module["path"].split(".") if module["path"] else [] for module in modules]
     marked = [path for path, module in zip(paths, modules, strict=True) if module["uses"]]
-    depth = max(d for d in range(12) if d <= 1 or sum(len(path) <= d for path in paths) <= 2 * _SHOWN)
+    depth = max(
+        d for d in range(_DEEPEST_TREE) if d <= 1 or sum(len(path) <= d for path in paths) <= 2 * _SHOWN
+    )
     terminal.line()
     terminal.line(("Modules", "bold"))
     shown = 0
@@ -94,7 +98,8 @@ def _file(terminal: Terminal, model: Path, trust_pt2: bool) -> Document:
         "Outputs": [_port(port) for port in facts["outputs"]],
         "Nodes by module": [(path, f"{count:,}") for path, count in facts["modules"].items()],
         "Metadata": [
-            (key, text if len(text) <= 80 else f"{text[:77]}...") for key, text in facts["metadata"].items()
+            (key, text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}...")
+            for key, text in facts["metadata"].items()
         ],
     }
     for title, rows in tables.items():

@@ -62,7 +62,7 @@ def _explore(terminal: Terminal, request: WorkbenchSettings) -> None:
 
 
 def _summarize(terminal: Terminal, request: WorkbenchSettings) -> Document:
-    """The last stage against the first."""
+    """Print how the last stage compares with the first, or for a single model its ranges."""
     from gsurg.inspect.findings import Findings, first_pair
     from gsurg.inspect.render import document, sections
     from gsurg.inspect.workbench import Workbench
@@ -81,9 +81,9 @@ def _summarize(terminal: Terminal, request: WorkbenchSettings) -> Document:
             notes = [str(error)]
     findings = Findings.of(stages, a, b, numerics)
     found = sections.single(findings) if a == b else sections.comparison(findings)
-    shared.show(
-        terminal, [*sections.stages(stages), *found, *[sections.Section("Not run", notes)] * bool(notes)]
-    )
+    if notes:
+        found = [*found, sections.Section("Not run", notes)]
+    shared.show(terminal, [*sections.stages(stages), *found])
     return {
         "stages": [document.stage(each) for each in stages],
         "comparison": None if a == b else document.comparison(findings),

@@ -20,13 +20,16 @@ if TYPE_CHECKING:
 @click.command(short_help="Run the jobs of a TOML recipe.")
 @click.argument("recipe", type=options.PATH, required=False)
 @click.option(
-    "--only", multiple=True, metavar="JOB", help="Run this job and those it needs; repeats, and takes *."
+    "--only",
+    multiple=True,
+    metavar="JOB",
+    help="Run this job and those it needs; repeats. * matches any text.",
 )
 @click.option("--list", "list_jobs", is_flag=True, help="Check the recipe and list its jobs, but run none.")
 @click.option("--report", type=options.PATH, metavar="FILE", help="Write the report as JSON.")
-@click.option("--junit", type=options.PATH, metavar="FILE", help="Write it as JUnit XML.")
+@click.option("--junit", type=options.PATH, metavar="FILE", help="Write the report as JUnit XML.")
 @click.option(
-    "--markdown", type=options.PATH, metavar="FILE", help="Write it as Markdown, for a step summary."
+    "--markdown", type=options.PATH, metavar="FILE", help="Write the report as Markdown, for a step summary."
 )
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
 @click.option("--clear-cache", is_flag=True, help="Empty the cache first. Without a RECIPE, do only that.")
@@ -100,6 +103,7 @@ def run(
 
 
 def _files_of(recipe: Recipe) -> list[Path]:
+    """List the files that a recipe reads or writes, which no report may replace."""
     from gsurg.surgery.storage.meta import meta_path
 
     files = [

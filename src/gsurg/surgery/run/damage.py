@@ -1,4 +1,4 @@
-"""Lays a crash on the model that caused it, if that model is not valid.
+"""Turns an unexpected exception into a message about the model, if that model proves not to be valid.
 
 Checking every model in full on loading would slow each run, and refuse some that do run.
 """
@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gsurg.surgery.errors import Crash, Error, InputError, brief
+from gsurg.surgery.errors import Crash, Error, InputError, brief, failure_report
 
 
 @contextmanager
 def blamed_on(models: Iterable[Any]) -> Iterator[None]:
-    """`models` are paths, or models in memory."""
+    """On an unexpected exception, raise InputError if one of `models`, paths or models in memory, is not valid."""
     try:
         yield
     except (MemoryError, OSError):
@@ -26,14 +26,13 @@ def blamed_on(models: Iterable[Any]) -> Iterator[None]:
                 name = str(model) if isinstance(model, str | os.PathLike) else "the model"
                 refusal = InputError(f"{name} is not a valid model: {defect}. Download or export it again.")
                 if report := getattr(error, "report", None):
-                    refusal.report = report | {
-                        "error": {"message": str(refusal), "exit_code": refusal.exit_code}
-                    }
+                    refusal.report = report | failure_report(str(refusal), refusal.exit_code)
                 raise refusal from error
         raise
 
 
 def _defect(model: Any) -> str | None:
+    """Check a model in full, weights included, and return what is wrong with it."""
     from gsurg.surgery.programs.loading import load_program
     from gsurg.surgery.storage.scratch import Scratch
 

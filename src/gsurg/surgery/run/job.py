@@ -27,13 +27,13 @@ class Target(Protocol):
     level: Level
 
     def assumed_dims(self, program: Program, given: Mapping[str, Range]) -> dict[str, Range]:
-        """Ranges for the dimensions that it needs bounded, and that neither the model nor `given` bounds."""
+        """Choose a range for each dimension that needs one here, and has none in the model or in `given`."""
 
     def next_fix(self, program: Program, tried: Sequence[str]) -> tuple[str, str] | None:
-        """A lossless pass that the program still needs, and why."""
+        """Return a lossless pass that the program still needs and the reason, or None."""
 
     def accept(self, state: RunState, written: Program, stage: Stage) -> None:
-        """Says in `stage` how the result stands. Raises CheckError if it would not run."""
+        """Note in `stage` how well the result fits the runtime. Raises CheckError if it would not run there."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Job:
     conversions: Sequence[Call] = field(kw_only=True)
     """The passes that the runner may add to get from one level to another."""
     accept: Callable[[RunState, Program, Stage], None] | None = None
-    """A last test of the result, before it replaces the old one. Raises CheckError."""
+    """A last test of the result, before it replaces an earlier output. Raises CheckError."""
     checkpoints: Checkpoints | None = None
     eager: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None
     """For an export: the torch module that the model must match. The result is left raw, beside its samples."""
@@ -70,7 +70,7 @@ class Job:
         return replace(self, settings=replace(self.settings, samples=samples))
 
     def command(self, model: Path | None, passes: Sequence[str], inputs: Path | None, output: Path) -> str:
-        """The command that repeats these passes."""
+        """Write the `gsurg apply` command that runs these passes again."""
         words = ["gsurg", "apply", str(model or "MODEL")]
         words += [word for each in passes for word in ("--pass", each)]
         if output.suffix == ".pte":

@@ -16,7 +16,7 @@ PROMISES: dict[Promise, str] = {
     "interface": "a new interface, comparable through host steps or a reference",
 }
 DEFAULT_OPSET = 20
-"""For ONNX models that gsurg makes from torch programs."""
+"""The opset of the ONNX models that gsurg makes from torch programs."""
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}
@@ -37,7 +37,7 @@ class Option:
     choices: Sequence[Any] = ()
 
     def convert(self, value: Any) -> Any:
-        """Takes text from the command line or a typed value from Python. Raises ValueError."""
+        """Check text from the command line or a value from Python, and return it typed. Raises ValueError."""
         converted = self._typed(value)
         if isinstance(converted, float) and math.isnan(converted):  # it would pass every limit
             raise ValueError(f"{value!r} is not a number.")
@@ -75,7 +75,7 @@ class Pass:
     options: Sequence[Option] = ()
     promise: Promise = "same"
     new_inputs: bool = False
-    """Whether the model then takes other inputs, for which the user's samples and sizes are meant."""
+    """Whether the pass gives the model other inputs. The user's samples and sizes are then meant for those."""
 
     def __post_init__(self) -> None:
         if self.promise not in PROMISES:
@@ -100,6 +100,7 @@ class Call:
 
     @classmethod
     def of(cls, declaration: Pass, options: Mapping[str, Any]) -> "Call":
+        """Check `options` against the declaration. Raises InputError."""
         known = {option.name: option for option in declaration.options}
         collector = next((option.name for option in declaration.options if option.kind is dict), None)
         given: dict[str, Any] = {}

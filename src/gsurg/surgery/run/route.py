@@ -23,10 +23,11 @@ class Fit:
     """The place in a plan at which a target picks the passes that it needs at one level."""
 
     named: tuple[str, ...]
-    """The lossless passes that the plan already has, which it leaves to the user."""
+    """The lossless passes that the plan already has, which the target must not pick again."""
 
 
 Leg = Call | Fit
+"""One step of a plan."""
 
 
 def plan(
@@ -61,7 +62,7 @@ def plan(
 
 
 def with_fits(calls: Sequence[Call]) -> list[Leg]:
-    """A Fit for each level of a plan: after what changes the structure, and before what loses precision."""
+    """Insert a Fit at each level of a plan: before its first lossy pass or its conversion, or else at its end."""
     fit = Fit(tuple(call.name for call in calls if call.declaration.promise != "budget"))
     legs: list[Leg] = []
     is_fitted = False
@@ -75,6 +76,7 @@ def with_fits(calls: Sequence[Call]) -> list[Leg]:
 
 
 def _level_for(call: Call, later: Sequence[Call], level: Level, goal: Level | None, ways: _Ways) -> Level:
+    """Choose the level at which `call` runs, for a model that is now at `level`."""
     supported = call.declaration.levels
     reachable = [each for each in (level, "edge", "onnx") if each in supported and (level, each) in ways]
     if not reachable:
@@ -85,7 +87,7 @@ def _level_for(call: Call, later: Sequence[Call], level: Level, goal: Level | No
     usable = [each for each in reachable if goal is None or (each, goal) in ways]
     if not usable and goal is not None and (level, goal) in ways:
         raise InputError(
-            f"{call.name} works on {' and '.join(supported)} models, from which no way leads to {_NAMES[goal]}. "
+            f"{call.name} works on {' and '.join(supported)} models, which cannot be converted to {_NAMES[goal]}. "
             "Leave it out, or choose another suffix for -o."
         )
     # Each format stores low precision in a way of its own, so a lossy pass runs in the format that is wanted.

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gsurg.surgery.samples.settings import SampleSettings
-from gsurg.surgery.settings import Settings, setting
+from gsurg.surgery.settings import SettingsGroup, setting
 
 
 @dataclass(frozen=True)
-class RunSettings(Settings):
+class RunSettings(SettingsGroup):
     """Each is a flag of `gsurg apply` and a key of a recipe's job. Give `gsurg.apply` a keyword for it too."""
 
     samples: SampleSettings = field(default_factory=SampleSettings)

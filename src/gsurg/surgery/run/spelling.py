@@ -1,4 +1,4 @@
-"""The command line's spelling of a pass's options, `key=value,...`, in both directions."""
+"""Reads and writes a pass's options as the command line spells them: `key=value,...`."""
 
 import re
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.run.protocol import Call, Pass
 
-# Quotes and square brackets keep their commas.
+# A comma inside quotes or square brackets does not end a token.
 _TOKEN = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|[^,"'\[])*""")
 _PAIR = re.compile(r"""("[^"]*"|'[^']*'|[^="']+?)\s*=(.*)""", re.DOTALL)
 
 
 def parse_options(declaration: Pass, text: str) -> dict[str, Any]:
-    """A list takes further items after commas, and a bare first value belongs to the first option."""
+    """Parse `key=value,...`. A list takes further items after commas, and a bare first value is the first option's."""
     kinds = {option.name: option.kind for option in declaration.options}
     options: dict[str, Any] = {}
     key = None
@@ -40,7 +40,7 @@ def parse_options(declaration: Pass, text: str) -> dict[str, Any]:
 
 
 def spell(call: Call) -> str:
-    """The `--pass` argument that makes this call."""
+    """Write the `--pass` argument that makes this call."""
     kinds = {option.name: option.kind for option in call.declaration.options}
     pairs: list[tuple[str, Any]] = []
     for key, value in call.given.items():

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from gsurg.surgery.graph.dims import Range, parse_ranges
-from gsurg.surgery.settings import Settings, setting
+from gsurg.surgery.settings import SettingsGroup, setting
 
 
 @dataclass(frozen=True)
-class SampleSettings(Settings):
+class SampleSettings(SettingsGroup):
     """Every command that runs a model takes these. `inputs` holds paths, and dicts of arrays from Python."""
 
     inputs: Sequence[Any] = setting(
