@@ -18,7 +18,8 @@ from gsurg.surgery.errors import CheckError, InputError, brief
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface, bounds
 from gsurg.surgery.graph.aten.rebuild import drop_unused
-from gsurg.surgery.graph.aten.retrace import dynamic_shapes, rename, tracing
+from gsurg.surgery.graph.aten.reexport import dynamic_shapes
+from gsurg.surgery.graph.aten.retrace import rename, tracing
 from gsurg.surgery.private_api.torch import without_legacy_onnx_log
 
 LAST_LEGACY_OPSET = 20

@@ -1,4 +1,4 @@
-"""Rewrites operators that would break an XNNPACK partition into forms that it takes."""
+"""`fit-xnnpack`: rewrites operators that would split an XNNPACK partition into forms that XNNPACK takes."""
 
 import itertools
 import math
@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from gsurg.surgery.graph.aten import nodes
-from gsurg.surgery.graph.aten.edge_writer import Writer, is_static
+from gsurg.surgery.graph.aten.edge_writer import EdgeWriter, is_static
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.private_api.executorch import EDGE
 from gsurg.surgery.run.context import PassContext
@@ -33,11 +33,13 @@ def _split_as_slices(node: Node, editor: Editor) -> dict[Node, Node]:
     x, axis = node.args[0], nodes.arguments(node)["dim"]
     ends = list(itertools.accumulate((piece.shape[axis] for piece in nodes.example(node)), initial=0))
     axis %= nodes.example(x).ndim
-    return {item: Writer(editor, item).slice(x, axis, *ends[item.args[1] :][:2]) for item in list(node.users)}
+    return {
+        item: EdgeWriter(editor, item).slice(x, axis, *ends[item.args[1] :][:2]) for item in list(node.users)
+    }
 
 
 def _reduction_as_pooling(node: Node, editor: Editor) -> dict[Node, Node]:
-    """XNNPACK's only mean is global average pooling: over the last two of four axes, which it keeps."""
+    """Write a mean or sum over the last axes as global average pooling, which is XNNPACK's only mean."""
     x, given = node.args[0], nodes.arguments(node)
     shape = nodes.example(x).shape
     if not shape or 0 in shape or given.get("dtype"):
@@ -46,7 +48,7 @@ def _reduction_as_pooling(node: Node, editor: Editor) -> dict[Node, Node]:
     is_pooling = nodes.op(node) == "mean" and axes == [2, 3] and len(shape) == 4 and given["keepdim"]
     if is_pooling or axes != list(range(axes[0], len(shape))):
         return {}
-    write, count = Writer(editor, node), math.prod(shape[axes[0] :])
+    write, count = EdgeWriter(editor, node), math.prod(shape[axes[0] :])
     rows = write.view(x, [1, math.prod(shape[: axes[0]]), 1, count])
     result = write.view(write.op(EDGE.mean.dim, rows, [2, 3], True), nodes.example(node).shape)
     if nodes.op(node) == "sum":
@@ -55,17 +57,15 @@ def _reduction_as_pooling(node: Node, editor: Editor) -> dict[Node, Node]:
 
 
 def _repeat_as_product(node: Node, editor: Editor) -> dict[Node, Node]:
-    """XNNPACK has no kernel that repeats, but a product with ones broadcasts, and is exact."""
+    """Write a repeat as a broadcast product with ones, which is exact. XNNPACK has no kernel that repeats."""
     x, result = node.args[0], nodes.example(node)
     shape = (1,) * (result.ndim - nodes.example(x).ndim) + tuple(nodes.example(x).shape)
-    if (
-        not is_static(node)
-        or shape == result.shape
-        or any(a not in (1, b) for a, b in zip(shape, result.shape, strict=True))
-    ):
+    if not is_static(node) or shape == result.shape:
+        return {}
+    if any(own not in (1, full) for own, full in zip(shape, result.shape, strict=True)):
         return {}
     ones = torch.ones([full if own == 1 else 1 for own, full in zip(shape, result.shape, strict=True)])
-    return {node: Writer(editor, node).op(EDGE.mul.Tensor, x, editor.constant(ones, "ones"))}
+    return {node: EdgeWriter(editor, node).op(EDGE.mul.Tensor, x, editor.constant(ones, "ones"))}
 
 
 _RULES = {

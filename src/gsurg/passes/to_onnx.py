@@ -1,4 +1,4 @@
-"""`to-onnx`: torch's dynamo exporter, without its optimizer, which deletes small constants."""
+"""`to-onnx`: runs torch's dynamo exporter. Its optimizer stays off, because it deletes small constants."""
 
 import re
 
@@ -9,14 +9,14 @@ from torch.export import ExportedProgram
 from gsurg.surgery.errors import CheckError, brief
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface
-from gsurg.surgery.graph.aten.rebuild import flatten_call, mend
-from gsurg.surgery.graph.aten.retrace import inherited_names, marked, tracing
+from gsurg.surgery.graph.aten.rebuild import flatten_call, prepare_for_decomposition
+from gsurg.surgery.graph.aten.retrace import inherited_names, tracing, with_origins
 from gsurg.surgery.graph.onnx import opsets
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.graphs import Names, all_graphs, values_of
 from gsurg.surgery.run.context import PassContext
 
-_LOWEST_NATIVE_OPSET = 18
+_LOWEST_NATIVE_OPSET = 18  # torch's translations are written for this opset
 _FAILED_NODE = re.compile(r"translating node %(\w+)")
 _TRACE = "pkg.torch.onnx.stack_trace"
 _SPLIT_FIRST = "Export to .pt2, then run `gsurg apply MODEL.pt2 --pass split-complex -o MODEL.onnx`."
@@ -28,8 +28,8 @@ def run(program: ExportedProgram, context: PassContext, *, opset: int) -> ir.Mod
             raise CheckError(
                 f"ONNX cannot express the complex literal in {nodes.locate(node)}\n{_SPLIT_FIRST}"
             )
-    mend(program)
-    interface, source = Interface.of(program), marked(program)
+    prepare_for_decomposition(program)
+    interface, source = Interface.of(program), with_origins(program)
     flatten_call(source)
     try:
         with tracing():
@@ -48,18 +48,12 @@ def run(program: ExportedProgram, context: PassContext, *, opset: int) -> ir.Mod
         node.metadata_props.update({_TRACE: f'File "{file}", line {line}'} if file else {})
         node.metadata_props.pop("pkg.torch.onnx.fx_node", None)
     model.metadata_props.update(context.program.metadata())
-    return at_opset(model, opset)
-
-
-def at_opset(model: ir.Model, opset: int) -> ir.Model:
-    """torch keeps another opset without a word where it cannot give the one that was asked for."""
-    if model.opset_imports[""] == opset:
-        return model
-    return opsets.convert(model, opset)
+    # torch silently keeps another opset where it cannot give the one that was asked for.
+    return model if model.opset_imports[""] == opset else opsets.convert(model, opset)
 
 
 def _name_values(model: ir.Model, renamed: dict[str, str], interface: Interface) -> None:
-    """A value that the program had keeps its name, so that lineage and checks reach across the levels."""
+    """Give values the names that they had in the program, so that lineage and checks reach across the levels."""
     graph = model.graph
     for node in graph:
         for value in node.outputs:

@@ -1,13 +1,11 @@
-"""`to-pte`: hands XNNPACK all that it can take, and says what it could not."""
+"""`to-pte`: delegates all that it can to XNNPACK, and reports the operators that are left."""
 
 from collections import Counter
 
 from torch.export import ExportedProgram
 
-from gsurg.surgery.errors import CheckError
 from gsurg.surgery.graph.aten import lower, nodes
 from gsurg.surgery.graph.aten.interface import Interface
-from gsurg.surgery.graph.aten.lower import explain
 from gsurg.surgery.graph.aten.rebuild import clone
 from gsurg.surgery.graph.aten.rows import rows_of
 from gsurg.surgery.programs.pte import Outline, PteProgram
@@ -15,18 +13,14 @@ from gsurg.surgery.run.context import PassContext
 
 _DELEGATE = "executorch_call_delegate"
 _HEAVY = frozenset({"convolution", "linear", "addmm", "mm", "bmm"})
-_HEAVY_SHOWN = 5
+_HEAVY_SHOWN = 5  # keeps the warning short; the report lists them all
 
 
 def run(program: ExportedProgram, context: PassContext) -> PteProgram:
     before = context.program
-    try:
+    with lower.explaining_failures(program):
         lowered = lower.to_pte(clone(program))
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise CheckError(explain(program, error)) from error
-    _tell(lowered.partitioned, context)
+    _report(lowered.partitioned, context)
     outline = Outline(
         before.signature(),
         before.ranges(),
@@ -38,7 +32,7 @@ def run(program: ExportedProgram, context: PassContext) -> PteProgram:
     return PteProgram(lowered.data, outline)
 
 
-def _tell(partitioned: ExportedProgram, context: PassContext) -> None:
+def _report(partitioned: ExportedProgram, context: PassContext) -> None:
     calls = [node for node in nodes.calls(partitioned.graph_module) if nodes.op(node) != "getitem"]
     partitions = sum(nodes.op(node) == _DELEGATE for node in calls)
     left = [node for node in calls if nodes.op(node) != _DELEGATE and nodes.holds_tensors(node)]
@@ -47,12 +41,12 @@ def _tell(partitioned: ExportedProgram, context: PassContext) -> None:
     context.figures |= {"target": "xnnpack", "partitions": partitions, "undelegated": counts}
 
     listed = ", ".join(f"{name} {count}" for name, count in counts.items()) or "nothing"
-    context.note(f"{partitions} XNNPACK partition{'s' * (partitions != 1)}; undelegated: {listed}")
+    context.note(f"{partitions} XNNPACK partition{'' if partitions == 1 else 's'}; undelegated: {listed}")
     if heavy:
         more = f" and {len(heavy) - _HEAVY_SHOWN} more" if len(heavy) > _HEAVY_SHOWN else ""
         context.figures["undelegated_heavy"] = heavy
         context.note(
             f"WARNING: XNNPACK does not take the {', the '.join(heavy[:_HEAVY_SHOWN])}{more}. "
-            "Outside it, a convolution or matrix product can be a hundred times slower. "
+            "Outside XNNPACK, a convolution or matrix product can be a hundred times slower. "
             "Its weight must be a constant, and its type float32 or float16"
         )

@@ -1,1 +1,1 @@
-"""Puts a mel front end before a graph that takes features, with torchaudio's definitions or Whisper's."""
+"""`add-mel`: puts a mel front end, torchaudio's or Whisper's, before a graph that takes features."""

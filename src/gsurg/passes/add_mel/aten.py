@@ -8,15 +8,15 @@ import torch
 from torch.export import ExportedProgram
 from torch.nn import functional
 
-from gsurg.passes.add_mel.plan import WHISPER_SCALING, Plan
-from gsurg.surgery.graph.aten.interface import Interface
-from gsurg.surgery.graph.aten.refeed import Tensors, examples_for, refed
+from gsurg.passes.add_mel.plan import WHISPER_SCALING, MelPlan
+from gsurg.surgery.graph.aten.interface import SMALLEST_TRACED, Interface
+from gsurg.surgery.graph.aten.reexport import Tensors, examples_for, with_inputs
 from gsurg.surgery.run.context import PassContext
 
 
 def run(program: ExportedProgram, context: PassContext, **options: Any) -> ExportedProgram:
     old = Interface.of(program)
-    plan = Plan.make(context, "waveform" if "audio" in (*old.inputs, *old.outputs) else "audio", **options)
+    plan = MelPlan.make(context, "waveform" if "audio" in (*old.inputs, *old.outputs) else "audio", **options)
     name, settings = plan.features.name, plan.settings
     place, shape, axis = list(old.inputs).index(name), old.inputs[name], plan.roles.index("frames")
     examples = examples_for(program, old.inputs)
@@ -25,24 +25,22 @@ def run(program: ExportedProgram, context: PassContext, **options: Any) -> Expor
     # A fixed length stays fixed, since ExecuTorch needs a largest size.
     ranges = {dim: bounds for dim, bounds in old.ranges.items() if dim != shape[axis]}
     if plan.length is None:
-        low, high = old.ranges.get(str(shape[axis]), (2, None))
-        ranges["samples"] = (
-            max(settings.samples_for(low), settings.n_fft),
-            high and settings.samples_for(high),
-        )
-    inputs = dict(
-        (plan.audio, (shape[0], plan.length or "samples")) if n == name else (n, s)
-        for n, s in old.inputs.items()
-    )
+        low, high = old.ranges.get(str(shape[axis]), (SMALLEST_TRACED, None))
+        shortest = max(settings.samples_for(low), settings.n_fft)
+        ranges["samples"] = shortest, high and settings.samples_for(high)
+    audio = plan.audio, (shape[0], plan.length or "samples")
+    inputs = dict(audio if each[0] == name else each for each in old.inputs.items())
     kernel, filters = torch.from_numpy(plan.kernel()), torch.from_numpy(settings.filters().astype(np.float32))
 
     def adapt(given: Tensors) -> tuple[Tensors, dict[str, torch.Tensor]]:
         return [*given[:place], _front_end(given[place], plan, kernel, filters), *given[place + 1 :]], {}
 
-    return refed(program, replace(old, inputs=inputs, ranges=ranges), examples, adapt)
+    return with_inputs(program, replace(old, inputs=inputs, ranges=ranges), examples, adapt)
 
 
-def _front_end(audio: torch.Tensor, plan: Plan, kernel: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
+def _front_end(
+    audio: torch.Tensor, plan: MelPlan, kernel: torch.Tensor, filters: torch.Tensor
+) -> torch.Tensor:
     settings, bins, x = plan.settings, filters.shape[1], audio[:, None]
     x = functional.pad(x, [settings.n_fft // 2] * 2, "reflect") if settings.center else x
     x = functional.conv1d(x, kernel, stride=settings.hop_length)

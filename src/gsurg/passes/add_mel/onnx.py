@@ -4,24 +4,23 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gsurg.passes.add_mel.plan import WHISPER_SCALING, Plan
+from gsurg.passes.add_mel.plan import WHISPER_SCALING, MelPlan
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.graphs import replace_value
 from gsurg.surgery.run.context import PassContext
 
-_FIRST_OPSET = 11
+_FIRST_OPSET = 11  # the first in which Pad takes its amounts as an input
 
 
 def run(model: ir.Model, context: PassContext, **options: Any) -> None:
     graph, builder = model.graph, Builder(model.graph)
     if builder.opset < _FIRST_OPSET:
         raise InputError(f"add-mel needs opset {_FIRST_OPSET} or later. Put set-opset:17 before it.")
-    plan = Plan.make(context, builder.names.fresh("audio"), **options)
+    plan = MelPlan.make(context, builder.names.fresh("audio"), **options)
     place, old = next((index, v) for index, v in enumerate(graph.inputs) if v.name == plan.features.name)
-    audio = ir.Value(
-        name=plan.audio, type=old.type, shape=ir.Shape([(plan.features.shape or ())[0], "samples"])
-    )
+    shape = ir.Shape([(plan.features.shape or ())[0], "samples"])
+    audio = ir.Value(name=plan.audio, type=old.type, shape=shape)
 
     write, roles = builder.at_start("mel"), plan.roles
     mel = _front_end(write, audio, plan)
@@ -32,8 +31,8 @@ def run(model: ir.Model, context: PassContext, **options: Any) -> None:
     model.metadata_props["sample_rate"] = str(plan.settings.sample_rate)
 
 
-def _front_end(write: Builder, audio: ir.Value, plan: Plan) -> ir.Value:
-    """[batch, samples] to [batch, bands, frames], from operators that every runtime has."""
+def _front_end(write: Builder, audio: ir.Value, plan: MelPlan) -> ir.Value:
+    """Write the way from [batch, samples] to [batch, bands, frames], with operators that every runtime has."""
     settings, length, floats = plan.settings, plan.length, write.floats
 
     x, bins, edge = write.op("Unsqueeze", audio, axes=[1]), settings.n_fft // 2 + 1, settings.n_fft // 2
@@ -41,9 +40,7 @@ def _front_end(write: Builder, audio: ir.Value, plan: Plan) -> ir.Value:
         x = write.slice(write.op("Pad", x, [0, 0, 0, 0, 0, length]), 2, 0, length)
     if settings.center:
         x = write.op("Pad", x, [0, 0, edge, 0, 0, edge], mode="reflect")
-    x = write.op(
-        "Conv", x, floats(plan.kernel()), kernel_shape=[settings.n_fft], strides=[settings.hop_length]
-    )
+    x = write.op("Conv", x, plan.kernel(), kernel_shape=[settings.n_fft], strides=[settings.hop_length])
     x = write.slice(x, 2, 0, -1) if settings.is_whisper else x
     x = write.op("Mul", x, x)
     x = write.op("Add", write.slice(x, 1, 0, bins), write.slice(x, 1, bins, 2 * bins))
@@ -52,9 +49,8 @@ def _front_end(write: Builder, audio: ir.Value, plan: Plan) -> ir.Value:
     if settings.log == "none":
         return x
 
-    x = write.op(
-        "Mul", write.op("Log", write.op("Max", x, floats(settings.floor))), floats(settings.log_scale())
-    )
+    x = write.op("Log", write.op("Max", x, floats(settings.floor)))
+    x = write.op("Mul", x, floats(settings.log_scale()))
     if settings.top_db is not None:
         axes = [1, 2] if settings.top_db_over == "clip" else [0, 1, 2]
         peak = write.op("ReduceMax", x, axes=axes)

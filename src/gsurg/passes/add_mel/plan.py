@@ -1,4 +1,4 @@
-"""Which input gets the front end, in what layout, and the NumPy form that the result is checked against."""
+"""Decides which input gets the front end and in what layout, and gives the check its NumPy reference."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,50 +9,40 @@ import numpy as np
 from gsurg.host import stft
 from gsurg.host.formula import Array
 from gsurg.passes._shared.spectral import LOGARITHM_BUDGET, dft
-from gsurg.passes.add_mel.settings import Settings
+from gsurg.passes.add_mel.settings import MelSettings
 from gsurg.surgery.errors import InputError, suggest
 from gsurg.surgery.graph.ports import Port
 from gsurg.surgery.run.context import PassContext
 
-WHISPER_SCALING = 1 / 40, 1.0  # (log10 + 4) / 4, in decibels
+WHISPER_SCALING = 1 / 40, 1.0  # the factor and offset that turn decibels into Whisper's (log10 + 4) / 4
 
 
 @dataclass(frozen=True)
-class Plan:
-    settings: Settings
+class MelPlan:
+    settings: MelSettings
     features: Port
     roles: list[str | int]
     """For each axis of the features: batch, bands, frames or 1."""
     audio: str
     length: int | None
-    """The samples that a fixed number of frames needs."""
+    """The number of samples to take, if the graph needs a fixed number of frames."""
 
     @classmethod
-    def make(
-        cls,
-        context: PassContext,
-        audio: str,
-        *,
-        preset: str | None,
-        input: str | None,
-        n_mels: int | None,
-        **given: Any,
-    ) -> "Plan":
-        port = _features(context.program.signature().inputs, input)
+    def make(cls, context: PassContext, audio: str, **given: Any) -> "MelPlan":
+        """Plan the front end from the pass's options, and record it in the context. `audio` names the new input."""
+        preset, name, n_mels = (given.pop(key) for key in ("preset", "input", "n_mels"))
+        port = _features(context.program.signature().inputs, name)
         roles, n_mels = _layout(port, n_mels)
         if preset is None and (rate := context.program.metadata().get("sample_rate", "")).isdecimal():
             given["sample_rate"] = given["sample_rate"] or int(rate)
-        settings, frames = Settings.of(preset, n_mels, given), (port.shape or ())[roles.index("frames")]
-        plan = cls(
-            settings, port, roles, audio, settings.samples_for(frames) if isinstance(frames, int) else None
-        )
+        settings, frames = MelSettings.of(preset, n_mels, given), (port.shape or ())[roles.index("frames")]
+        length = settings.samples_for(frames) if isinstance(frames, int) else None
+        plan = cls(settings, port, roles, audio, length)
         plan._announce(context)
         return plan
 
     def kernel(self) -> Array:
-        """[real parts then imaginary parts, 1, n_fft]"""
-        waves = dft.analysis(self.settings.full_window())
-        return np.concatenate([waves.real, waves.imag])[:, None].astype(np.float32)
+        return dft.convolution_kernel(self.settings.full_window()).astype(np.float32)
 
     def _announce(self, context: PassContext) -> None:
         settings = self.settings
@@ -70,19 +60,19 @@ class Plan:
 
     def _as_step(self) -> dict[str, Any]:
         settings = self.settings
-        then: Any = (
-            "x"
-            if settings.log == "none"
-            else ["mul", ["log", ["max", "x", settings.floor]], settings.log_scale()]
-        )
+        then: Any = "x"
+        if settings.log != "none":
+            then = ["mul", ["log", ["max", then, settings.floor]], settings.log_scale()]
         if settings.top_db is not None:
             then = ["max", then, ["sub", [f"{settings.top_db_over}_max", then], settings.top_db]]
+        if settings.is_whisper:
+            then = ["add", ["mul", then, WHISPER_SCALING[0]], WHISPER_SCALING[1]]
         return {
             "input": self.audio,
             "output": self.features.name,
             "keep_input": False,
             "length": self.length,
-            "pad": [settings.n_fft // 2 * settings.center] * 2,
+            "pad": [settings.n_fft // 2 if settings.center else 0] * 2,
             "pad_mode": "reflect",
             "hop_length": settings.hop_length,
             "window": settings.full_window(),
@@ -91,9 +81,7 @@ class Plan:
             "epsilon": 0.0,
             "filters": settings.filters(),
             "drop_frames": int(settings.is_whisper),
-            "then": ["add", ["mul", then, WHISPER_SCALING[0]], WHISPER_SCALING[1]]
-            if settings.is_whisper
-            else then,
+            "then": then,
             "axes": self.roles,
             "type": "float32",
         }
@@ -109,7 +97,7 @@ def _features(ports: tuple[Port, ...], name: str | None) -> Port:
 
 
 def _layout(value: Port, n_mels: int | None) -> tuple[list[str | int], int]:
-    """Which axis holds the bands: the one with n_mels, or the only fixed one, or the smaller of two."""
+    """Return each axis's role, and the number of bands. Without `n_mels`, the smallest fixed axis holds them."""
     shape = list(value.shape or ())
     single = [axis for axis in range(1, len(shape)) if shape[axis] == 1][: len(shape) - 3]
     axes = [axis for axis in range(1, len(shape)) if axis not in single]
@@ -120,7 +108,5 @@ def _layout(value: Port, n_mels: int | None) -> tuple[list[str | int], int]:
             f"add-mel: {value.name!r} is {value}, which has no axis of {wanted} bands beside the frames."
         )
     size, bands = min(fixed)
-    return [
-        "batch",
-        *(1 if a in single else "bands" if a == bands else "frames" for a in range(1, len(shape))),
-    ], size
+    roles: dict[int, str | int] = {0: "batch", bands: "bands", **dict.fromkeys(single, 1)}
+    return [roles.get(axis, "frames") for axis in range(len(shape))], size

@@ -25,12 +25,14 @@ _WINDOWS: dict[str, Callable[[int], Array]] = {
     "blackman": np.blackman,
     "rectangular": np.ones,
 }
+_LARGEST_FFT = 1 << 14  # the dense kernel grows with its square, and is already 1 GB here
+# Slaney's scale is linear up to its knee, and logarithmic above.
 _SLANEY_KNEE_HZ, _SLANEY_KNEE_MELS, _SLANEY_MELS_A_LOG = 1000.0, 15.0, 27 / math.log(6.4)
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The defaults are those of torchaudio's MelSpectrogram."""
+class MelSettings:
+    """A mel front end. The defaults are those of torchaudio's MelSpectrogram, and a size of 0 is filled in by `of`."""
 
     n_mels: int
     sample_rate: int = 16000
@@ -51,13 +53,11 @@ class Settings:
     is_whisper: bool = False
 
     @classmethod
-    def of(cls, preset: str | None, n_mels: int, given: dict[str, Any]) -> "Settings":
+    def of(cls, preset: str | None, n_mels: int, given: dict[str, Any]) -> "MelSettings":
         if preset is None and given["sample_rate"] is None:
             raise InputError("add-mel needs the audio's rate, as in sample_rate=16000, or preset=whisper.")
-        chosen = (_WHISPER if preset else {}) | {
-            key: value for key, value in given.items() if value is not None
-        }
-        settings = replace(cls(n_mels), **chosen)
+        chosen = {key: value for key, value in given.items() if value is not None}
+        settings = replace(cls(n_mels), **((_WHISPER if preset else {}) | chosen))
         win_length = settings.win_length or settings.n_fft
         settings = replace(
             settings,
@@ -65,42 +65,32 @@ class Settings:
             hop_length=settings.hop_length or win_length // 2,
             f_max=settings.f_max or settings.sample_rate / 2,
         )
-        for holds, rule in (
-            (
-                2 <= win_length <= settings.n_fft <= 1 << 14,
-                "win_length must be from 2 to n_fft, and n_fft at most 16384",
-            ),
-            (
-                settings.hop_length > 0 and settings.power > 0 and settings.floor > 0,
-                "hop_length, power and floor must be positive",
-            ),
-            (
-                0 <= settings.f_min < settings.f_max <= settings.sample_rate / 2,
-                "f_min and f_max must rise from 0 to half the rate",
-            ),
-            (settings.top_db is None or settings.log == "db", "top_db needs log=db"),
-        ):
-            if not holds:
-                raise InputError(f"add-mel: {rule}.")
+        if (rule := settings._broken_rule()) is not None:
+            raise InputError(f"add-mel: {rule}.")
         return settings
 
+    def _broken_rule(self) -> str | None:
+        if not 2 <= self.win_length <= self.n_fft <= _LARGEST_FFT:
+            return f"win_length must be from 2 to n_fft, and n_fft at most {_LARGEST_FFT}"
+        if not (self.hop_length > 0 and self.power > 0 and self.floor > 0):
+            return "hop_length, power and floor must be positive"
+        if not 0 <= self.f_min < self.f_max <= self.sample_rate / 2:
+            return "f_min and f_max must rise from 0 to half the rate"
+        return None if self.top_db is None or self.log == "db" else "top_db needs log=db"
+
     def full_window(self) -> Array:
-        """Periodic, and centred in the frame."""
+        """Make the periodic window, centred in the frame."""
         return dft.centred(_WINDOWS[self.window](self.win_length + 1)[:-1], self.n_fft)
 
     def filters(self) -> Array:
-        """[mels, bins] of triangles that are evenly spaced on the mel scale."""
-        corners = self._to_hertz(
-            np.linspace(self._to_mels(self.f_min), self._to_mels(self.f_max), self.n_mels + 2)
-        )
-        frequencies = np.linspace(0, self.sample_rate // 2, self.n_fft // 2 + 1)
-        triangles = np.stack(
-            [np.interp(frequencies, corners[m : m + 3], [0, 1, 0]) for m in range(self.n_mels)]
-        )
+        """Make the [mels, bins] bank of triangles that are evenly spaced on the mel scale."""
+        mels = np.linspace(self._to_mels(self.f_min), self._to_mels(self.f_max), self.n_mels + 2)
+        corners, bins = self._to_hertz(mels), np.linspace(0, self.sample_rate // 2, self.n_fft // 2 + 1)
+        triangles = np.stack([np.interp(bins, corners[m : m + 3], [0, 1, 0]) for m in range(self.n_mels)])
         return triangles * (2 / (corners[2:] - corners[:-2]))[:, None] if self.norm == "slaney" else triangles
 
     def log_scale(self) -> float:
-        """What the natural logarithm is multiplied by."""
+        """Return the factor that turns a natural logarithm into the one that was asked for."""
         return {"log": 1.0, "log10": 1 / math.log(10), "db": 20 / self.power / math.log(10)}[self.log]
 
     def samples_for(self, frames: int) -> int:
@@ -112,11 +102,9 @@ class Settings:
         if self.mel_scale == "htk":
             return 2595 * math.log10(1 + hertz / 700)
         ratio = hertz / _SLANEY_KNEE_HZ
-        return (
-            _SLANEY_KNEE_MELS * ratio
-            if ratio < 1
-            else _SLANEY_KNEE_MELS + _SLANEY_MELS_A_LOG * math.log(ratio)
-        )
+        if ratio < 1:
+            return _SLANEY_KNEE_MELS * ratio
+        return _SLANEY_KNEE_MELS + _SLANEY_MELS_A_LOG * math.log(ratio)
 
     def _to_hertz(self, mels: Array) -> Array:
         if self.mel_scale == "htk":

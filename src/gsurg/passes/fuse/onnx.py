@@ -7,7 +7,7 @@ from functools import wraps
 import onnx_ir as ir
 
 from gsurg.passes._shared import cleanup
-from gsurg.passes._shared.dense_dft_rules import rules_for
+from gsurg.passes._shared.spectral.dense_dft_rules import rules_for
 from gsurg.passes.fuse import (
     attention,
     attention_inputs,

@@ -12,28 +12,27 @@ from gsurg.passes._shared.complex_numbers.pair import Pair, Unsupported
 from gsurg.passes._shared.complex_numbers.splitter import Splitter
 from gsurg.passes._shared.istft_head.head import Head
 from gsurg.passes._shared.istft_head.stacked import unstack
-from gsurg.passes._shared.signal.mirror import Mirror
+from gsurg.passes._shared.signal.mirror import OnnxMirror
 from gsurg.passes._shared.spectral.synthesis import Synthesis
 from gsurg.passes._shared.spectral.torch_istft import synthesize
 from gsurg.passes._shared.spectral.torch_stft import settings_of
 from gsurg.passes.lower_istft import search
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
-from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.rebuild import clone
 from gsurg.surgery.run.context import PassContext
 
 
 def run(program: ExportedProgram, context: PassContext, *, form: str) -> ExportedProgram:
-    """`torch.istft` says what it is. One that is written by hand has to be found by probing."""
+    """Lower each call of `torch.istft`. If there is none, probe for an iSTFT that is written by hand."""
     editor = Editor(clone(program))
-    if stated := [node for node in editor.graph.nodes if nodes.op(node) == "istft"]:
-        for node in stated:
-            _lower_stated(editor, node, form, context)
+    if calls := [node for node in editor.graph.nodes if nodes.op(node) == "istft"]:
+        for node in calls:
+            _lower_call(editor, node, form, context)
         return editor.finish()
 
     real = context.program.succeeded_by(Splitter(unstack(editor.program)).split())
-    mirror = Mirror(real)
+    mirror = OnnxMirror(real)
     heads, closest = search.find(context, real, mirror)
     if not heads:
         context.note(f"found no iSTFT. {closest}")
@@ -41,17 +40,16 @@ def run(program: ExportedProgram, context: PassContext, *, form: str) -> Exporte
     if context.program.is_complex():
         context.note("split the complex numbers, since the iSTFT starts among them")
     editor = Editor(real.model)
-    inputs = Interface.of(editor.program).input_nodes(editor.program)
     for head in heads:
         synthesis, end = Synthesis.of_step(head.step), mirror.sources[head.output]
-        measured = head.length and inputs[head.length.input]
+        measured = head.length and editor.inputs()[head.length.input]
         sources = [mirror.sources[value] for value in head.sources]
         editor.replace(end, editor.trace(partial(_lowered, head, synthesis, form), sources, measured, at=end))
-        search.tell(head, synthesis, form, context)
+        search.report(head, synthesis, form, context)
     return editor.finish()
 
 
-def _lower_stated(editor: Editor, node: Node, form: str, context: PassContext) -> None:
+def _lower_call(editor: Editor, node: Node, form: str, context: PassContext) -> None:
     def lowered(given: dict[str, Any]) -> torch.Tensor:
         wave = fourier.istft(None, given | {"self": Pair(given["self"].real, given["self"].imag)}, form)
         return torch.complex(*wave) if given["return_complex"] else wave
@@ -68,9 +66,8 @@ def _lower_stated(editor: Editor, node: Node, form: str, context: PassContext) -
 
 
 def _lowered(head: Head, synthesis: Synthesis, form: str, sources: list[Any], measured: Any) -> torch.Tensor:
-    spectrum = _permuted(
-        torch.cat(sources, head.axis) if len(sources) > 1 else sources[0], search.by_role(head)
-    )
+    joined = torch.cat(sources, head.axis) if len(sources) > 1 else sources[0]
+    spectrum = _permuted(joined, search.spectrum_order(head))
     if sorted(head.step["layout"]["axes"]) != ["batch", "channels", "frames"]:
         spectrum = spectrum.reshape(-1, len(synthesis.basis), spectrum.shape[-1])
     length = head.length and (

@@ -13,7 +13,7 @@ from gsurg.surgery.graph.onnx.dead_code import prune
 from gsurg.surgery.graph.onnx.graphs import clone, replace_value
 from gsurg.surgery.run.context import PassContext
 
-_FIRST_OPSET = 11
+_FIRST_OPSET = 11  # from here on, Pad takes computed amounts
 _END = np.iinfo(np.int64).max
 
 
@@ -29,14 +29,14 @@ def run(model: ir.Model, context: PassContext, *, form: str) -> ir.Model:
     builder = Builder(inlined.graph)
     for head in heads:
         synthesis = Synthesis.of_step(head.step)
-        search.tell(head, synthesis, form, context)
+        search.report(head, synthesis, form, context)
         _Synthesizer(head, synthesis, form, builder).replace()
     prune(inlined.graph)
     return inlined
 
 
 class _Synthesizer:
-    """Uses only operators whose form is the same in every opset from 11 on."""
+    """Writes one lowered iSTFT, with operators whose form is the same in every opset from 11 on."""
 
     def __init__(self, head: Head, synthesis: Synthesis, form: str, builder: Builder) -> None:
         self._head, self._synthesis, self._form = head, synthesis, form
@@ -51,17 +51,15 @@ class _Synthesizer:
         replace_value(old, new)
 
     def _spectrum(self) -> ir.Value:
-        head = self._head
-        joined = (
-            self._op("Concat", *head.sources, axis=head.axis) if len(head.sources) > 1 else head.sources[0]
-        )
-        spectrum = self._transposed(joined, search.by_role(head))
-        if sorted(head.step["layout"]["axes"]) == ["batch", "channels", "frames"]:
+        head, axes = self._head, self._head.step["layout"]["axes"]
+        joined = self._op("Concat", *head.sources, axis=head.axis) if head.sources[1:] else head.sources[0]
+        spectrum = self._transposed(joined, search.spectrum_order(head))
+        if sorted(axes) == ["batch", "channels", "frames"]:
             return spectrum
-        frames = self._size(spectrum, len(head.step["layout"]["axes"]) - 1)
-        return self._op(
-            "Reshape", spectrum, self._op("Concat", [-1, len(self._synthesis.basis)], frames, axis=0)
+        shape = self._op(
+            "Concat", [-1, len(self._synthesis.basis)], self._size(spectrum, len(axes) - 1), axis=0
         )
+        return self._op("Reshape", spectrum, shape)
 
     def _wave(self, spectrum: ir.Value) -> ir.Value:
         synthesis = self._synthesis
@@ -81,9 +79,8 @@ class _Synthesizer:
         kernel = self._synthesis.kernel(frames, self._form).astype(self._dtype)
         if self._form == "transposed":
             return self._op("ConvTranspose", x, kernel, strides=[self._synthesis.hop])
-        return self._op(
-            "Conv", x, kernel, kernel_shape=kernel.shape[2:], pads=[self._synthesis.overlap - 1] * 2
-        )
+        pads = [self._synthesis.overlap - 1] * 2
+        return self._op("Conv", x, kernel, kernel_shape=kernel.shape[2:], pads=pads)
 
     def _trimmed(self, wave: ir.Value) -> ir.Value:
         start, end = self._synthesis.cut
@@ -94,7 +91,7 @@ class _Synthesizer:
         return wave
 
     def _with_edges(self, wave: ir.Value) -> ir.Value:
-        """An edge's factors are padded with ones to more than the length, and then cut to it."""
+        """Scale the samples at either edge. Their factors are padded with ones, and cut to the waveform's length."""
         for factors, at_end in ((self._synthesis.head, False), (self._synthesis.tail, True)):
             if factors is not None:
                 samples = self._size(wave, 1)
@@ -112,10 +109,8 @@ class _Synthesizer:
             length = self._op("Reshape", self._op("Cast", source, to=int(ir.DataType.INT64)), [1])
         else:
             length = self._size(source, wanted.axis)
-        # A negative amount cuts.
-        return self._op(
-            "Pad", wave, self._op("Concat", [0, 0, 0], self._op("Sub", length, self._size(wave, 1)), axis=0)
-        )
+        missing = self._op("Sub", length, self._size(wave, 1))  # if it is negative, Pad cuts
+        return self._op("Pad", wave, self._op("Concat", [0, 0, 0], missing, axis=0))
 
     def _laid_out(self, wave: ir.Value) -> ir.Value:
         sizes, order = search.result_layout(self._head)

@@ -1,1 +1,1 @@
-"""Turns STFT and DFT into a convolution or a matrix product, which every runtime has."""
+"""`lower-stft`: turns STFT and DFT into a convolution or a matrix product, which every runtime has."""

@@ -8,16 +8,18 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.nn import functional
 
-from gsurg.passes._shared.dense_dft import objection
 from gsurg.passes._shared.spectral import dft
+from gsurg.passes._shared.spectral.dense_dft import objection
 from gsurg.passes._shared.spectral.torch_stft import settings_of
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.arrays import constant
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.run.context import PassContext
 
+_REQUIREMENTS = "it needs a real signal, a constant window and a fixed length"
+
 Lowered = tuple[int, Callable[[torch.Tensor], torch.Tensor]]
-"""The size of the transform, and its code. The basis is made only as that runs, since it may be huge."""
+"""A transform's size, and its new code. The basis is made only when that runs, since it may be huge."""
 
 
 def run(program: ExportedProgram, context: PassContext, *, force: bool) -> ExportedProgram:
@@ -26,9 +28,7 @@ def run(program: ExportedProgram, context: PassContext, *, force: bool) -> Expor
         x = node.args[0]
         lowered = None if nodes.is_complex(x) else _LOWERINGS[nodes.op(node)](node, editor)
         if lowered is None:
-            context.decline(
-                nodes.describe_node(node), "it needs a real signal, a constant window and a fixed length"
-            )
+            context.decline(nodes.describe_node(node), _REQUIREMENTS)
         elif not force and (reason := objection(node, lowered[0], nodes.op, lambda each: each.users)):
             context.decline(nodes.describe_node(node), reason)
         else:
@@ -44,14 +44,12 @@ def _stft(node: Node, editor: Editor) -> Lowered | None:
         return None
 
     def stft(x: torch.Tensor) -> torch.Tensor:
-        waves = dft.analysis(
-            window / n_fft ** (0.5 * given["normalized"]), one_sided=given["onesided"] is not False
-        )
-        kernel = constant(np.concatenate([waves.real, waves.imag])[:, None], x)
+        scaled, one_sided = window / n_fft ** (0.5 * given["normalized"]), given["onesided"] is not False
+        kernel = constant(dft.convolution_kernel(scaled, one_sided=one_sided), x)
         rows = x.unsqueeze(-2)
         rows = functional.pad(rows, [n_fft // 2] * 2, given["pad_mode"]) if given.get("center") else rows
         both = functional.conv1d(rows, kernel, stride=given["hop_length"])
-        parts = both[..., : len(waves), :], both[..., len(waves) :, :]
+        parts = both[..., : len(kernel) // 2, :], both[..., len(kernel) // 2 :, :]
         return torch.complex(*parts) if nodes.is_complex(node) else torch.stack(parts, -1)
 
     return n_fft, stft

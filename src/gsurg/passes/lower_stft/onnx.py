@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from gsurg.passes._shared.dense_dft_rules import rules_for
+from gsurg.passes._shared.spectral.dense_dft_rules import rules_for
 from gsurg.surgery.graph.onnx.rewrite import rewrite
 from gsurg.surgery.run.context import Context
 

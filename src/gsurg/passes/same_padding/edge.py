@@ -4,7 +4,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from gsurg.surgery.graph.aten import nodes
-from gsurg.surgery.graph.aten.edge_writer import Writer, is_static
+from gsurg.surgery.graph.aten.edge_writer import EdgeWriter, is_static
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.run.context import PassContext
 
@@ -51,5 +51,5 @@ def _as_slices(node: Node, editor: Editor, context: PassContext) -> Node | None:
             runs.append([pick, pick + 1])
     if not 0 < len(runs) <= _MOST_RUNS or max(end - start for start, end in runs) < size:
         return None  # a lookup, not a pad around the whole input
-    write = Writer(editor, node)
+    write = EdgeWriter(editor, node)
     return write.cat([write.slice(x, axis, start, end) for start, end in runs], axis)

@@ -7,7 +7,7 @@ from torch.export import ExportedProgram
 
 from gsurg.passes.set_shape import Request
 from gsurg.surgery.graph.aten.interface import Interface
-from gsurg.surgery.graph.aten.refeed import examples_for, refed
+from gsurg.surgery.graph.aten.reexport import examples_for, with_inputs
 from gsurg.surgery.run.context import PassContext
 
 
@@ -25,4 +25,4 @@ def run(
     if not any(isinstance(dim, int) for dim in request.by_place.values()):
         new.attach(program)
         return program
-    return refed(program, new, examples_for(program, inputs))
+    return with_inputs(program, new, examples_for(program, inputs))

@@ -12,11 +12,8 @@ def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:
     splitter = Splitter(program)
     program = splitter.split()
     context.changed("split-complex", splitter.rewritten)
-    context.note(
-        f"rewrote {len(splitter.rewritten):,} complex operator{'s' * (len(splitter.rewritten) != 1)}"
-    )
-    if splitter.ports:
-        context.note(
-            f"{', '.join(map(repr, splitter.ports))}: real and imaginary parts lie on a last axis of 2"
-        )
+    count, ports = len(splitter.rewritten), ", ".join(map(repr, splitter.ports))
+    context.note(f"rewrote {count:,} complex operator{'' if count == 1 else 's'}")
+    if ports:
+        context.note(f"{ports}: real and imaginary parts lie on a last axis of 2")
     return program

@@ -1,6 +1,6 @@
-"""`split-complex` on ONNX.
+"""`split-complex` on ONNX, which has no complex type: removes what the exporter left of one.
 
-Exporters hold a complex tensor as a last axis of 2, which each operator slices apart and joins again, and
+Exporters pack a complex tensor as a last axis of 2, which each operator slices apart and joins again, and
 they give a real operand an imaginary part of zeros. A DFT needs its input packed, so that packing stays.
 """
 
@@ -14,8 +14,8 @@ from gsurg.surgery.graph.onnx.dead_code import prune
 from gsurg.surgery.graph.onnx.graphs import attribute, constant, name_of, op, operand
 from gsurg.surgery.run.context import PassContext
 
-_FIRST_OPSET = 13
-"""The first in which axes are inputs."""
+_FIRST_OPSET = 13  # from here on, Squeeze and Unsqueeze take their axes as inputs
+_UNIT_AXIS_DEPTH = 8  # bounds a search that branches at each operator; exporters need only a few steps
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Neg"})
 _ELEMENTWISE = _ARITHMETIC | {"Abs", "Cast", "Clip", "Cos", "Exp", "Identity", "Max", "Sin", "Sqrt", "Tanh"}
 
@@ -25,7 +25,7 @@ def run(model: ir.Model, context: PassContext) -> None:
         context.decline("the model", f"its opset is below {_FIRST_OPSET}; raise it with set-opset first")
         return
     graph = model.graph
-    if not any(_packed(node.outputs[0]) for node in graph):
+    if not any(_packed_parts(node.outputs[0]) for node in graph):
         return
     before = len(graph)
     changed = _Unpacker(graph).rewrite()
@@ -41,29 +41,30 @@ class _Unpacker:
         self._parts: set[ir.Value] = set()
         """Real and imaginary parts that still have the packed axis, now of size 1."""
         self._shapes: dict[ir.Value, frozenset[Hashable]] = {}
+        """For each value, tokens for the shapes that broadcast to its own."""
         self._zeros: set[ir.Value] = set()
 
     def rewrite(self) -> list[str]:
         changed = []
         for node in list(self._graph):
-            self._study(node)
+            self._record_facts(node)
             for index, old in enumerate(node.outputs):
                 if not old.is_graph_output() and (new := self._simpler(node, index)) is not None:
                     changed.append(name_of(old))
                     old.replace_all_uses_with(new)
         return changed
 
-    def _study(self, node: ir.Node) -> None:
-        """Notes which values are zeros, and of which shapes each value's is the broadcast."""
+    def _record_facts(self, node: ir.Node) -> None:
+        """Record whether the node's result is all zeros or a part, and which shapes its own is the broadcast of."""
         inputs, result = [value for value in node.inputs if value is not None], node.outputs[0]
         like = _shape_source(node)
         if op(node) in _ELEMENTWISE:
             self._shapes[result] = frozenset().union(*map(self._shape, inputs))
         elif like is not None:
             self._shapes[result] = self._shape(like) | (self._shape(inputs[0]) if len(inputs) > 1 else set())
-        elif _column_of(result):
+        elif _before_unsqueeze(result):
             self._shapes[result] = frozenset(("column", each) for each in self._shape(inputs[0]))
-        elif parts := _packed(result):  # Concat makes sure that both have one shape
+        elif parts := _packed_parts(result):  # Concat makes sure that both have one shape
             self._shapes |= dict.fromkeys(parts, self._shape(parts[0]) | self._shape(parts[1]))
 
         fill = attribute(node, "value") if op(node) == "ConstantOfShape" else None
@@ -78,9 +79,8 @@ class _Unpacker:
 
     def _shape(self, value: ir.Value) -> frozenset[Hashable]:
         tensor = constant(value)
-        return self._shapes.get(
-            value, frozenset([] if tensor is not None and not len(tensor.shape) else [value])
-        )
+        is_scalar = tensor is not None and not len(tensor.shape)
+        return self._shapes.get(value, frozenset([] if is_scalar else [value]))
 
     def _is_zero(self, value: ir.Value) -> bool:
         return value in self._zeros or _number(value) == 0
@@ -93,14 +93,11 @@ class _Unpacker:
             self._parts.add(part := parts[which])
             if op(node) != "Gather":
                 return part
-            return _column_of(part) or self._add("Squeeze", [part, self._last_axis(node)], node)
+            return _before_unsqueeze(part) or self._add("Squeeze", [part, self._last_axis(node)], node)
         if op(node) == "Squeeze" and first in self._parts and _is_last(_number(second), first):
-            return _column_of(first)
-        if (
-            op(node) == "Expand"
-            and _feeds_a_pack(node)
-            and self._shape(node.outputs[0]) == self._shape(first)
-        ):
+            return _before_unsqueeze(first)
+        keeps_shape = self._shape(node.outputs[0]) == self._shape(first)
+        if op(node) == "Expand" and keeps_shape and _is_packed_next(node):
             return first
         if node.outputs[0] in self._parts and node.outputs[0] not in self._zeros:
             return self._on_parts(node)
@@ -116,17 +113,17 @@ class _Unpacker:
                 kind, inputs = "Neg", [other]
                 break
         # The packed axis is put back only after the arithmetic, where it may cancel or not be needed.
-        plain = [_column_of(value) for value in inputs]
+        plain = [_before_unsqueeze(value) for value in inputs]
         if not all(plain):
             return self._add(kind, list(inputs), node, like=node.outputs[0]) if kind != op(node) else None
         result = self._add(kind, plain, node)
         return self._add("Unsqueeze", [result, self._last_axis(node)], node, like=node.outputs[0])
 
     def _unpacked(self, value: ir.Value, reader: ir.Node) -> list[ir.Value] | None:
-        """The two parts of a packed value, also where it was added to another or transposed while packed."""
+        """Return the two parts of a packed value. Sums and transposes of packed values are redone on the parts."""
         node = value.producer()
-        if node is None or (parts := _packed(value)):
-            return None if node is None else parts
+        if (parts := _packed_parts(value)) or node is None:
+            return parts
         order = attribute(node, "perm") if op(node) == "Transpose" else None
         if op(node) not in ("Add", "Sub", "Neg", "Identity") and not (order and order[-1] == len(order) - 1):
             return None
@@ -152,7 +149,7 @@ class _Unpacker:
     ) -> ir.Value:
         write = self._builder.before(before)
         result = write.op(kind, *inputs, **attributes)
-        self._study(write.written[-1])
+        self._record_facts(write.written[-1])
         if like is not None:
             self._parts.add(result)
             self._shapes[result] = self._shape(like)
@@ -160,7 +157,7 @@ class _Unpacker:
 
 
 def _number(value: ir.Value | None) -> Any:
-    """A constant of one element. Raw exports cast and reshape each of theirs."""
+    """Read a constant of one element, looking past the casts and reshapes that raw exports put on it."""
     while value is not None and (node := value.producer()) and op(node) in ("Cast", "CastLike", "Reshape"):
         value = node.inputs[0]
     tensor = constant(value)
@@ -171,23 +168,27 @@ def _is_last(axis: int | None, value: ir.Value) -> bool:
     return axis == -1 or (value.shape is not None and axis == len(value.shape) - 1)
 
 
-def _column_of(value: ir.Value) -> ir.Value | None:
-    """What the value was before it got a last axis of 1."""
+def _before_unsqueeze(value: ir.Value) -> ir.Value | None:
+    """Return the value to which an Unsqueeze added a last axis of 1, to give this one."""
     node = value.producer()
     is_column = node is not None and op(node) == "Unsqueeze" and _is_last(_number(operand(node, 1)), value)
     return node.inputs[0] if node is not None and is_column else None
 
 
 def _shape_source(node: ir.Node) -> ir.Value | None:
-    """The value whose whole shape an Expand or ConstantOfShape takes."""
+    """Return the value whose whole shape an Expand or a ConstantOfShape takes."""
     sizes = node.inputs[-1] if op(node) in ("Expand", "ConstantOfShape") else None
     shape = None if sizes is None else sizes.producer()
     is_whole = shape is not None and op(shape) == "Shape" and not attribute(shape, "start")
     return shape.inputs[0] if shape is not None and is_whole and "end" not in shape.attributes else None
 
 
-def _has_unit_end(value: ir.Value | None, depth: int = 8) -> bool:
-    if value is None or _column_of(value) or (value.shape is not None and list(value.shape)[-1:] == [1]):
+def _ends_in_unit_axis(value: ir.Value | None, depth: int = _UNIT_AXIS_DEPTH) -> bool:
+    if (
+        value is None
+        or _before_unsqueeze(value)
+        or (value.shape is not None and list(value.shape)[-1:] == [1])
+    ):
         return value is not None
     if (tensor := constant(value)) is not None or (node := value.producer()) is None or not depth:
         return tensor is not None and tensor.size == 1
@@ -195,19 +196,19 @@ def _has_unit_end(value: ir.Value | None, depth: int = 8) -> bool:
         return _part_taken(node, 0) is not None
     like = _shape_source(node)
     inputs = [like, *node.inputs[:-1]] if like else node.inputs if op(node) in _ELEMENTWISE else []
-    return bool(inputs) and all(_has_unit_end(each, depth - 1) for each in inputs)
+    return bool(inputs) and all(_ends_in_unit_axis(each, depth - 1) for each in inputs)
 
 
-def _packed(value: ir.Value) -> list[ir.Value] | None:
+def _packed_parts(value: ir.Value) -> list[ir.Value] | None:
     node = value.producer()
     if node is None or op(node) != "Concat" or len(node.inputs) != 2:
         return None
     parts = [each for each in node.inputs if each is not None]
-    return parts if _is_last(attribute(node, "axis"), value) and all(map(_has_unit_end, parts)) else None
+    return parts if _is_last(attribute(node, "axis"), value) and all(map(_ends_in_unit_axis, parts)) else None
 
 
 def _part_taken(node: ir.Node, index: int) -> int | None:
-    """Which element of its input's last axis the node takes, if that axis has two."""
+    """Return which element of its input's last axis the node takes, if that axis has two."""
     source = operand(node, 0)
     if source is None:
         return None
@@ -220,12 +221,11 @@ def _part_taken(node: ir.Node, index: int) -> int | None:
         return int(which.numpy()) % 2 if which is not None and not len(which.shape) else None
     if op(node) == "Split" and len(node.outputs) == 2 and _is_last(attribute(node, "axis", 0), source):
         sizes = constant(operand(node, 1))
-        return (
-            index if operand(node, 1) is None or (sizes is not None and (sizes.numpy() == 1).all()) else None
-        )
+        is_even = operand(node, 1) is None or (sizes is not None and (sizes.numpy() == 1).all())
+        return index if is_even else None
     return None
 
 
-def _feeds_a_pack(node: ir.Node) -> bool:
-    columns = (user.outputs[0] for user in node.outputs[0].consumers() if _column_of(user.outputs[0]))
-    return any(_packed(user.outputs[0]) for column in columns for user in column.consumers())
+def _is_packed_next(node: ir.Node) -> bool:
+    columns = (user.outputs[0] for user in node.outputs[0].consumers() if _before_unsqueeze(user.outputs[0]))
+    return any(_packed_parts(user.outputs[0]) for column in columns for user in column.consumers())

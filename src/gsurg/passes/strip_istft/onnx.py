@@ -5,35 +5,33 @@ from onnx_ir.passes.common import InlinePass
 
 from gsurg.passes._shared.istft_head import sizes
 from gsurg.passes._shared.istft_head.head import Head
-from gsurg.passes._shared.istft_head.search import Search, tell
+from gsurg.passes._shared.istft_head.search import HeadSearch
+from gsurg.passes.strip_istft.report import record, require
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import prune
-from gsurg.surgery.graph.onnx.graphs import Names, name_of, nested_graphs, values_of
+from gsurg.surgery.graph.onnx.graphs import Names, nested_graphs, values_of
 from gsurg.surgery.run.context import PassContext
 
 
 def run(model: ir.Model, context: PassContext, *, at: str) -> None:
-    search = Search(context, at)
+    search = HeadSearch(context, at)
     heads = search.heads(context.program.succeeded_by(model))
     if not heads and model.functions:
         InlinePass()(model)
         heads = search.heads(context.program.succeeded_by(model))
         if heads:
             context.note("inlined the model's functions, since the head was inside one")
-    if not heads:
-        raise search.nothing_to_strip()
+    require(heads, search)
 
     names = Names(model.graph)
     for head in heads:
-        _cut(model, head, names, context)
-        tell(head, context)
+        _cut(model.graph, head, names)
+        record(head, context)
     prune(model.graph)
 
 
-def _cut(model: ir.Model, head: Head, names: Names, context: PassContext) -> None:
-    graph, write = model.graph, Builder(model.graph, names).at_end("spec")
-
-    spec = head.sources[0]
+def _cut(graph: ir.Graph, head: Head, names: Names) -> None:
+    write, spec = Builder(graph, names).at_end("spec"), head.sources[0]
     if len(head.sources) > 1:
         spec = write.op("Concat", *head.sources, axis=head.axis)
     elif spec.is_graph_input() or spec.is_graph_output():
@@ -41,9 +39,7 @@ def _cut(model: ir.Model, head: Head, names: Names, context: PassContext) -> Non
     _claim(graph, spec, "spec", names)
     spec.type, spec.shape = ir.TensorType(ir.DataType.from_numpy(head.examples[0].dtype)), _shape(graph, head)
     head.step["input"] = spec.name
-    for index, output in enumerate(graph.outputs):
-        if output is head.output:
-            graph.outputs[index] = spec
+    graph.outputs[:] = [spec if output is head.output else output for output in graph.outputs]
 
     if head.length is not None:
         source = next(value for value in graph.inputs if value.name == head.length.input)
@@ -56,12 +52,10 @@ def _cut(model: ir.Model, head: Head, names: Names, context: PassContext) -> Non
         _claim(graph, length, f"{spec.name}_length", names)
         head.step["length"] = length.name
         graph.outputs.append(length)
-    context.bridge.after.append(head.step)
-    context.changed("strip-istft", [name_of(spec), head.step["output"]])
 
 
 def _claim(graph: ir.Graph, value: ir.Value, name: str, names: Names) -> None:
-    """Gives `value` the name. An inner value that has it makes way; an input or output keeps it."""
+    """Give `value` the name. An inner value that has it is renamed; if an input or output has it, add a suffix."""
     holder = next((v for each in nested_graphs(graph) for v in values_of(each) if v.name == name), None)
     if holder is value:
         return
@@ -72,7 +66,7 @@ def _claim(graph: ir.Graph, value: ir.Value, name: str, names: Names) -> None:
 
 
 def _shape(graph: ir.Graph, head: Head) -> ir.Shape:
-    """Dynamic axes are named after the inputs' where they follow one."""
+    """Return the shape of the new output. A dynamic axis that follows an input's is named after it."""
     inputs = {value.name: value for value in graph.inputs}
     dims: list[int | str] = []
     for axis, role in enumerate(head.step["layout"]["axes"]):

@@ -5,7 +5,7 @@ from functools import partial, reduce
 import torch
 from torch.export import ExportedProgram
 
-from gsurg.passes.strip_norm import find
+from gsurg.passes.strip_norm.search import find
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.run.context import PassContext

@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from gsurg.passes.strip_norm import find
+from gsurg.passes.strip_norm.search import find
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import prune
-from gsurg.surgery.graph.onnx.graphs import values_of
+from gsurg.surgery.graph.onnx.graphs import replace_value, values_of
 from gsurg.surgery.run.context import PassContext
 
 
@@ -18,10 +18,9 @@ def run(model: ir.Model, context: PassContext) -> None:
         assert node is not None
         write = builder.before(node)
         if norm.new_axes:
-            new = write.op("Unsqueeze", source, axes=norm.new_axes)
+            replace_value(old, write.op("Unsqueeze", source, axes=norm.new_axes))
+        elif old.is_graph_output():
+            replace_value(old, write.op("Identity", source))
         else:
-            new = write.op("Identity", source) if old.is_graph_output() else source
-        if new is not source:
-            new.name, new.type, new.shape = old.name, old.type, old.shape
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
+            old.replace_all_uses_with(source)
     prune(model.graph)

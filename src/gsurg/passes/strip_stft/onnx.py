@@ -22,5 +22,7 @@ def run(model: ir.Model, context: PassContext, *, at: str) -> None:
     if all(each.name != "features" for each in values_of(graph)):
         fed.name = "features"
     step |= {"output": fed.name, "keep_input": source.is_graph_input()}
-    graph.inputs[:] = [*others[:place], fed, *others[place:], *[source] * step["keep_input"]]
+    graph.inputs[:] = [*others[:place], fed, *others[place:]]
+    if step["keep_input"]:
+        graph.inputs.append(source)
     record(step, context)

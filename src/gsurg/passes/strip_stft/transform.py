@@ -6,19 +6,22 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.host.formula import Array
+from gsurg.host.inputs import pad_or_cut
 from gsurg.surgery.graph.onnx.graphs import attribute, name_of, op, operand
 from gsurg.surgery.graph.ports import Arrays
 
+_MATCHED = 8  # this many equal samples of noise mark where the audio starts, and not a chance match
+
 
 class NoFrontEnd(Exception):
-    pass
+    """The candidate is no spectral front end. The message says why, as a clause."""
 
 
-def framing(node: ir.Node, trace: Arrays) -> dict[str, Any]:
-    """Only a guess. The caller compares what it gives with the graph's own values."""
-    if "framing" in node.meta:  # a torch operator, which says so itself
+def framing(node: ir.Node, recorded: Arrays) -> dict[str, Any]:
+    """Guess the hop and the window. The caller tests the guess against the graph's own values."""
+    if "framing" in node.meta:  # mirrors `torch.stft`, whose arguments say it
         return dict(node.meta["framing"])
-    given: list[Any] = [trace.get(name_of(operand(node, index))) for index in range(4)]
+    given: list[Any] = [recorded.get(name_of(operand(node, index))) for index in range(4)]
     if op(node) == "STFT":
         window = np.ones(int(np.ravel(given[3])[0])) if given[2] is None else given[2]
         return {"hop_length": int(np.ravel(given[1])[0]), "window": window}
@@ -30,7 +33,7 @@ def framing(node: ir.Node, trace: Arrays) -> dict[str, Any]:
 
 
 def padding(node: ir.Node, runs: list[tuple[Array, Array]]) -> dict[str, Any]:
-    """From pairs of audio and what the operator gets for it."""
+    """Work out the padding, from pairs of the audio and the operator's input for it."""
     own = attribute(node, "pads") or [0, 0]
     own_pad = [max(own[: len(own) // 2]), max(own[len(own) // 2 :])]
     clips = [
@@ -39,21 +42,15 @@ def padding(node: ir.Node, runs: list[tuple[Array, Array]]) -> dict[str, Any]:
     ]
     clips = [(audio, np.pad(fed, own_pad)) for audio, fed in clips]
     audio, fed = clips[0]
-    starts = [
-        int(start)
-        for start in np.flatnonzero(fed == audio[0])
-        if np.array_equal(fed[start : start + 8], audio[:8])
-    ]
+    firsts = np.flatnonzero(fed == audio[0]).tolist()
+    starts = [at for at in firsts if np.array_equal(fed[at : at + _MATCHED], audio[:_MATCHED])]
     # A front end for a fixed number of frames gets the same length whatever the audio's.
     is_fixed = len({len(fed) for _, fed in clips}) == 1 < len({len(audio) for audio, _ in clips})
     for before in starts:
         length = len(fed) - 2 * before if is_fixed else None
+        pad = [before, before if is_fixed else len(fed) - len(audio) - before]
         for mode in ("constant", "reflect", "edge"):
-            step = {
-                "length": length,
-                "pad": [before, before if is_fixed else len(fed) - len(audio) - before],
-                "pad_mode": mode,
-            }
+            step = {"length": length, "pad": pad, "pad_mode": mode}
             if all(np.array_equal(_padded(each, step), result) for each, result in clips):
                 return step
     raise NoFrontEnd("more than padding happens to the audio before it")
@@ -61,5 +58,5 @@ def padding(node: ir.Node, runs: list[tuple[Array, Array]]) -> dict[str, Any]:
 
 def _padded(audio: Array, step: dict[str, Any]) -> Array:
     if (length := step["length"]) is not None:
-        audio = np.pad(audio[:length], (0, max(length - len(audio), 0)))
+        audio = pad_or_cut(audio, 0, length)
     return np.pad(audio, step["pad"], step["pad_mode"]) if min(step["pad"]) >= 0 else audio

@@ -1,4 +1,4 @@
-"""Respells the operators that ExecuTorch fails on, although it runs an equal form of them."""
+"""Rewrites the operators that ExecuTorch fails on into equal forms that it runs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +12,11 @@ from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 
 _VIEWS = frozenset({"view", "reshape", "transpose", "permute", "contiguous", "alias", "dropout"})
-_ACROSS = {"stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
+_ADDED_AXIS = {"stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
 """What each setting of a convolution is along an added axis of size 1."""
 
 
-def respell(program: ExportedProgram) -> ExportedProgram:
+def apply_workarounds(program: ExportedProgram) -> ExportedProgram:
     editor = Editor(program)
     for node in list(editor.graph.nodes):
         if rule := _rule_for(node):
@@ -29,13 +29,8 @@ def _rule_for(node: Node) -> Callable[[str, dict[str, Any]], torch.Tensor] | Non
         return _by_shape
     if nodes.op(node) in ("conv1d", "conv_transpose1d") and nodes.dynamic_axes(node) > 1:
         return _in_two_dimensions
-    if (
-        nodes.op(node) == "scaled_dot_product_attention"
-        and nodes.example(node).ndim == 4
-        and _is_viewed(node)
-    ):
-        return _in_a_fixed_layout
-    return None
+    is_attention = nodes.op(node) == "scaled_dot_product_attention" and nodes.example(node).ndim == 4
+    return _in_a_fixed_layout if is_attention and _is_viewed(node) else None
 
 
 def _is_viewed(node: Node) -> bool:
@@ -44,7 +39,7 @@ def _is_viewed(node: Node) -> bool:
 
 
 def _in_a_fixed_layout(name: str, given: dict[str, Any]) -> torch.Tensor:
-    """Decomposed, attention lays its result out in another way, of which the model's view cannot be taken."""
+    """Pin the memory layout of attention's result. Decomposition changes it, which breaks the model's `view`."""
     result = functional.scaled_dot_product_attention(**given)
     return result.transpose(1, 2).clone(memory_format=torch.contiguous_format).transpose(1, 2)
 
@@ -55,10 +50,10 @@ def _by_shape(name: str, given: dict[str, Any]) -> torch.Tensor:
 
 
 def _in_two_dimensions(name: str, given: dict[str, Any]) -> torch.Tensor:
-    """XNNPACK would add this axis by itself, with a reshape that allows only one dynamic size."""
+    """Write a 1-D convolution as a 2-D one. XNNPACK's own conversion allows only one dynamic size."""
     settings = {
-        key: given[key] if isinstance(given[key], str) else (across, given[key][0])
-        for key, across in _ACROSS.items()
+        key: given[key] if isinstance(given[key], str) else (neutral, given[key][0])
+        for key, neutral in _ADDED_AXIS.items()
         if key in given
     }
     convolve = getattr(functional, name.replace("1d", "2d"))

@@ -17,13 +17,13 @@ from gsurg.surgery.graph.aten.arrays import constant
 from gsurg.surgery.private_api.torch import schema_of
 
 _LARGEST_DENSE = 4096
-"""A longer transform is done in two steps, whose matrices are about as large as the signal."""
+"""A dense basis of this size is 128 MB. A longer transform takes Cooley and Tukey's two steps, with small matrices."""
 _NORMS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 """The power of its length that a forward transform is divided by."""
 
 
 def _dft(z: Pair, n: Any, count: Any, sign: int, power: float, one_sided: bool = False) -> Pair:
-    """The first `count` terms of the transform of the last axis, divided by `n ** power`.
+    """Compute the first `count` terms of the DFT of the last axis, divided by `n ** power`.
 
     `one_sided` counts each inner element twice, which makes the real part an inverse real FFT.
     """
@@ -45,7 +45,7 @@ def _dft(z: Pair, n: Any, count: Any, sign: int, power: float, one_sided: bool =
 
 
 def _fitted(z: Pair, size: Any) -> Pair:
-    """Cut to `size`. Missing elements count as zeros, but a dynamic axis has to be padded for that."""
+    """Cut the last axis to `size`. A shorter one is padded only if it is dynamic; otherwise the basis is cut."""
     now = z.tensor.shape[-1]
     if isinstance(now, int) and isinstance(size, int):
         return z if now <= size else z.map(lambda x: x[..., :size])
@@ -67,8 +67,9 @@ def _dynamic_basis(like: torch.Tensor, n: Any, count: Any, sign: int, power: flo
     return pair.polar(weights, turns * (sign * 2 * math.pi))
 
 
-def _product(z: Pair, basis: Pair) -> Pair:
-    by_cos, by_sin = (z.map(partial(functional.linear, weight=part)) for part in basis)
+def _product(z: Pair, basis: Pair, apply: Callable[..., torch.Tensor] = functional.linear) -> Pair:
+    """Multiply by a complex basis, where `apply(x, part)` is the real product with one of its parts."""
+    by_cos, by_sin = (z.map(lambda x, part=part: apply(x, part)) for part in basis)
     return Pair(pair.minus(by_cos.re, by_sin.im), pair.plus(by_sin.re, by_cos.im))
 
 
@@ -79,7 +80,7 @@ def _along(z: Pair, dim: int, transform: Callable[[Pair], Pair]) -> Pair:
 
 
 def _transform(z: Any, dims: Any, sizes: Any, kind: str, sign: int, power: float) -> Any:
-    """`kind` is r2c, c2c or c2r. The real side's axis is the last of `dims`."""
+    """Transform several axes. `kind` is r2c, c2c or c2r, and the one-sided axis is the last of `dims`."""
     z = Pair.of(z)
     if not z.tensor.is_floating_point():
         z = z.map(torch.Tensor.float)
@@ -97,7 +98,7 @@ def _transform(z: Any, dims: Any, sizes: Any, kind: str, sign: int, power: float
 
 
 def _public(kind: str, sign: int, inverse: bool) -> Callable[[Any, dict[str, Any]], Any]:
-    """For `torch.fft`'s functions, of one axis or of several."""
+    """Make the rule for a function of `torch.fft`, of one axis or of several."""
 
     def rule(_: Any, given: dict[str, Any]) -> Any:
         dims, sizes = ([given["dim"]], [given["n"]]) if "n" in given else (given["dim"], given["s"])
@@ -118,7 +119,6 @@ def _decomposed(operator: Any, given: dict[str, Any]) -> Any:
 
 
 def _window(given: dict[str, Any]) -> Any:
-    """`given` is as `torch_stft.settings_of` gives it."""
     if given["window"] is None:
         raise Unsupported("its window is complex, or depends on the model's inputs")
     return given["window"]
@@ -138,22 +138,21 @@ def _stft(_: Any, given: dict[str, Any]) -> Any:
         frames = functional.conv1d(clips, constant(part[:, None], wave), stride=given["hop_length"])
         return frames[0] if wave.ndim == 1 else frames
 
-    by_cos, by_sin = (z.map(partial(analyse, part=part)) for part in (basis.real, basis.imag))
-    result = Pair(pair.minus(by_cos.re, by_sin.im), pair.plus(by_sin.re, by_cos.im))
+    result = _product(z, Pair(basis.real, basis.imag), analyse)
     as_complex = is_complex if given["return_complex"] is None else given["return_complex"]
     return result if as_complex else torch.stack(result.dense(), -1)
 
 
 def describe_istft(given: dict[str, Any], bins: int, imaginary: bool = False) -> synthesis.Synthesis:
-    """`torch.istft` of real parts followed by imaginary ones. `imaginary` picks that part of its result."""
+    """Describe `torch.istft` of real parts followed by imaginary ones. `imaginary` picks that part of its result."""
     n_fft, window = given["n_fft"], _window(given)
     basis = dft.roots(bins, n_fft, n_fft, 1) * window / n_fft ** (0.5 if given["normalized"] else 1)
     if given["return_complex"]:
         basis = basis * (-1j if imaginary else 1)
     else:
         basis = basis * np.pad(dft.multiplicity(n_fft), (0, n_fft))[:bins, None]
-    edge = n_fft // 2 * given["center"]
-    trim = edge, edge * (given["length"] is None)
+    edge = n_fft // 2 if given["center"] else 0
+    trim = edge, edge if given["length"] is None else 0
     rows = np.concatenate([basis.real, -basis.imag])
     return synthesis.Synthesis(rows, given["hop_length"], trim, envelope=window**2)
 
@@ -163,7 +162,7 @@ def istft(_: Any, given: dict[str, Any], form: str = "polyphase") -> Any:
     batched, bins = spectrum if spectrum.ndim == 3 else spectrum[None], int(spectrum.shape[-2]) // 2
     parts = [
         synthesize(batched, describe_istft(given, bins, imaginary), form, given["length"])
-        for imaginary in (False, True)[: 1 + given["return_complex"]]
+        for imaginary in ((False, True) if given["return_complex"] else (False,))
     ]
     parts = [wave if spectrum.ndim == 3 else wave[0] for wave in parts]
     return Pair(*parts) if given["return_complex"] else parts[0]

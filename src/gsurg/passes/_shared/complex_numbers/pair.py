@@ -7,11 +7,11 @@ import torch
 
 
 class Unsupported(Exception):
-    """This use of an operator has no real form here. Says why, or nothing if no use of it has."""
+    """This use of an operator cannot be written with real tensors. The message says why."""
 
 
 class Pair(NamedTuple):
-    """A part may be a plain number, so that the zeros and ones of `1j * x` never reach the graph."""
+    """A complex value. A part may be a plain number, so that the zeros and ones of `1j * x` never reach the graph."""
 
     re: Any
     im: Any
@@ -24,15 +24,15 @@ class Pair(NamedTuple):
 
     @property
     def tensor(self) -> torch.Tensor:
-        """A part that has the pair's shape."""
+        """A part that is a tensor, for its shape and type."""
         return self.re if isinstance(self.re, torch.Tensor) else self.im
 
     def dense(self) -> "Pair":
-        """With both parts as tensors."""
+        """Return the pair with both parts as tensors."""
         return Pair(*(x if isinstance(x, torch.Tensor) else torch.full_like(self.tensor, x) for x in self))
 
     def map(self, function: Any) -> "Pair":
-        """For a function that leaves zeros as they are."""
+        """Apply to each part a function that maps zeros to zeros."""
         return Pair(*(0.0 if is_zero(x) else function(y) for x, y in zip(self, self.dense(), strict=True)))
 
 
@@ -80,24 +80,23 @@ def divide(a: Pair, b: Pair) -> Pair:
     b = b.dense()
     scale = torch.maximum(b.re.abs(), b.im.abs())
     unit = Pair(b.re / scale, b.im / scale)
-    return divide(multiply(a, conjugate(unit)), Pair.of(power_of(unit) * scale))
+    return divide(multiply(a, conjugate(unit)), Pair.of(squared_magnitude(unit) * scale))
 
 
 def conjugate(z: Pair) -> Pair:
     return Pair(z.re, minus(0.0, z.im))
 
 
-def power_of(z: Pair) -> Any:
-    """The squared magnitude."""
+def squared_magnitude(z: Pair) -> Any:
     return plus(times(z.re, z.re), times(z.im, z.im))
 
 
 def magnitude(z: Pair) -> torch.Tensor:
-    return z.tensor.abs() if any(map(is_zero, z)) else power_of(z).sqrt()
+    return z.tensor.abs() if any(map(is_zero, z)) else squared_magnitude(z).sqrt()
 
 
 def angle(z: Pair) -> torch.Tensor:
-    """From `atan`, since exporters' `atan2` gives -pi on the negative real axis, where torch gives +pi."""
+    """Compute the phase with `atan`. Exporters' `atan2` gives -pi on the negative real axis, where torch gives +pi."""
     re, im = z.dense()
     slope = torch.atan(im / torch.where((re == 0) & (im == 0), torch.ones_like(re), re))
     turned = torch.where(re < 0, torch.where(im < 0, slope - math.pi, slope + math.pi), slope)
@@ -141,7 +140,7 @@ def sinh(z: Pair) -> Pair:
 
 
 def rotate(z: Pair, quarters: int) -> Pair:
-    """Multiplied by i so many times."""
+    """Multiply by `i ** quarters`."""
     return multiply(z, (Pair(1.0, 0.0), Pair(0.0, 1.0), Pair(-1.0, 0.0), Pair(0.0, -1.0))[quarters % 4])
 
 

@@ -1,4 +1,4 @@
-"""What each ATen operator on complex tensors becomes. A rule takes the operator and its arguments by name."""
+"""The real form of each ATen operator on complex tensors. A rule takes the operator and its arguments by name."""
 
 import itertools
 from collections.abc import Callable
@@ -17,7 +17,7 @@ Rule = Callable[[Any, Arguments], Any]
 _FILLS = ("value", "fill_value", "other", "self", "s")
 """The arguments through which a number gets into the result of an operator that moves elements."""
 _DATA = (*_FILLS, "tensors", "src", "prepend", "append")
-"""A tensor of whole numbers is data in these arguments, and elsewhere an index or a mask."""
+"""The arguments in which an integer tensor is data. In any other, it is an index or a mask."""
 
 
 def _is_pair(value: Any) -> bool:
@@ -26,19 +26,15 @@ def _is_pair(value: Any) -> bool:
 
 def _call(operator: Any, arguments: Arguments) -> Any:
     declared = schema_of(operator).arguments
-    real = {
-        k: v.to_real() if isinstance(v, torch.dtype) and v.is_complex else v for k, v in arguments.items()
-    }
+    real = arguments | {k: v.to_real() for k, v in arguments.items() if isinstance(v, torch.dtype)}
+    named = [each.name for each in declared if each.kwarg_only and real[each.name] is not None]
     return operator(
-        *(real[each.name] for each in declared if not each.kwarg_only),
-        **{
-            each.name: real[each.name] for each in declared if each.kwarg_only and real[each.name] is not None
-        },
+        *(real[each.name] for each in declared if not each.kwarg_only), **{k: real[k] for k in named}
     )
 
 
 def _part_by_part(operator: Any, arguments: Arguments) -> Any:
-    """For operators that move or add up elements, and so treat both parts alike."""
+    """Apply an operator that moves or adds up elements to each part by itself."""
     if arguments.get("reduce") == "multiply":
         raise Unsupported("it multiplies as it scatters")
 
@@ -59,12 +55,12 @@ def _part_by_part(operator: Any, arguments: Arguments) -> Any:
 
 
 def _real_constructor(operator: Any, arguments: Arguments) -> Any:
-    """For operators that read only a tensor's shape or type."""
+    """Apply an operator that reads only a tensor's shape or type to one of the parts."""
     return _call(operator, {k: v.tensor if _is_pair(v) else v for k, v in arguments.items()})
 
 
 def _multilinear(operator: Any, arguments: Arguments) -> Pair:
-    """Matrix products and convolutions: a real one for each choice of parts, turned by its power of i."""
+    """Expand a matrix product or a convolution into a real one for each choice of parts, times its power of i."""
     bias = arguments.get("bias")
     leaves, structure = pytree.tree_flatten(arguments | {"bias": None}, is_leaf=_is_pair)
     places = [index for index, leaf in enumerate(leaves) if _is_pair(leaf)]
@@ -82,7 +78,7 @@ def _multilinear(operator: Any, arguments: Arguments) -> Pair:
 
 
 def _on_pairs(function: Callable[..., Any], count: int = 1) -> Rule:
-    """For an operator whose first arguments are its operands."""
+    """Make a rule of a function that takes the operator's first `count` arguments as pairs."""
 
     def rule(operator: Any, arguments: Arguments) -> Any:
         if arguments.get("rounding_mode") is not None:
@@ -106,13 +102,9 @@ def _on_magnitude(operator: Any, arguments: Arguments) -> Any:
 
 def _variance(_: Any, arguments: Arguments) -> torch.Tensor:
     correction = arguments.get("correction", int(arguments.get("unbiased", True)))
-    options = {
-        "dim": arguments.get("dim"),
-        "keepdim": arguments.get("keepdim", False),
-        "correction": correction,
-    }
+    options = {"dim": arguments.get("dim"), "keepdim": arguments.get("keepdim", False)}
     re, im = arguments["self"].dense()
-    return torch.var(re, **options) + torch.var(im, **options)
+    return re.var(correction=correction, **options) + im.var(correction=correction, **options)
 
 
 def _equal(a: Pair, b: Pair) -> torch.Tensor:

@@ -16,7 +16,7 @@ from gsurg.surgery.errors import CheckError
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.interface import Interface
-from gsurg.surgery.graph.aten.rebuild import fake_mode
+from gsurg.surgery.graph.aten.rebuild import fake_mode, replace_with_literal
 from gsurg.surgery.private_api.torch import map_example_inputs, pytree
 
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "pow"})
@@ -26,12 +26,12 @@ class Splitter:
     def __init__(self, program: ExportedProgram) -> None:
         self._editor = Editor(program)
         self._pairs: dict[Node, Any] = {}
-        """What stands for each complex value: a Pair of nodes, or a list of them."""
+        """The Pair of nodes, or the list of Pairs, that replaces each complex value."""
         self.rewritten: list[str] = []
         self.ports: list[str] = []
 
     def split(self) -> ExportedProgram:
-        """Raises CheckError for an operator that has no real form."""
+        """Rewrite the program in place. Raises CheckError for an operator that has no real form."""
         editor = self._editor
         body = [node for node in editor.graph.nodes if node.op == "call_function"]
         live = nodes.ancestors([editor.graph.output_node()])
@@ -60,7 +60,7 @@ class Splitter:
         interface = Interface.of(program)
         shapes = dict(interface.inputs)
         first = next(node for node in editor.graph.nodes if node.op != "placeholder")
-        for name, node in zip(interface.inputs, nodes.user_inputs(program), strict=True):
+        for name, node in editor.inputs().items():
             if nodes.is_complex(node):
                 with fake_mode(program):
                     was = nodes.example(node)
@@ -92,24 +92,20 @@ class Splitter:
         elif isinstance(result, Node):
             self._editor.replace(node, result)
         else:  # a size that is fixed
-            for user in list(node.users):
-                user.args = torch.fx.map_arg(user.args, lambda each: result if each is node else each)
+            replace_with_literal(node, result)
 
     def _pack_outputs(self) -> None:
-        program, output = self._editor.program, self._editor.graph.output_node()
-        named = zip(Interface.of(program).outputs, nodes.user_outputs(program), strict=True)
-        self.ports += [name for name, node in named if node in self._pairs]
+        editor, output = self._editor, self._editor.graph.output_node()
+        self.ports += [name for name, node in editor.outputs().items() if node in self._pairs]
         for node in output.all_input_nodes:
             if node in self._pairs:
-                packed = self._editor.trace(
-                    lambda z: torch.stack(z.dense(), -1), self._pairs[node], at=output
-                )
+                packed = editor.trace(lambda z: torch.stack(z.dense(), -1), self._pairs[node], at=output)
                 packed.meta |= nodes.provenance(node)
                 output.replace_input_with(node, packed)
 
 
 def _apply(rule: Rule, node: Node, arguments: dict[str, Any]) -> Any:
-    """Runs a rule, and gives its result the type and the one shape that the node had."""
+    """Run a rule, and give both parts of its result the node's real type and a common shape."""
     wanted = pytree.tree_leaves(nodes.example(node))[0]
     if not isinstance(wanted, torch.Tensor):
         return rule(node.target, arguments)

@@ -1,4 +1,4 @@
-"""Which axes of a tensor are batch, frames and bins."""
+"""Works out which axes of a tensor are batch, frames and bins."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,15 +9,15 @@ import onnx_ir as ir
 
 from gsurg.host.formula import Array
 from gsurg.host.istft import by_role
-from gsurg.passes._shared.signal.elements import Inexpressible
+from gsurg.passes._shared.signal.tracer import Inexpressible
 
 Grid = tuple[int, Array]
-"""One of the transform's inputs, and a [batch, frames, bins] grid of element numbers in it."""
+"""The index of one of the transform's inputs, and a [batch, frames, bins] grid of element numbers in it."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """One channel of `value` for each bin, at `start`, `start + step` and so on."""
+    """A variable of the spectrum's formulas: the channels `start`, `start + step` and so on of `value`, one per bin."""
 
     value: ir.Value
     axes: tuple[str, ...]
@@ -27,7 +27,7 @@ class Part:
 
 
 def part_of(value: ir.Value, array: object, index: Array) -> Part:
-    """Describes a [batch, frames, bins] grid of elements, if it is aligned with the value's axes."""
+    """Describe a [batch, frames, bins] grid of elements as a Part. Raises Inexpressible if it is not along the axes."""
     unaligned = Inexpressible(f"{value.name!r} does not keep batch, frames and bins on axes of their own")
     if not isinstance(array, np.ndarray) or array.dtype.kind != "f" or array.ndim < 2:
         raise unaligned
@@ -44,7 +44,7 @@ def part_of(value: ir.Value, array: object, index: Array) -> Part:
 
 
 def readings(arrays: Sequence[Array], batch: int) -> Iterator[tuple[Grid, Grid]]:
-    """Every way to read one or two tensors as the real and imaginary parts of a spectrum."""
+    """Yield every way to read one or two tensors as the real and imaginary parts of a spectrum."""
     if len({array.shape for array in arrays}) > 1:
         return
     pairs: list[tuple[Grid, Grid]] = []
@@ -53,26 +53,22 @@ def readings(arrays: Sequence[Array], batch: int) -> Iterator[tuple[Grid, Grid]]
         if len(arrays) == 2:
             pairs.append(((0, rows), (1, rows)))
         elif not odd:
-            pairs += [
-                ((0, rows[..., :half]), (0, rows[..., half:])),
-                ((0, rows[..., ::2]), (0, rows[..., 1::2])),
-            ]
+            pairs.append(((0, rows[..., :half]), (0, rows[..., half:])))
+            pairs.append(((0, rows[..., ::2]), (0, rows[..., 1::2])))
     pairs = [pair for pair in pairs if pair[0][1].shape[1] >= 2 and pair[0][1].shape[2] >= 2]
     yield from pairs
     yield from ((imag, real) for real, imag in pairs)
 
 
 def _rows(shape: tuple[int, ...], batch: int) -> Iterator[Array]:
-    """Element numbers as [batch, frames, channels], for each choice of axes that leaves the right batch."""
+    """Yield element numbers as [batch, frames, channels], for each choice of axes that leaves the right batch."""
     numbers = np.arange(np.prod(shape)).reshape(shape)
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     for frames in long_axes:
         others = [axis for axis in long_axes if axis != frames]
         for channels in (*itertools.combinations(others, 1), *itertools.combinations(others, 2)):
-            roles = [
-                "frames" if a == frames else "channels" if a in channels else "batch"
-                for a in range(len(shape))
-            ]
+            chosen = dict.fromkeys(channels, "channels") | {frames: "frames"}
+            roles = [chosen.get(axis, "batch") for axis in range(len(shape))]
             rows = by_role(numbers, roles)
             # Batch and frames may share one axis, as they do around a Gemm.
             if len(rows) == batch or (len(rows) == 1 and rows.shape[1] % batch == 0):

@@ -1,9 +1,11 @@
-"""Why a candidate is no head, and how far it got."""
+"""The ways in which a candidate turns out not to be an iSTFT head."""
 
 from enum import IntEnum
 
 
-class Progress(IntEnum):
+class FailedAt(IntEnum):
+    """The test that a candidate failed. The user is told of the candidate that got furthest."""
+
     FLOW = 0
     RESPONSE = 1
     FRAMES = 2
@@ -12,9 +14,11 @@ class Progress(IntEnum):
 
 
 class NoHead(Exception):
-    def __init__(self, reason: str, progress: Progress) -> None:
+    """The candidate is no head. The message says why, as a clause whose subject is the candidate."""
+
+    def __init__(self, reason: str, failed_at: FailedAt) -> None:
         super().__init__(reason)
-        self.progress = progress
+        self.failed_at = failed_at
 
 
 class TooShort(Exception):

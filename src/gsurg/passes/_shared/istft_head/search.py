@@ -1,4 +1,4 @@
-"""Looks for heads in a graph, on samples that grow until they are long enough, and reports what it found."""
+"""Tries each candidate for an iSTFT head, on samples that grow until they are long enough."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,57 +6,58 @@ import onnx_ir as ir
 
 from gsurg.passes._shared.istft_head.candidate import Candidate
 from gsurg.passes._shared.istft_head.head import Head, find_head
-from gsurg.passes._shared.istft_head.refusal import NoHead, Progress, TooShort
-from gsurg.passes._shared.signal.flow import Flow, Group, Probed
-from gsurg.passes._shared.signal.formulas import outline
-from gsurg.surgery.errors import CheckError, RunError
+from gsurg.passes._shared.istft_head.refusal import FailedAt, NoHead, TooShort
+from gsurg.passes._shared.signal.flow import GraphView, SignalFlow, Transform
+from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.onnx.graphs import op
 from gsurg.surgery.graph.onnx.rows import describe_node
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
 
-Ends = Callable[[Flow, Group, ir.Value], Iterable[ir.Value]]
-"""The values at which a head may end, on the way from its transform to an output."""
+Ends = Callable[[SignalFlow, Transform, ir.Value], Iterable[ir.Value]]
+"""Lists the values at which a head may end, on the way from its transform to an output."""
 
-_LONGER_TRIES = 2
-_EXACT_ENOUGH = 90.0
-_BUDGET_MARGIN = 10.0
+_LONGER_TRIES = 2  # how often the samples are made longer; each try runs the whole model again
+_EXACT_ENOUGH = 90.0  # dB; below this, the graph's own error is too near the default tolerance of 80 dB
+_BUDGET_MARGIN = 10.0  # dB; leaves room for the check's samples, which differ from those measured here
 
 
-class Search:
+class HeadSearch:
+    """`at` is where a head should start: at the `projection`, the last `arithmetic` or the `spectrum`."""
+
     def __init__(self, context: PassContext, at: str, ends: Ends = lambda _, __, output: [output]) -> None:
         self._context, self._at, self._ends = context, at, ends
         self._feeds: dict[int, list[Arrays]] = {}
         self._refusals: list[tuple[ir.Node, NoHead]] = []
 
-    def heads(self, program: Program, view: Probed | None = None) -> list[Head]:
-        """`view` shows a program that is not ONNX as if it were."""
+    def heads(self, program: Program, view: GraphView | None = None) -> list[Head]:
+        """Find the head behind each output that has one. A torch program needs its mirror as `view`."""
         view = view or program
-        flow = Flow(view.model.graph)
+        flow = SignalFlow(view.model.graph)
         found: dict[ir.Value, Head] = {}
         for output in dict.fromkeys(view.model.graph.outputs):
-            for group in flow.candidates(output):
-                candidates = (Candidate(flow, group, end) for end in self._ends(flow, group, output))
+            for transform in flow.candidates(output):
+                candidates = (Candidate(flow, transform, end) for end in self._ends(flow, transform, output))
                 if head := self._first(program, view, candidates):
                     found[head.output] = head
                     break
         return list(found.values())
 
-    def _first(self, program: Program, view: Probed, candidates: Iterable[Candidate]) -> Head | None:
+    def _first(self, program: Program, view: GraphView, candidates: Iterable[Candidate]) -> Head | None:
         refusals = []
         for candidate in candidates:
             try:
                 return self._head(program, view, candidate)
             except NoHead as refusal:
-                refusals.append((candidate.group[0], refusal))
-        for node, nearest in sorted(refusals, key=lambda each: each[1].progress)[-1:]:
+                refusals.append((candidate.transform[0], refusal))
+        for node, nearest in sorted(refusals, key=lambda each: each[1].failed_at)[-1:]:
             self._refusals.append((node, nearest))
-            if nearest.progress >= Progress.ENVELOPE:
+            if nearest.failed_at >= FailedAt.ENVELOPE:
                 self._context.decline(describe_node(node), str(nearest))
         return None
 
-    def _head(self, program: Program, view: Probed, candidate: Candidate) -> Head:
+    def _head(self, program: Program, view: GraphView, candidate: Candidate) -> Head:
         for longer in range(_LONGER_TRIES + 1):
             if longer not in self._feeds:
                 self._feeds[longer] = self._context.sampler.feeds_for(program, longer=longer)
@@ -67,37 +68,19 @@ class Search:
             except TooShort:
                 continue
             except RunError as error:
-                raise NoHead(f"it cannot be probed: {error}", Progress.FLOW) from error
+                raise NoHead(f"it cannot be probed: {error}", FailedAt.FLOW) from error
         raise AssertionError("the last try cannot be too short")
 
     def closest(self) -> str:
+        """Say in a sentence which candidate came closest to being a head."""
         if not self._refusals:
             return "No inverse DFT, convolution or matrix product turns a spectrum into one of its outputs."
-        node, refusal = max(self._refusals, key=lambda each: (op(each[0]) == "DFT", each[1].progress))
+        node, refusal = max(self._refusals, key=lambda each: (op(each[0]) == "DFT", each[1].failed_at))
         return f"Closest was the {describe_node(node)}, but {refusal}."
-
-    def nothing_to_strip(self) -> CheckError:
-        return CheckError(f"the model has no iSTFT head. {self.closest()}")
-
-
-def tell(head: Head, context: PassContext) -> None:
-    step = head.step
-    facts = f"n_fft {step['n_fft']}, hop {step['hop_length']}, padding {step['padding']}"
-    facts += "" if step["gain"] == 1 else f", gain {step['gain']:g}"
-    context.note(f"moved the iSTFT of {step['output']!r} to the host: {facts}")
-
-    formulas = [f"{key} = {outline(formula)}" for key, formula in step["activations"].items()]
-    formulas += [] if step["then"] == "wave" else [f"then {outline(step['then'])}"]
-    text = ", ".join(formulas)
-    text = text if len(text) < 160 else "the meta file has their activations"
-    context.note(f"{step['input']!r} has {step['layout']['channels']} channels; {text}")
-
-    if head.fell_back:
-        context.decline("the cut at the projection", f"{head.fell_back}; cut at the spectrum instead")
-    allow_for_inexact(head, context, "the host's")
 
 
 def allow_for_inexact(head: Head, context: PassContext, replacement: str) -> None:
+    """Set a budget if the graph's own iSTFT is measurably inexact, since its replacement is exact."""
     if head.match.snr < _EXACT_ENOUGH and head.step["result"]["type"] != "int16":
         context.budget(head.match.snr - _BUDGET_MARGIN)
         context.note(

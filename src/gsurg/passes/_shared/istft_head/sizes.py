@@ -1,21 +1,21 @@
-"""Relates the sizes that were seen on the samples: the waveform's to the frames', and both to the inputs'."""
+"""Relates the sizes seen on the samples: the waveform's length to the frame count, and both to the inputs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from gsurg.host.formula import Array
-from gsurg.passes._shared.istft_head.refusal import NoHead, Progress
+from gsurg.host.steps import Step
+from gsurg.passes._shared.istft_head.refusal import FailedAt, NoHead
 from gsurg.surgery.graph.onnx.graphs import attribute, name_of, op
 from gsurg.surgery.graph.ports import Arrays
 
 
 @dataclass(frozen=True)
 class Length:
-    """The size of an input's axis or, with no axis, the number that the input holds."""
+    """The size of an input's axis or, if `axis` is None, the number that the input holds."""
 
     input: str
     axis: int | None
@@ -26,7 +26,7 @@ class Length:
 
 
 def lengths(feeds: Sequence[Arrays]) -> Iterator[Length]:
-    """All that the samples offer."""
+    """Yield every Length that can be read off all the samples."""
     for name, array in feeds[0].items():
         if isinstance(array, np.ndarray) and all(name in each for each in feeds):
             yield from (Length(name, axis) for axis in range(array.ndim))
@@ -35,9 +35,9 @@ def lengths(feeds: Sequence[Arrays]) -> Iterator[Length]:
 
 
 def ending(
-    fields: dict[str, Any], frames: Sequence[int], waves: Sequence[Array], axis: int, feeds: Sequence[Arrays]
+    fields: Step, frames: Sequence[int], waves: Sequence[Array], axis: int, feeds: Sequence[Arrays]
 ) -> tuple[Length | None, list[int]]:
-    """Where the waveform ends: a fixed trim, or the length of an input, as in `torch.istft(length=...)`."""
+    """Find how the waveform ends: by a fixed trim, or at an input's length, as with `torch.istft(length=...)`."""
     start = fields["trim"][0]
     untrimmed = [(count - 1) * fields["hop_length"] + fields["n_fft"] - start for count in frames]
     samples = [wave.shape[axis] for wave in waves]
@@ -45,15 +45,14 @@ def ending(
         return None, fields["trim"]
     for length in lengths(feeds):
         if [length.of(each) for each in feeds] == samples:
-            # A fixed trim before the padding to that length leaves the same gap after the last sound.
+            # If the graph trims and then pads with zeros, the trim is the gap after the last nonzero sample.
             heard = [
-                np.flatnonzero(np.moveaxis(wave, axis, 0).reshape(wave.shape[axis], -1).any(axis=1))
-                for wave in waves
+                np.flatnonzero(np.moveaxis(w, axis, 0).reshape(w.shape[axis], -1).any(axis=1)) for w in waves
             ]
             gaps = [total - int(h[-1]) - 1 for total, h in zip(untrimmed, heard, strict=True) if h.size]
             padded = any(h.size and h[-1] + 1 < size for h, size in zip(heard, samples, strict=True))
             return length, [start, min(gaps) if padded else 0]
-    raise NoHead("it is an iSTFT, but its length follows neither the frames nor an input", Progress.HOST)
+    raise NoHead("it is an iSTFT, but its length follows neither the frames nor an input", FailedAt.HOST)
 
 
 def padding(n_fft: int, hop: int, trim: list[int], length: Length | None) -> str:
@@ -65,12 +64,12 @@ def padding(n_fft: int, hop: int, trim: list[int], length: Length | None) -> str
 
 def result_shape(waves: Sequence[Array], time_axis: int) -> list[int | str]:
     if len({wave.ndim for wave in waves}) > 1:
-        raise NoHead("it is an iSTFT, but the rank of the output changes with the batch", Progress.HOST)
+        raise NoHead("it is an iSTFT, but the rank of the output changes with the batch", FailedAt.HOST)
     shape: list[int | str] = list(waves[0].shape)
     others = [axis for axis in range(len(shape)) if axis != time_axis]
     varying = [axis for axis in others if len({wave.shape[axis] for wave in waves}) > 1]
     if len(varying) > 1:
-        raise NoHead("it is an iSTFT, but the output has several dynamic batch axes", Progress.HOST)
+        raise NoHead("it is an iSTFT, but the output has several dynamic batch axes", FailedAt.HOST)
     for axis in (varying or others)[:1]:
         shape[axis] = "batch"
     shape[time_axis] = "samples"
@@ -78,7 +77,7 @@ def result_shape(waves: Sequence[Array], time_axis: int) -> list[int | str]:
 
 
 def multiple_of(counts: Sequence[int], feeds: Sequence[Arrays]) -> tuple[Length, int] | None:
-    """The input's axis that `counts` are a fixed multiple of, provided that they vary."""
+    """Find the input axis of which `counts` are a fixed multiple, and the factor. Counts that never vary give None."""
     for length in lengths(feeds) if len(set(counts)) > 1 else ():
         sizes = [length.of(each) for each in feeds]
         factor = counts[0] // max(sizes[0], 1)

@@ -1,6 +1,6 @@
 """Separates two tensors that a torch model stacks along the batch, to overlap-add both in one call.
 
-Some heads do that with the frames and their envelope. The search could then not tell the signal from the rest.
+Some heads do that with the frames and their envelope, which would keep the search from telling the two apart.
 """
 
 from torch.export import ExportedProgram
@@ -23,15 +23,12 @@ _ROW_BY_ROW = {
 
 def unstack(program: ExportedProgram) -> ExportedProgram:
     editor = Editor(program)
-    for split in [
-        node for node in editor.graph.nodes if nodes.op(node) in ("chunk", "split", "split_with_sizes")
-    ]:
+    for split in [n for n in editor.graph.nodes if nodes.op(n) in ("chunk", "split", "split_with_sizes")]:
         given = nodes.arguments(split)
         chain = _chain_from_cat(given["self"]) if given["dim"] == 0 else []
         parts = nodes.arguments(chain[0])["tensors"] if chain else []
-        if not parts or [str(nodes.example(each).shape[0]) for each in parts] != [
-            str(x.shape[0]) for x in nodes.example(split)
-        ]:
+        stacked = [str(nodes.example(each).shape[0]) for each in parts]
+        if not parts or stacked != [str(piece.shape[0]) for piece in nodes.example(split)]:
             continue
         for item in list(split.users):
             value = parts[item.args[1]]
@@ -42,7 +39,7 @@ def unstack(program: ExportedProgram) -> ExportedProgram:
 
 
 def _chain_from_cat(end: Node) -> list[Node]:
-    """A concatenation along the batch, and the nodes from there to `end`, among them an overlap-add."""
+    """List the nodes from a concatenation along the batch to `end`, provided that one is an overlap-add."""
     chain = [end]
     while _keeps_rows(chain[0]):
         chain.insert(0, chain[0].args[0])
@@ -54,7 +51,7 @@ def _keeps_rows(node: Node) -> bool:
     if nodes.op(node) not in _ROW_BY_ROW or node.kwargs:
         return False
     given, before, after = nodes.arguments(node), nodes.example(node.args[0]), nodes.example(node)
-    if nodes.op(node) == "slice" and str(before.shape) == str(after.shape):  # as `x[:, 0]` begins
+    if nodes.op(node) == "slice" and str(before.shape) == str(after.shape):  # the `:` of `x[:, 0]`
         return True
     first = (0, -max(before.ndim, after.ndim))
     return all(

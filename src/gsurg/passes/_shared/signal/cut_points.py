@@ -7,12 +7,12 @@ from gsurg.surgery.graph.lineage import Row
 _READS_ONLY_SIZES = ("Shape", "Size", "sym_size", "sym_numel", "_assert")
 
 
-def gates(
+def cut_points(
     rows: Sequence[Row], source: str, outputs: Collection[str], ends: Callable[[Row], bool]
 ) -> list[str]:
-    """In order, up to the first row that reads the signal and for which `ends` holds.
+    """List, in order, the values through which all of `source`'s signal passes, so that the graph can be cut there.
 
-    The graph can be cut at each of them, since nothing after it reads the signal from anywhere else.
+    The search stops at the first row that reads the signal and for which `ends` holds.
     """
     rows = [row for row in rows if not any(word in row.op for word in _READS_ONLY_SIZES)]
     last_read = {name: index for index, row in enumerate(rows) for name in row.inputs}

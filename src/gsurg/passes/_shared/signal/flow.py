@@ -1,4 +1,4 @@
-"""Follows the signal through an ONNX graph, apart from the arithmetic on its shapes."""
+"""Follows the signal through an ONNX graph, ignoring the arithmetic on shapes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
@@ -9,20 +9,21 @@ from gsurg.passes._shared.signal.operators import ELEMENTWISE, REDUCTIONS, moves
 from gsurg.surgery.graph.onnx.graphs import RANDOM_OPS, attribute, op, reads, subgraphs
 from gsurg.surgery.runtimes.session import Probe, Session
 
-Group = tuple[ir.Node, ...]
+Transform = tuple[ir.Node, ...]
+"""The nodes that turn a spectrum into frames: one, or one each for the real and the imaginary part."""
 
-_MIXERS = frozenset({"Conv", "ConvTranspose", "DFT", "Einsum", "Gemm", "MatMul"})
-_OPAQUE = frozenset({"GRU", "LSTM", "RNN", "STFT", "ConvInteger", "MatMulInteger"})
+_MIXES_CHANNELS = frozenset({"Conv", "ConvTranspose", "DFT", "Einsum", "Gemm", "MatMul"})
+_OTHER_LAYERS = frozenset({"GRU", "LSTM", "RNN", "STFT", "ConvInteger", "MatMulInteger"})
 _READS_NO_DATA = frozenset({"ConstantOfShape", "EyeLike", "Range", "Shape", "Size"})
-_READS_ONE = frozenset(
+_FIRST_INPUT_IS_DATA = frozenset(
     {"CastLike", "Col2Im", "DFT", "Expand", "Pad", "Reshape", "Resize", "SequenceAt", "Slice", "Split"}
     | {"SplitToSequence", "Squeeze", "Tile", "Unsqueeze"}
 )
-_DEPTH = 3
+_LAYERS_SEARCHED = 3  # overlap-add, the Fourier basis, and one to spare; each costs a round of probing
 
 
-class Flow:
-    """A value is signal if it depends on the inputs' content. The rest is fixed once the sizes are."""
+class SignalFlow:
+    """Knows which values are signal: those that depend on the inputs' content, and not only on their sizes."""
 
     def __init__(self, graph: ir.Graph) -> None:
         self.order = {node: index for index, node in enumerate(graph)}
@@ -34,19 +35,21 @@ class Flow:
     def signal_inputs(self, node: ir.Node) -> list[ir.Value]:
         return [value for value in _data_inputs(node) if value in self.signal]
 
-    def candidates(self, output: ir.Value) -> Iterator[Group]:
-        """Nodes that may turn a spectrum into frames: one, or one each for the real and imaginary part.
+    def candidates(self, output: ir.Value) -> Iterator[Transform]:
+        """Yield the nodes that may be the inverse transform of an iSTFT behind `output`, nearest first.
 
-        They need not be the last that mix channels, since overlap-add may be a convolution too.
+        They need not be the last nodes that mix channels, since overlap-add may be a convolution too.
         """
-        seen: list[Group] = []
+        seen: list[Transform] = []
         values = [output]
-        for _ in range(_DEPTH):
+        for _ in range(_LAYERS_SEARCHED):
             frontier = tuple(
-                node for node in self.upstream(values, _only_combines) if not _only_combines(node)
+                node
+                for node in self.upstream(values, _keeps_channels_apart)
+                if not _keeps_channels_apart(node)
             )
             values = list(dict.fromkeys(value for node in frontier for value in self.signal_inputs(node)))
-            if 0 < len(values) <= 2 and all(op(node) in _MIXERS for node in frontier):
+            if 0 < len(values) <= 2 and all(op(node) in _MIXES_CHANNELS for node in frontier):
                 seen.append(frontier)
                 yield frontier
         for node in reversed(self.upstream([output], lambda _: True)):
@@ -54,7 +57,7 @@ class Flow:
                 yield (node,)
 
     def upstream(self, values: Iterable[ir.Value], through: Callable[[ir.Node], bool]) -> list[ir.Node]:
-        """The nodes that the signal passes, in graph order, up to and including the first that end the walk."""
+        """List in graph order the nodes that carry signal to `values`, going back only past those with `through`."""
         pending = list(values)
         found: set[ir.Node] = set()
         while pending:
@@ -65,36 +68,43 @@ class Flow:
                     pending += self.signal_inputs(node)
         return sorted(found, key=self.order.__getitem__)
 
-    def between(self, group: Group, output: ir.Value) -> list[ir.Node]:
-        """The group, and the nodes that carry its signal on to the output."""
-        reached = {value for node in group for value in node.outputs}
-        nodes = list(group)
-        for node in self.upstream([output], lambda each: each not in group):
-            if node not in group and not reached.isdisjoint(self.signal_inputs(node)):
+    def between(self, transform: Transform, output: ir.Value) -> list[ir.Node]:
+        """List the transform's nodes, and then those that carry its signal on to the output."""
+        reached = {value for node in transform for value in node.outputs}
+        nodes = list(transform)
+        for node in self.upstream([output], lambda each: each not in transform):
+            if node not in transform and not reached.isdisjoint(self.signal_inputs(node)):
                 nodes.append(node)
                 reached.update(node.outputs)
         return nodes
 
     def linear_part(
-        self, group: Group, nodes: list[ir.Node], is_zero: Callable[[ir.Value], bool]
+        self, transform: Transform, nodes: list[ir.Node], is_zero: Callable[[ir.Value], bool]
     ) -> list[ir.Node]:
-        """Those of `nodes` that may be linear in the group's outputs. Probing finds out if they are."""
-        linear = {value for node in group for value in node.outputs}
-        part = list(group)
-        for node in nodes[len(group) :]:
+        """Keep those of `nodes` that may be linear in the transform's outputs. Probing later shows if they are."""
+        linear = {value for node in transform for value in node.outputs}
+        part = list(transform)
+        for node in nodes[len(transform) :]:
             if linear.issuperset(self.signal_inputs(node)) and _keeps_linear(node, linear, is_zero):
                 part.append(node)
                 linear.update(node.outputs)
         return part
 
     def is_projection(self, node: ir.Node | None) -> bool:
-        """Whether this node ends a linear layer or a convolution, bias and all."""
+        """Return whether the node is the end of a linear layer or a convolution, including its bias."""
         if node is None or len(signals := self.signal_inputs(node)) != 1:
             return False
         source = op(signals[0].producer())
         if op(node) == "Add":
-            return source in _MIXERS or "MatMul" in source
-        return op(node) in _MIXERS or "MatMul" in op(node) or (op(node), source) == ("Reshape", "Gemm")
+            return source in _MIXES_CHANNELS or "MatMul" in source
+        return (
+            op(node) in _MIXES_CHANNELS or "MatMul" in op(node) or (op(node), source) == ("Reshape", "Gemm")
+        )
+
+
+def names_around(nodes: Iterable[ir.Node]) -> list[str]:
+    """List the names of all that the nodes read and write."""
+    return list(dict.fromkeys(v.name for node in nodes for v in (*reads(node), *node.outputs) if v.name))
 
 
 def _data_inputs(node: ir.Node) -> list[ir.Value]:
@@ -104,11 +114,11 @@ def _data_inputs(node: ir.Node) -> list[ir.Value]:
     if op(node) == "If" and moves_data(node):
         inner = {v for graph in subgraphs(node) for each in graph for v in _data_inputs(each)}
         return [values[0], *(value for value in values[1:] if value in inner)]
-    return values[:1] if op(node) in _READS_ONE else values
+    return values[:1] if op(node) in _FIRST_INPUT_IS_DATA else values
 
 
-def _only_combines(node: ir.Node) -> bool:
-    return not (op(node) in _MIXERS or op(node) in _OPAQUE or node.domain)
+def _keeps_channels_apart(node: ir.Node) -> bool:
+    return not (op(node) in _MIXES_CHANNELS or op(node) in _OTHER_LAYERS or node.domain)
 
 
 def _keeps_linear(node: ir.Node, linear: set[ir.Value], is_zero: Callable[[ir.Value], bool]) -> bool:
@@ -126,8 +136,8 @@ def _keeps_linear(node: ir.Node, linear: set[ir.Value], is_zero: Callable[[ir.Va
     return name in ("Neg", "CastLike") or not (name in ELEMENTWISE or name in REDUCTIONS)
 
 
-class Probed(Protocol):
-    """An ONNX graph, and a way to run it."""
+class GraphView(Protocol):
+    """An ONNX graph and a way to run it: an ONNX program itself, or the mirror of a torch program."""
 
     model: Any
 

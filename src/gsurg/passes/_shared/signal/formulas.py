@@ -1,4 +1,4 @@
-"""Tidies the terms that tracing finds, and writes them as the formulas of a meta file."""
+"""Simplifies the terms that the tracer finds, and writes them as the formulas of a meta file."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from gsurg.host.formula import Array
 from gsurg.passes._shared.signal.operators import Term
 
 
 @dataclass(frozen=True)
 class PerBin:
+    """A constant with one value for each frequency bin."""
+
     values: tuple[float, ...]
 
 
 def simplify(term: Term) -> Term:
-    """Drops the zeros and ones that exporters leave when they multiply a real by a complex number."""
+    """Drop the zeros and ones that exporters leave when they multiply a real by a complex number."""
     match term:
         case ("mul", 0.0, _) | ("mul", _, 0.0) | ("neg", 0.0):
             return 0.0
@@ -31,7 +34,7 @@ def simplify(term: Term) -> Term:
 
 
 def activations(real: Term, imag: Term) -> dict[str, Term]:
-    """As magnitude and phase where the graph has them."""
+    """Describe a spectrum by its magnitude and phase if the terms have that form, and else by its two parts."""
     for magnitude, phase in _factored(real, "cos"):
         if (magnitude, phase) in _factored(imag, "sin"):
             return {"magnitude": magnitude, "phase": phase}
@@ -39,6 +42,7 @@ def activations(real: Term, imag: Term) -> dict[str, Term]:
 
 
 def _factored(term: Term, function: str) -> list[tuple[Term, Term]]:
+    """List each `(factor, angle)` for which the term is `factor * function(angle)`."""
     if not isinstance(term, tuple) or term[0] != "mul":
         return []
     orders = (term[1], term[2]), (term[2], term[1])
@@ -64,14 +68,19 @@ def to_json(term: Term, names: Mapping[Any, str]) -> Any:
 
 
 def _short(number: float) -> float:
-    """0.1 rather than 0.10000000149, where both are the same float32."""
+    """Return the shortest decimal for a float32, such as 0.1 for 0.10000000149."""
     return float(str(np.float32(number))) if np.float32(number) == np.float64(number) else number
 
 
 def outline(formula: Any) -> str:
-    """For people: `min(exp(a), 100)`."""
+    """Write a formula for a message, as in `min(exp(a), 100)`."""
     if isinstance(formula, list):
         return f"{formula[0]}({', '.join(map(outline, formula[1:]))})"
-    return (
-        "[per bin]" if isinstance(formula, dict) else formula if isinstance(formula, str) else f"{formula:g}"
-    )
+    if isinstance(formula, dict):
+        return "[per bin]"
+    return formula if isinstance(formula, str) else f"{formula:g}"
+
+
+def listed(array: Array) -> list[Any]:
+    """Convert an array to lists for a meta file, with the nine digits that identify a float32."""
+    return [listed(each) if np.ndim(each) else float(f"{each:.9g}") for each in array]

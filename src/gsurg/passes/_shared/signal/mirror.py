@@ -1,4 +1,4 @@
-"""Shows a real-valued torch program as an ONNX graph, for the search to read. It still runs in torch."""
+"""Presents a real-valued torch program as an ONNX graph, for searches that read ONNX. It still runs in torch."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,12 +9,11 @@ import numpy as np
 import onnx_ir as ir
 from torch.fx import Node
 
-from gsurg.passes._shared.signal.elements import EVALUATE
+from gsurg.passes._shared.signal.tracer import EVALUATE
 from gsurg.surgery.errors import brief
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.arrays import to_array, to_value
 from gsurg.surgery.graph.aten.interface import Interface
-from gsurg.surgery.graph.aten.nodes import compute
 from gsurg.surgery.graph.onnx.evaluate import EvaluationError
 from gsurg.surgery.private_api.torch import schema_of
 from gsurg.surgery.programs.program import Program
@@ -63,7 +62,7 @@ _ELEMENTWISE = {
 _ONNX_NAME = {name: kind for kind, names in (_MOVES | _KINDS).items() for name in names.split()}
 
 
-class Mirror:
+class OnnxMirror:
     def __init__(self, program: Program) -> None:
         self._program = program
         exported, interface = program.model, Interface.of(program.model)
@@ -73,12 +72,13 @@ class Mirror:
         """The torch node behind each value."""
 
         body = [self._mirrored(node) for node in exported.graph.nodes if node.op == "call_function"]
-        outputs = [ir.Value(name=name) for name in interface.outputs]
-        for output, node in zip(outputs, nodes.user_outputs(exported), strict=True):
-            body.append(ir.node("Identity", [self._values[node]], outputs=[output]))
-            self.sources[output] = node
+        outputs = {ir.Value(name=name): node for name, node in interface.output_nodes(exported).items()}
+        body += [
+            ir.node("Identity", [self._values[node]], outputs=[value]) for value, node in outputs.items()
+        ]
+        self.sources |= outputs
         inputs = [self._values[node] for node in nodes.user_inputs(exported)]
-        self.model = ir.Model(ir.Graph(inputs, outputs, nodes=body, opset_imports={"": 18}), ir_version=10)
+        self.model = ir.Model(ir.Graph(inputs, [*outputs], nodes=body, opset_imports={"": 18}), ir_version=10)
 
     def session(self, probe: Probe | None = None) -> Session:
         assert probe is not None and probe.fetch is not None
@@ -104,17 +104,15 @@ class Mirror:
     def _move(self, node: Node, feeds: Mapping[ir.Value, Any]) -> list[Any]:
         try:
             values = {n: to_value(feeds[self._values[n]], nodes.example(n)) for n in node.all_input_nodes}
-            return [to_array(_moved(node, values))]
+            return [
+                to_array(values[node.args[0]] if nodes.op(node) == "dropout" else nodes.compute(node, values))
+            ]
         except (RuntimeError, TypeError, IndexError, ValueError) as error:
             raise EvaluationError(brief(error)) from error
 
 
-def _moved(node: Node, values: Mapping[Node, Any]) -> Any:
-    return values[node.args[0]] if nodes.op(node) == "dropout" else compute(node, values)
-
-
 def _translate(node: Node) -> tuple[str, list[Any], dict[str, Any]]:
-    """An operator that is not listed keeps its own name, and the probes find out whether it is linear."""
+    """Return the ONNX operator, inputs and attributes for a node. One with no equivalent keeps its ATen name."""
     name, inputs = nodes.op(node), node.all_input_nodes
     if nodes.is_random(node):
         return "RandomNormal", inputs, {}

@@ -11,8 +11,9 @@ from gsurg.surgery.graph.onnx.graphs import attribute, op, subgraphs
 
 Term = Any
 """A number, a variable, a PerBin, or a tuple of a host function's name and its arguments."""
-Builder = Callable[..., Term]
-"""Takes the node, then a term for each input, or None for one that is left out."""
+Translation = Callable[..., Term]
+"""Takes a node and a term for each input, or None for one that is left out, and returns the node's term."""
+_NO_BOUND = 3e38  # exporters write float32's largest number for a Clip's missing bound
 
 _MOVES = frozenset(
     {"Concat", "ConcatFromSequence", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"}
@@ -29,17 +30,17 @@ def moves_data(node: ir.Node) -> bool:
     return op(node) in _MOVES
 
 
-def _direct(function: str) -> Builder:
+def _direct(function: str) -> Translation:
     return lambda _, *terms: (function, *terms)
 
 
-def _chained(function: str) -> Builder:
+def _chained(function: str) -> Translation:
     return lambda _, *terms: reduce(lambda left, right: (function, left, right), terms)
 
 
 def _clip(node: ir.Node, x: Term, low: Term = None, high: Term = None) -> Term:
     for function, bound in (("max", attribute(node, "min", low)), ("min", attribute(node, "max", high))):
-        if bound is not None and not (isinstance(bound, float) and abs(bound) > 3e38):
+        if bound is not None and not (isinstance(bound, float) and abs(bound) > _NO_BOUND):
             x = function, x, bound
     return x
 
@@ -70,12 +71,8 @@ def _hard_sigmoid(x: Term, alpha: float, beta: float) -> Term:
 def _atan2(_: ir.Node, y: Term, x: Term) -> Term:
     slope = "atan", ("div", y, x)
     turned = "add", slope, ("where", ("greater", 0.0, y), -pi, pi)
-    return (
-        "where",
-        ("equal", x, 0.0),
-        ("mul", ("sign", y), pi / 2),
-        ("where", ("greater", x, 0.0), slope, turned),
-    )
+    off_axis = "where", ("greater", x, 0.0), slope, turned
+    return "where", ("equal", x, 0.0), ("mul", ("sign", y), pi / 2), off_axis
 
 
 _SAME_NAME = (
@@ -84,7 +81,7 @@ _SAME_NAME = (
     | {"Tanh", "Where"}
 )
 
-ELEMENTWISE: dict[str, Builder] = {
+ELEMENTWISE: dict[str, Translation] = {
     **{name: _direct(name.lower()) for name in _SAME_NAME},
     "Atan2": _atan2,  # ONNX has none, but the mirror of a torch program does
     "Cast": _cast,
@@ -114,7 +111,7 @@ ELEMENTWISE: dict[str, Builder] = {
     "Tan": lambda _, x: ("div", ("sin", x), ("cos", x)),
 }
 
-# Each takes "clip" or "batch", for what the reduction spans, and its operand.
+# Each takes what the reduction spans, "clip" or "batch", and its operand.
 REDUCTIONS: dict[str, Callable[[str, Term], Term]] = {
     "ReduceMax": lambda span, x: (f"{span}_max", x),
     "ReduceMean": lambda span, x: (f"{span}_mean", x),

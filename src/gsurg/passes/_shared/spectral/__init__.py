@@ -1,4 +1,9 @@
-"""The arithmetic of the STFT and its inverse, for every level."""
+"""The arithmetic of the STFT and its inverse.
+
+`dft` and `synthesis` make the kernels in NumPy. `torch_stft` and `torch_istft` read and write these transforms in a
+torch program, `dense_dft` says when a dense basis pays, and `dense_dft_rules` writes one in ONNX.
+May import `surgery` and `host`.
+"""
 
 LOGARITHM_BUDGET = 40.0
-"""In the bands that a pure tone leaves empty, a float32 spectrum is rounding noise, which a logarithm shows."""
+"""The tolerance, in dB, for logarithmic features. A logarithm magnifies the rounding noise in empty bands."""

@@ -1,4 +1,4 @@
-"""An iSTFT as fixed kernels, for any level."""
+"""Expresses an iSTFT as convolution kernels, for any level."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +9,12 @@ from gsurg.host import istft
 from gsurg.host.formula import Array
 
 SMALLEST_ENVELOPE = 1e-30
-"""Where the window is zero the signal is too, so dividing by this gives silence."""
+"""The floor of the envelope. Where the window is zero the signal is too, so this turns 0/0 into silence."""
 
 
 @dataclass(frozen=True)
 class Synthesis:
-    """From [batch, channels, frames] to [batch, samples]."""
+    """An iSTFT from [batch, channels, frames] to [batch, samples]."""
 
     basis: Array
     """[channels, n_fft]: the windowed frame that each channel contributes."""
@@ -24,13 +24,14 @@ class Synthesis:
     envelope: Array | None = None
     """The frame whose overlap-add divides the result."""
     guarded: bool = True
+    """Whether the envelope has a floor."""
     head: Array | None = None
     tail: Array | None = None
     """Factors for the samples at either edge."""
 
     @classmethod
     def of_step(cls, step: dict[str, Any]) -> "Synthesis":
-        """From an `istft` host step whose activations are linear."""
+        """Convert an `istft` host step whose activations are linear."""
         n_fft, channels, envelope = step["n_fft"], step["layout"]["channels"], step["envelope"]
         rows = {"layout": step["layout"] | {"axes": ["batch", "frames", "channels"]}}
         impulses = istft.spectrum(step | rows, np.eye(channels)[:, None])
@@ -55,7 +56,7 @@ class Synthesis:
         return -(-self.n_fft // self.hop)
 
     def kernel(self, frames: Array, form: str) -> Array:
-        """For [channels, n_fft] frames, padded to a whole number of hops.
+        """Make the kernel that overlap-adds [channels, n_fft] frames, padded to a whole number of hops.
 
         The polyphase form is a stride-1 convolution, whose output channel p holds sample p of each hop.
         """
@@ -66,7 +67,7 @@ class Synthesis:
 
     @property
     def cut(self) -> tuple[int, int]:
-        """The trim, with the padding that the kernels add."""
+        """The samples to drop at either end of the convolution's result: the trim, and the kernel's padding."""
         return self.trim[0], self.trim[1] + self.overlap * self.hop - self.n_fft
 
     def describe(self, form: str, itemsize: int) -> str:

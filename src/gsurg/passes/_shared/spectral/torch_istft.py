@@ -13,6 +13,8 @@ from gsurg.surgery.graph.aten.rebuild import hint
 
 
 def synthesize(spectrum: torch.Tensor, synthesis: Synthesis, form: str, length: Any = None) -> torch.Tensor:
+    """Turn a real [batch, channels, frames] spectrum into [batch, samples], cut or padded to any `length`."""
+
     def overlap_add(x: torch.Tensor, frames: Array) -> torch.Tensor:
         kernel = constant(synthesis.kernel(frames, form), x)
         if form == "transposed":
@@ -21,7 +23,7 @@ def synthesize(spectrum: torch.Tensor, synthesis: Synthesis, form: str, length: 
 
     blocks = overlap_add(spectrum, synthesis.basis)
     if synthesis.envelope is not None:
-        # One for each clip: XNNPACK gives wrong values when this division broadcasts over a dynamic batch.
+        # Each clip gets its own envelope: XNNPACK gives wrong values when it broadcasts over a dynamic batch.
         ones = torch.ones(spectrum.shape[0], 1, spectrum.shape[2], dtype=spectrum.dtype)
         envelope = overlap_add(ones, synthesis.envelope[None])
         smallest = max(SMALLEST_ENVELOPE, torch.finfo(spectrum.dtype).tiny)
@@ -36,7 +38,7 @@ def synthesize(spectrum: torch.Tensor, synthesis: Synthesis, form: str, length: 
     wave = _with_edges(wave, synthesis)
     if length is None:
         return wave
-    # Padding by a fixed amount spares a comparison of sizes, which tracing would freeze.
+    # Padding by a fixed amount avoids comparing sizes, which tracing would turn into a guard.
     is_near = hint(length) <= hint(wave.shape[1]) + synthesis.n_fft
     return functional.pad(wave, (0, 2 * synthesis.n_fft if is_near else length)).narrow(1, 0, length)
 

@@ -12,12 +12,10 @@ from gsurg.surgery.graph.aten.editor import Editor
 
 
 def settings_of(node: Node, editor: Editor) -> dict[str, Any]:
-    """With the hop filled in, and the window as `n_fft` numbers, or None unless it is real and constant."""
+    """Return the arguments by name, with the default hop, and `n_fft` window values if they are real and constant."""
     given = nodes.arguments(node)
-    return given | {
-        "hop_length": given["hop_length"] or given["n_fft"] // 4,
-        "window": _window(given, editor),
-    }
+    hop = given["hop_length"] or given["n_fft"] // 4
+    return given | {"hop_length": hop, "window": _window(given, editor)}
 
 
 def _window(given: dict[str, Any], editor: Editor) -> Array | None:

@@ -1,1 +1,1 @@
-"""Reads `.pt2` files without running code that they hold."""
+"""Reads `.pt2` files without running code that they hold. Of gsurg, imports only `errors` and `private_api`."""

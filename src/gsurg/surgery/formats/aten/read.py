@@ -18,7 +18,7 @@ _PROGRAM = "models/model.json"
 
 
 def read(path: Path, *, trusted: bool) -> ExportedProgram:
-    """`trusted` leaves it to torch, which unpickles objects and loads compiled code."""
+    """Load a program. If `trusted`, use torch's own loader, which unpickles objects and loads compiled code."""
     if not path.is_file():
         raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
     try:
@@ -43,7 +43,7 @@ def read(path: Path, *, trusted: bool) -> ExportedProgram:
 class _Archive:
     def __init__(self, file: zipfile.ZipFile, path: Path) -> None:
         self._file = file
-        # Everything lies in one folder, whatever it is called.
+        # All entries are in one top folder, whose name varies.
         self._entries = {name.partition("/")[2]: name for name in file.namelist()}
         if any(name.startswith("data/aotinductor/") for name in self._entries):
             raise Unsafe("compiled code")

@@ -17,7 +17,7 @@ from gsurg.surgery.private_api.torch import QUANTIZED_OPERATORS, OpOverload, siz
 
 
 class Unsafe(Exception):
-    """Says what the file holds."""
+    """The file holds something that could run code. The message names it, as a noun phrase."""
 
 
 _SYMPY_FUNCTIONS = frozenset(
@@ -55,7 +55,7 @@ _FREE_TEXT_KEYS = frozenset({"metadata", "treespec_namedtuple_fields"})
 
 
 def screen(document: dict[str, Any]) -> None:
-    """Raises Unsafe. Changes the document so that it loads on the CPU, with no other library's classes."""
+    """Raise Unsafe, or else change the document so that it loads on the CPU and needs no other library's classes."""
     _walk(document)
     for guard in document.get("guards_code", []):
         _check_expression(guard)
@@ -69,7 +69,7 @@ def screen(document: dict[str, Any]) -> None:
 
 
 def screen_examples(item: Any) -> None:
-    """The keys among a program's example inputs end up in the source of its guards."""
+    """Check the dict keys in a program's example inputs, which torch pastes into the source of its guards."""
     if isinstance(item, dict):
         for key in item:
             _check_text(str(key))
@@ -141,7 +141,7 @@ def _check_expression(text: str) -> None:
 
 
 def _is_plain(tree: ast.expr) -> bool:
-    """Whether it is arithmetic on numbers, symbols and the sizes of inputs."""
+    """Return whether an expression is only arithmetic on numbers, symbols and the sizes of inputs."""
     match tree:
         case ast.Constant(value):
             return value is None or isinstance(value, int | float)
@@ -163,7 +163,7 @@ def _is_plain(tree: ast.expr) -> bool:
             return bool(_INPUT.fullmatch(ast.unparse(tree)))
         case ast.Call(function, args, keywords):
             name = ast.unparse(function)
-            # sympy evaluates a string anywhere else.
+            # Only these two may take a string, since sympy evaluates any other as code.
             if name in ("Symbol", "Float") and args and isinstance(args[0], ast.Constant):
                 form = _SYMBOL if name == "Symbol" else _NUMBER
                 args = args[1:] if form.fullmatch(str(args[0].value)) else args
@@ -175,7 +175,7 @@ def _is_plain(tree: ast.expr) -> bool:
 
 
 def _simplify_structures(signature: dict[str, Any]) -> None:
-    """A class of some library, such as a model's output, becomes a dict if it has keys, and else a tuple."""
+    """Replace each library's class in a call signature with a dict if it has keys, and else with a tuple."""
 
     def simple(tree: dict[str, Any]) -> dict[str, Any]:
         if tree["type"] is None:

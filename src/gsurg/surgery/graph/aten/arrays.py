@@ -1,4 +1,4 @@
-"""Between torch's values and the NumPy arrays that samples hold."""
+"""Converts between torch's values and NumPy arrays."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from gsurg.surgery.private_api.torch import unset_fake_temporarily
 
 
 def to_array(value: Any) -> Any:
-    """A copy. A complex tensor gets a last axis of 2."""
+    """Copy a tensor, a number or a list of them to NumPy. A complex tensor gets a last axis of 2."""
     if isinstance(value, list | tuple):
         return [to_array(item) for item in value]
     if not isinstance(value, torch.Tensor):
@@ -25,7 +25,7 @@ def to_array(value: Any) -> Any:
 
 
 def to_tensor(array: Any) -> torch.Tensor:
-    """A copy."""
+    """Copy an array to torch."""
     if array.dtype == ml_dtypes.bfloat16:
         return torch.from_numpy(array.astype(np.float32)).bfloat16()
     tensor = torch.from_numpy(np.array(array, order="C"))
@@ -34,7 +34,7 @@ def to_tensor(array: Any) -> torch.Tensor:
 
 
 def to_value(array: Any, like: Any) -> Any:
-    """The inverse of `to_array`, for a value of the same kind as `like`."""
+    """Undo `to_array`, giving a value of the same kind as `like`."""
     if isinstance(like, list | tuple):
         return [to_value(*pair) for pair in zip(array, like, strict=True)]
     if not isinstance(like, torch.Tensor):
@@ -44,7 +44,7 @@ def to_value(array: Any, like: Any) -> Any:
 
 
 def constant(array: Array, like: torch.Tensor) -> torch.Tensor:
-    """Converted outside the trace, so that the graph holds it in its final type."""
+    """Make a tensor of `like`'s type while tracing, so that the graph holds a weight and no cast."""
     dtype = like.dtype
     with unset_fake_temporarily(), disable_proxy_modes_tracing():
         return torch.from_numpy(np.array(array, order="C")).to(dtype)

@@ -1,4 +1,4 @@
-"""Writes edge operators, which tracing plain torch does not give."""
+"""Writes operators of the edge dialect, which tracing plain torch code does not produce."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from gsurg.surgery.graph.aten.rebuild import fake_mode
 from gsurg.surgery.private_api.executorch import EDGE
 
 
-class Writer:
+class EdgeWriter:
     """Inserts nodes just before `at`, whose module and source line they get."""
 
     def __init__(self, editor: Editor, at: Node) -> None:
@@ -33,10 +33,9 @@ class Writer:
         return pieces[0] if len(pieces) == 1 else self.op(EDGE.cat.default, pieces, axis)
 
     def view(self, x: Node, shape: Any) -> Node:
-        return (
-            x if nodes.example(x).shape == tuple(shape) else self.op(EDGE.view_copy.default, x, list(shape))
-        )
+        is_same = nodes.example(x).shape == tuple(shape)
+        return x if is_same else self.op(EDGE.view_copy.default, x, list(shape))
 
 
 def is_static(node: Node) -> bool:
-    return all(isinstance(size, int) for size in nodes.example(node).shape)
+    return not nodes.dynamic_axes(node)

@@ -18,12 +18,11 @@ from gsurg.surgery.graph.aten.rebuild import drop_unused, fake_mode, set_outputs
 from gsurg.surgery.graph.aten.retrace import functional, tracing
 from gsurg.surgery.private_api.torch import pytree
 
-_PROVENANCE = ("stack_trace", "nn_module_stack", "torch_fn")
 _SAME_TENSOR = ("lift_fresh_copy", "lift_fresh", "detach", "detach_", "alias")
 
 
 class Editor:
-    """`program` may be a new one, free of in-place operators, so a pass returns what `finish` gives."""
+    """Edits a program, or a copy of it if it had in-place operators. So a pass must return what `finish` gives."""
 
     def __init__(self, program: ExportedProgram) -> None:
         self.program = functional(program)
@@ -39,7 +38,7 @@ class Editor:
         self._by_content: dict[object, Node] = {}
 
     def constant(self, tensor: torch.Tensor, name: str) -> Node:
-        """Adds a weight, unless an equal one was added before."""
+        """Add a tensor as a weight, or return the equal one that was added before."""
         tensor = tensor.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
         content = tensor.dtype, tensor.shape, zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy())
         if (known := self._by_content.get(content)) and torch.equal(self.weights[known], tensor):
@@ -60,7 +59,7 @@ class Editor:
         return node
 
     def parameter(self, tensor: torch.Tensor, name: str) -> Node:
-        """Like `constant`, for a weight that several operators may share, which ExecuTorch fails to lower as one."""
+        """Add a tensor as a parameter. ExecuTorch cannot lower a constant that several operators share."""
         node, program = self.constant(tensor, name), self.program
         spec = next(spec for each, spec in nodes.placeholders(program) if each is node)
         if spec.kind == InputKind.CONSTANT_TENSOR:
@@ -69,7 +68,7 @@ class Editor:
         return node
 
     def value(self, node: Node) -> Any:
-        """What the node computes, if that follows from the weights alone. Otherwise None."""
+        """Compute the node's value if it depends on weights alone, and return None otherwise."""
         needed = nodes.ancestors([node])
         if not all(n in self.weights or (n.op == "call_function" and not nodes.is_random(n)) for n in needed):
             return None
@@ -80,7 +79,7 @@ class Editor:
         return values[node]
 
     def trace(self, function: Callable[..., Any], *arguments: Any, at: Node) -> Any:
-        """Puts `function(*arguments)` into the graph just before `at`, whose module and source line it gets.
+        """Put `function(*arguments)` into the graph just before `at`, whose module and source line it gets.
 
         Nodes among the arguments reach the function as tensors or sizes, and those that it returns come back
         as nodes. A tensor from `torch.from_numpy` becomes a weight.
@@ -120,12 +119,11 @@ class Editor:
                 name = f"{at.name}_{nodes.op(node).strip('_')}"
                 with self.graph.inserting_before(at):
                     copies[node] = self.graph.create_node(node.op, node.target, args, kwargs, name)
-                provenance = {key: at.meta[key] for key in _PROVENANCE if key in at.meta}
-                copies[node].meta = {"val": nodes.example(node), **provenance}
+                copies[node].meta = {"val": nodes.example(node), **nodes.provenance(at)}
         return list(torch.fx.map_arg(output.args[0], copies.__getitem__))
 
     def replace(self, old: Node, new: Node) -> None:
-        """`new` computes the same value, so it takes over the name if it was traced in for this."""
+        """Make the readers of `old` read `new`. If `new` was traced in for this, it also takes the name."""
         is_new = new.op == "call_function" and not new.users and new.name.startswith(f"{old.name}_")
         old.replace_all_uses_with(new, delete_user_cb=lambda user: user is not new)
         if is_new:
@@ -149,5 +147,5 @@ class Editor:
 
 
 def _fresh(value: Any) -> Any:
-    """Two nodes may share one example, which the tracer would take for one value."""
+    """Give a tensor its own identity. The tracer would merge two nodes that share one example."""
     return value.detach() if isinstance(value, torch.Tensor) else value

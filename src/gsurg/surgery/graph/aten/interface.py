@@ -1,6 +1,6 @@
-"""The names of a program's inputs, outputs and dimensions. torch keeps none of them through a rewrite."""
+"""Keeps the names of a program's inputs, outputs and dimensions, which torch loses in a rewrite."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -16,24 +16,24 @@ from gsurg.surgery.graph.dims import Dims
 from gsurg.surgery.graph.ports import Bounds, Port, Signature
 
 _KEY = "gsurg"
-_UNBOUNDED = 1 << 80
-_ASSUMED_SMALLEST = 2
+_UNBOUNDED = 1 << 80  # stands for "no limit" in arithmetic; any result above its square root has none either
+SMALLEST_TRACED = 2
 """torch traces every dynamic size as at least this, and yet runs the program at 0 and 1."""
 _SCALARS = {torch.SymInt: "int64", torch.SymFloat: "float64", torch.SymBool: "bool"}
 
 
 @dataclass(frozen=True)
 class Interface:
-    """Inputs and outputs go by position. It travels in the program's metadata, and so in its file."""
+    """Names that match the inputs and outputs by position. Stored in the program's metadata, and so in its file."""
 
     inputs: Mapping[str, tuple[int | str, ...]]
-    """The shape of each, in which a dynamic size is a name or arithmetic on names."""
+    """The shape of each input, in which a dynamic size is a name or arithmetic on names."""
     outputs: tuple[str, ...]
     ranges: Mapping[str, Bounds]
 
     @classmethod
     def of(cls, program: ExportedProgram, earlier: Self | None = None) -> Self:
-        """The one that the program carries, or else the earlier stage's, or else made-up names."""
+        """Return the interface stored in the program. If none fits it, use `earlier`, or else make up names."""
         for candidate in (cls._stored(program), earlier):
             if candidate is not None and candidate._fits(program):
                 return candidate
@@ -60,6 +60,11 @@ class Interface:
         """Map the name of each output to the node that computes it."""
         return dict(zip(self.outputs, nodes.user_outputs(program), strict=True))
 
+    def input_sizes(self, program: ExportedProgram) -> Iterator[tuple[int | str, Any]]:
+        """Pair each dimension of each input with the size, symbolic or fixed, that the program has there."""
+        for shape, node in zip(self.inputs.values(), nodes.user_inputs(program), strict=True):
+            yield from zip(shape, _sizes(node), strict=True)
+
     def dims(self) -> Dims:
         return Dims([Port(name, "", shape) for name, shape in self.inputs.items()])
 
@@ -76,26 +81,25 @@ class Interface:
         }
 
     def check_sizes(self, name: str, shape: tuple[int, ...]) -> None:
-        """Raises RunError if an input lies outside its ranges."""
+        """Raise RunError if an input's shape is outside the ranges that the program was exported for."""
         for dim, size, (low, high) in zip(self.inputs[name], shape, self.axis_bounds[name], strict=False):
-            if isinstance(dim, str) and ((size < low and low > _ASSUMED_SMALLEST) or size > (high or size)):
+            if isinstance(dim, str) and ((size < low and low > SMALLEST_TRACED) or size > (high or size)):
                 raise RunError(f"{dim} is {size}, but the program was exported for {dim}={low}..{high or ''}")
 
     def symbols(self, program: ExportedProgram) -> dict[sympy.Symbol, sympy.Symbol]:
-        """Our name for each of torch's symbols, such as `T` for `s37`."""
+        """Map each of torch's symbols to the dimension's name, such as `s37` to `T`."""
         found: dict[sympy.Symbol, sympy.Symbol] = {}
-        for shape, node in zip(self.inputs.values(), nodes.user_inputs(program), strict=True):
-            for dim, size in zip(shape, _sizes(node), strict=True):
-                if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
-                    name = str(dim) if str(dim).isidentifier() else f"({dim})"
-                    found.setdefault(size.node.expr, sympy.Symbol(name, **size.node.expr.assumptions0))
+        for dim, size in self.input_sizes(program):
+            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
+                name = str(dim) if str(dim).isidentifier() else f"({dim})"
+                found.setdefault(size.node.expr, sympy.Symbol(name, **size.node.expr.assumptions0))
         return found
 
     def names(self, program: ExportedProgram) -> dict[Node, str]:
-        """What each value is called in rows and probes."""
+        """Return the name by which rows and probes know each node's value."""
         taken = {*self.inputs, *self.outputs}
         inner = {node: f"{node.name}'" if node.name in taken else node.name for node in program.graph.nodes}
-        return inner | dict(zip(nodes.user_inputs(program), self.inputs, strict=True))
+        return inner | {node: name for name, node in self.input_nodes(program).items()}
 
     def _fits(self, program: ExportedProgram) -> bool:
         ranks = [len(_sizes(node)) for node in nodes.user_inputs(program)]
@@ -119,7 +123,7 @@ class Interface:
 
     @classmethod
     def _derived(cls, program: ExportedProgram) -> Self:
-        """A leading dynamic axis is called B, and the others T, T2 and so on."""
+        """Make up an interface. A leading dynamic axis is called B, and the others T, T2 and so on."""
         inputs = nodes.user_inputs(program)
         symbols: dict[sympy.Symbol, sympy.Symbol] = {}
         ranges: dict[str, Bounds] = {}
@@ -137,7 +141,7 @@ class Interface:
 
 
 def bounds(known: Any) -> Bounds:
-    """From one of torch's value ranges."""
+    """Convert one of torch's value ranges to Bounds."""
     if known is None:
         return 0, None
     low, high = (int(end) if isinstance(end, sympy.Integer) else None for end in (known.lower, known.upper))
@@ -149,7 +153,7 @@ def port(name: str, value: Any, symbols: Mapping[sympy.Symbol, sympy.Symbol]) ->
 
 
 def _port(name: str, value: Any, shape: tuple[int | str | None, ...]) -> Port:
-    """Outside the program, a complex tensor is a real one with a last axis of 2."""
+    """Describe a value as its callers see it: a complex tensor is a real one with a last axis of 2."""
     if not isinstance(value, torch.Tensor):
         return Port(name, _SCALARS.get(type(value), "int64" if isinstance(value, int) else "unknown"), ())
     dtype = value.dtype.to_real() if value.is_complex() else value.dtype

@@ -20,7 +20,7 @@ _FOURIER = re.compile(r"_?fft_(?!.*(shift|freq))|i?stft$")
 
 
 def op(node: Node) -> str:
-    """The operator without its overload, and without its namespace if that is ATen: `add`, `getitem`."""
+    """Return the operator's name, without its overload or an `aten::` prefix: `add`, `getitem`."""
     if node.op != "call_function":
         return str(node.op)
     schema = schema_of(node.target)
@@ -28,17 +28,16 @@ def op(node: Node) -> str:
 
 
 def example(node: Node) -> Any:
-    """A stand-in for the node's value, with its type and symbolic shape."""
+    """Return the fake tensor, or other stand-in, that gives the node's type and symbolic shape."""
     return node.meta.get("val")
 
 
 def arguments(node: Node) -> dict[str, Any]:
-    """An operator's arguments by name, defaults included."""
+    """Return an operator's arguments by name, defaults included."""
     declared = schema_of(node.target).arguments
     named = {each.name: each.default_value for each in declared if each.has_default_value()}
-    return (
-        named | {each.name: value for each, value in zip(declared, node.args, strict=False)} | {**node.kwargs}
-    )
+    positional = {each.name: value for each, value in zip(declared, node.args, strict=False)}
+    return {**named, **positional, **node.kwargs}
 
 
 def permutation(node: Node) -> list[int] | None:
@@ -89,14 +88,14 @@ def mutates(node: Node) -> bool:
 
 
 def calls(module: GraphModule) -> Iterator[Node]:
-    """Every operator, those in branches and loops too."""
+    """Yield every operator's node, those inside branches and loops too."""
     for each in module.modules():
         if isinstance(each, GraphModule):
             yield from (node for node in each.graph.nodes if node.op == "call_function")
 
 
 def ancestors(nodes: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> set[Node]:
-    """The nodes and all that they need. The walk does not go past one for which `stop` holds."""
+    """Return the nodes and all that they depend on, without going past a node for which `stop` holds."""
     pending, found = list(nodes), set()
     while pending:
         if (node := pending.pop()) not in found:
@@ -106,13 +105,13 @@ def ancestors(nodes: Iterable[Node], stop: Callable[[Node], bool] = lambda _: Fa
 
 
 def placeholders(program: ExportedProgram) -> list[tuple[Node, Any]]:
-    """Each with its entry in the signature."""
+    """Pair each placeholder with its entry in the program's signature."""
     found = program.graph.find_nodes(op="placeholder")
     return list(zip(found, program.graph_signature.input_specs, strict=True))
 
 
 def user_inputs(program: ExportedProgram) -> list[Node]:
-    """Without the arguments whose value was fixed by the export."""
+    """Return the placeholders that a caller feeds, without the arguments that the export fixed."""
     return [
         node
         for node, spec in placeholders(program)
@@ -126,18 +125,18 @@ def user_outputs(program: ExportedProgram) -> list[Node]:
 
 
 def weights(program: ExportedProgram) -> dict[Node, Any]:
-    """The parameters, buffers and constants, by their placeholder."""
+    """Map placeholders to the parameters, buffers and constants that they stand for."""
     stored = {**program.constants, **program.state_dict}
     return {node: stored[spec.target] for node, spec in placeholders(program) if spec.target in stored}
 
 
 def provenance(node: Node) -> dict[str, Any]:
-    """The metadata that says where it came from, for the nodes that are written in its place."""
-    return {key: node.meta[key] for key in ("stack_trace", "nn_module_stack") if key in node.meta}
+    """Return the node's source line and module, as metadata for the nodes that replace it."""
+    return {key: node.meta[key] for key in ("stack_trace", "nn_module_stack", "torch_fn") if key in node.meta}
 
 
 def scope_of(node: Node) -> str:
-    """The path of the module that the node came from."""
+    """Return the path of the module that the node came from."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     return str(stack[-1][0]) if stack else ""
 
@@ -147,7 +146,7 @@ def source_of(node: Node) -> str:
 
 
 def source_line(trace: str) -> tuple[str, str]:
-    """The innermost place outside torch and gsurg, as `file.py:12`, and the code there."""
+    """Return a stack trace's innermost place outside torch and gsurg, as `file.py:12`, and the code there."""
     own = [frame for frame in _SOURCE_LINE.finditer(trace) if not _PLUMBING.search(frame[1])]
     if not own:
         return "", ""
@@ -156,12 +155,12 @@ def source_line(trace: str) -> tuple[str, str]:
 
 
 def describe_node(node: Node) -> str:
-    """For messages."""
+    """Name a node for a message."""
     return Row(node.name, op(node), {}, [], [], [], {}, scope_of(node), source_of(node)).describe()
 
 
 def locate(node: Node) -> str:
-    """For errors: the node, and on a second line the code that made it."""
+    """Name a node for an error, with the model's code that made it on a second line."""
     place, code = source_line(node.meta.get("stack_trace") or "")
     return f"the {describe_node(node)}" + (f"\n  {place}: {code}" if code else "")
 

@@ -15,7 +15,7 @@ from torch.export.graph_signature import (
     OutputSpec,
     TensorArgument,
 )
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, GraphModule, Node, map_arg
 
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.nodes import compute
@@ -30,7 +30,7 @@ from gsurg.surgery.private_api.torch import (
 
 
 def clone(program: ExportedProgram) -> ExportedProgram:
-    """A copy that shares nothing but tensors and symbols."""
+    """Copy a program, sharing nothing but its tensors and symbols."""
     signature = ExportGraphSignature(
         *(
             [replace(spec, arg=copy.copy(spec.arg)) for spec in specs]
@@ -60,7 +60,7 @@ def fake_mode(program: ExportedProgram) -> FakeTensorMode:
 
 
 def settle(program: ExportedProgram) -> None:
-    """Gives new nodes their types, and the signature the names of the nodes that are now the outputs."""
+    """Infer the types of new nodes, and make the signature name the nodes that are now the outputs."""
     graph = program.graph
     for node in graph.nodes:
         if node.op == "call_function" and "val" not in node.meta and not nodes.is_assertion(node):
@@ -73,7 +73,7 @@ def settle(program: ExportedProgram) -> None:
 
 
 def drop_dead_nodes(program: ExportedProgram) -> None:
-    """Whatever writes in place stays, and so does a block, which may."""
+    """Remove the nodes that no output needs. In-place operators stay, and so do subgraphs that may hold one."""
     graph = program.graph
     has_writes = any(map(nodes.mutates, nodes.calls(program.graph_module)))
     blocks = (user for node in graph.find_nodes(op="get_attr") for user in node.users if has_writes)
@@ -88,7 +88,7 @@ def drop_dead_nodes(program: ExportedProgram) -> None:
 
 
 def drop_unused(program: ExportedProgram) -> int:
-    """Removes the nodes and weights that no output needs, and returns the number of those weights."""
+    """Remove the nodes and weights that no output needs, and return the number of those weights."""
     graph, signature = program.graph, program.graph_signature
     drop_dead_nodes(program)
     written = {spec.target for spec in signature.output_specs}
@@ -109,7 +109,7 @@ def drop_unused(program: ExportedProgram) -> int:
 
 
 def set_outputs(program: ExportedProgram, outputs: Sequence[Node]) -> None:
-    """The program then returns these tensors: one by itself, or several as a tuple."""
+    """Make the program return these tensors: one by itself, or several as a tuple."""
     output, specs = program.graph.output_node(), program.graph_signature.output_specs
     state = [
         pair for pair in zip(output.args[0], specs, strict=True) if pair[1].kind != OutputKind.USER_OUTPUT
@@ -122,14 +122,10 @@ def set_outputs(program: ExportedProgram, outputs: Sequence[Node]) -> None:
 
 
 def flatten_call(program: ExportedProgram) -> None:
-    """The program then takes its inputs by position, with no fixed arguments, and returns no constants."""
+    """Make the program take its inputs by position, without fixed arguments, and return no constants."""
     for node, spec in nodes.placeholders(program):
         if isinstance(spec.arg, ConstantArgument):
-            for user in list(node.users):
-                fixed = {node: spec.arg.value}
-                user.args, user.kwargs = torch.fx.map_arg(
-                    (user.args, user.kwargs), lambda n, f=fixed: f.get(n, n)
-                )
+            replace_with_literal(node, spec.arg.value)
             program.graph.erase_node(node)
     specs = program.graph_signature.input_specs
     specs[:] = [spec for spec in specs if not isinstance(spec.arg, ConstantArgument)]
@@ -141,6 +137,14 @@ def flatten_call(program: ExportedProgram) -> None:
     if all(map(nodes.is_tensor, outputs := nodes.user_outputs(program))):
         set_outputs(program, outputs)
     settle(program)
+
+
+def replace_with_literal(node: Node, literal: Any) -> None:
+    """Make the node's readers take a plain Python value instead."""
+    for user in list(node.users):
+        user.args, user.kwargs = map_arg(
+            (user.args, user.kwargs), lambda each: literal if each is node else each
+        )
 
 
 def _set_call(program: ExportedProgram, **changes: Any) -> None:
@@ -155,16 +159,17 @@ def _zeros_like(value: Any) -> Any:
 
 
 def hint(size: Any) -> Any:
-    """The number that a symbolic size had when it was traced."""
+    """Return the number that a symbolic size had when it was traced."""
     if not isinstance(size, torch.SymInt):
         return size
     return int(size.node.expr.xreplace(size.node.shape_env.backed_var_to_val))
 
 
-def mend(program: ExportedProgram) -> None:
+def prepare_for_decomposition(program: ExportedProgram) -> None:
+    """Remove what torch would fail on when it decomposes the program."""
     # A check on a tensor's values, such as `torch._check_tensor_all`, has no form in ONNX or ExecuTorch.
     drop_dead_nodes(program)
-    # torch's loader files the range of a size such as P+S among the symbols', and then fails on meeting it there.
+    # torch's loader stores the range of an expression such as P+S where only single symbols are expected.
     ranges = getattr(fake_mode(program).shape_env, "var_to_range", {})
     for size in [size for size in ranges if not size.is_Symbol]:
         del ranges[size]

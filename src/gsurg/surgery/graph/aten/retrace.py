@@ -1,17 +1,16 @@
 """Runs a program through torch's tracers again, keeping the names of the values that survive."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.export import Dim, ExportedProgram
+from torch.export import ExportedProgram
 from torch.fx import Node
 
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface
-from gsurg.surgery.graph.aten.rebuild import clone, flatten_call, hint, settle
+from gsurg.surgery.graph.aten.rebuild import clone, settle
 from gsurg.surgery.private_api.torch import recurrence_as_loops, reserve_name
 
 _ORIGIN = "gsurg.origin"
@@ -19,10 +18,10 @@ _ORIGIN = "gsurg.origin"
 
 @contextmanager
 def tracing(*, unroll: bool = False) -> Iterator[None]:
-    """Keeps dimensions dynamic.
+    """Set torch up so that tracing keeps dimensions dynamic.
 
-    The CPU backends choose a convolution's kernel by its size, which would cap that size. A recurrent layer is
-    traced step by step, which would fix it, so that is done only if `unroll` asks for it.
+    The CPU backends choose a convolution's kernel by its size, which would cap that size. Unrolling a recurrent
+    layer would fix its length, so that is done only if `unroll` asks for it.
     """
     enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
     try:
@@ -36,8 +35,8 @@ def tracing(*, unroll: bool = False) -> Iterator[None]:
         torch.backends.mkldnn.enabled = enabled
 
 
-def marked(program: ExportedProgram) -> ExportedProgram:
-    """A copy whose nodes pass their name on to whatever a tracer makes of them."""
+def with_origins(program: ExportedProgram) -> ExportedProgram:
+    """Copy a program, tagging each node so that whatever a tracer makes of it records the node's name."""
     program = clone(program)
     for node in program.graph.nodes:
         if node.op == "call_function":
@@ -46,7 +45,7 @@ def marked(program: ExportedProgram) -> ExportedProgram:
 
 
 def inherited_names(before: ExportedProgram, after: ExportedProgram) -> dict[Node, str]:
-    """The last node that came from an old one takes its name, if it is the same kind of tensor."""
+    """Choose names for retraced nodes. The last that came from an old node takes its name, if its type is the same."""
     old = {node.name: node for node in before.graph.nodes}
     calls = [node for node in after.graph.nodes if node.op == "call_function"]
     origins = {node: node.meta.get("custom", {}).get(_ORIGIN) for node in calls}
@@ -54,7 +53,7 @@ def inherited_names(before: ExportedProgram, after: ExportedProgram) -> dict[Nod
     taken = {*old, *(node.name for node in after.graph.nodes)}
     names = {}
     for node, origin in origins.items():
-        if origin in old and last.get(origin) is node and _kind(node) == _kind(old[origin]):
+        if origin in old and last.get(origin) is node and _tensor_type(node) == _tensor_type(old[origin]):
             names[node] = origin
         elif node.name in old:
             names[node] = node.name
@@ -64,7 +63,7 @@ def inherited_names(before: ExportedProgram, after: ExportedProgram) -> dict[Nod
     return names
 
 
-def _kind(node: Node) -> Any:
+def _tensor_type(node: Node) -> Any:
     value = nodes.example(node)
     if not isinstance(value, torch.Tensor):
         return None
@@ -75,7 +74,7 @@ def retraced(
     program: ExportedProgram, trace: Callable[[ExportedProgram], ExportedProgram], *, unroll: bool = False
 ) -> ExportedProgram:
     with tracing(unroll=unroll):
-        result = trace(marked(program))
+        result = trace(with_origins(program))
     inputs = {node.name for node in result.graph.find_nodes(op="placeholder")}
     for node, name in inherited_names(program, result).items():
         if name not in inputs:
@@ -94,51 +93,8 @@ def rename(node: Node, name: str) -> None:
 
 
 def functional(program: ExportedProgram) -> ExportedProgram:
-    """Without in-place operators and the blocks that `no_grad` and `autocast` leave, which hide data flow."""
+    """Return the program without in-place operators, or `no_grad` and `autocast` blocks, which hide data flow."""
     calls = nodes.calls(program.graph_module)
     if not any(nodes.mutates(node) or nodes.op(node).startswith("wrap_with") for node in calls):
         return program
     return retraced(program, lambda each: each.run_decompositions({}))
-
-
-def dynamic_shapes(interface: Interface) -> tuple[dict[int, Any], ...]:
-    """For `torch.export`. A named Dim would fail on every guard that torch cannot prove, as for `stft`."""
-    bounds = interface.axis_bounds
-    return tuple(
-        {
-            # torch traces for sizes from 2, and would take a range that ends there for one fixed size.
-            axis: Dim.DYNAMIC(min=max(low, 0) or None, max=high and max(high, 3))
-            for axis, (dim, (low, high)) in enumerate(zip(shape, bounds[name], strict=True))
-            if isinstance(dim, str)
-        }
-        for name, shape in interface.inputs.items()
-    )
-
-
-def with_ranges(program: ExportedProgram, ranges: Mapping[str, tuple[int, int]]) -> ExportedProgram:
-    """The program exported again, for these ranges of its dimensions."""
-    interface = Interface.of(program)
-    traced = {
-        dim: hint(size)
-        for shape, node in zip(interface.inputs.values(), nodes.user_inputs(program), strict=True)
-        for dim, size in zip(shape, nodes.example(node).shape, strict=True)
-    }
-    interface = replace(interface, ranges={**interface.ranges, **ranges})
-    dims = interface.dims()
-    sizes = {}
-    for name in dims.places:
-        low, high = interface.ranges.get(name, (2, None))
-        size = traced.get(name, low)
-        sizes[name] = max(size if low <= size <= (high or size) else (low + (high or low) + 1) // 2, 2)
-    shapes = dims.resolve(sizes).values()
-
-    def export(source: ExportedProgram) -> ExportedProgram:
-        flatten_call(source)
-        examples = zip(source.example_inputs[0], shapes, strict=True)
-        inputs = tuple(tensor.new_zeros(shape) for tensor, shape in examples)
-        module = source.module(check_guards=False)
-        return torch.export.export(module, inputs, dynamic_shapes=dynamic_shapes(interface))
-
-    result = retraced(program, export)
-    interface.attach(result)
-    return result

@@ -14,13 +14,13 @@ from gsurg.surgery.graph.aten.interface import Interface, port
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.private_api.torch import schema_of
 
-_SHOWN_ELEMENTS = 8
+_SHOWN_ELEMENTS = 8  # enough for a shape or a padding, and still one line
 _weight_serials = itertools.count()
 _serial_of = WeakTensorKeyDictionary()
 
 
 def rows_of(program: ExportedProgram, interface: Interface) -> list[Row]:
-    """Each output has a row of its own, which gives the value its outside name."""
+    """Describe each operator as a row. Each output gets a further row, which gives the value its outside name."""
     names = interface.names(program)
     constants = {node: describe_tensor(tensor) for node, tensor in nodes.weights(program).items()}
     rows = _rows(program.graph_module, names, constants, interface.symbols(program))
@@ -60,7 +60,7 @@ def _rows(
 
 
 def _attributes(node: Node, inputs: list[Node]) -> dict[str, Any]:
-    """The arguments by name. One that is another node's value is written `%0`, by its place in the inputs."""
+    """Return the arguments by name. Another node's value is written by its place among the inputs, as `%0`."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -82,7 +82,7 @@ def _type(value: Any, symbols: Any) -> str:
 
 
 def describe_tensor(tensor: Any) -> str:
-    """Small tensors are told apart by content, and weights by identity."""
+    """Describe a weight so that equal texts mean equal tensors: a small one by content, a large one by identity."""
     if not isinstance(tensor, torch.Tensor):
         return type(tensor).__name__
     kind = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"

@@ -16,7 +16,7 @@ _ENDS_THE_SPECTRUM |= {"abs", "conv1d", "conv2d", "istft", "linear", "log", "mat
 def objection(
     node: Node, n_fft: int, op: Callable[[Node], str], readers: Callable[[Node], Iterable[Node]]
 ) -> str | None:
-    """Why this transform should stay, unless the user insists."""
+    """Say why this transform should stay an FFT unless the user insists, or return None."""
     # A dense basis costs n_fft squared. It wins for longer where the FFT has no power of two to work with.
     if n_fft > (_LARGEST_UNEVEN if n_fft & (n_fft - 1) else _LARGEST_FAST):
         return f"at n_fft {n_fft} a dense basis is slower than the FFT; {_OVERRIDE}"

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes._shared.dense_dft import objection
 from gsurg.passes._shared.spectral import dft
+from gsurg.passes._shared.spectral.dense_dft import objection
 from gsurg.surgery.graph.onnx.analysis.facts import Array
 from gsurg.surgery.graph.onnx.graphs import attribute, op, operand
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
