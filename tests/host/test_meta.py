@@ -1,6 +1,8 @@
-"""Reading a meta file: no number in it may be NaN or infinite."""
+"""`gsurg.host.load`: it needs only NumPy, and refuses a number that is NaN or infinite."""
 
 import json
+import subprocess
+import sys
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -84,3 +86,9 @@ def test_gsurg_host_writes_nothing_for_one(cli, tmp_path, number, language):
         outcome.err.split()
     )
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_host_imports_nothing_but_numpy():
+    code = "import sys; from gsurg import host; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not loaded & {"onnx", "onnx_ir", "onnxruntime", "rich", "click", "torch", "filelock"}

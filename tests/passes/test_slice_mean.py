@@ -1,5 +1,7 @@
 """slice-mean, against diffusers' own `mode()`."""
 
+import functools
+
 import pytest
 import torch
 from torch import nn
@@ -8,6 +10,9 @@ import gsurg
 from gsurg.testing import check_pass
 from support import torch_heads
 from support.onnx_tools import as_proto, model, noise, ops, run, snr
+from support.torch_tools import Lambda, eager, program_of, stage
+
+pytestmark = pytest.mark.slow
 
 
 class Encoder(nn.Module):
@@ -36,6 +41,9 @@ class Encoder(nn.Module):
         return {"both": (0.5 * mean, log_variance), "mean": 0.5 * both[:, :4], "raw": both}[self.ending]
 
 
+encoder = functools.cache(Encoder)
+
+
 def expected(module, x):
     mean = module.moments(torch.from_numpy(x))[:, :4].detach().numpy()
     return mean if module.ending == "raw" else 0.5 * mean
@@ -53,9 +61,9 @@ def spec(ending):
         *((e, "legacy") for e in ("both", "mean", "raw")),
     ],
 )
-def test_onnx(ending, style, linear, tmp_path):
-    module, x = Encoder(ending, linear), noise(3, 2, 31)
-    source = torch_heads.export(module, torch.randn(2, 2, 20), tmp_path / "in.onnx", style)
+def test_onnx(ending, style, linear):
+    module, x = encoder(ending, linear), noise(3, 2, 31)
+    source = torch_heads.shared_export(module, (2, 2, 20), style)
     result = check_pass(spec(ending), source).model
     [got] = run(result, x=x).values()
     assert snr(expected(module, x), got) > 110
@@ -75,6 +83,18 @@ def test_torch(ending, linear):
     result = gsurg.apply(program, [spec(ending)]).model
     assert snr(expected(module, x), result.module()(torch.from_numpy(x)).detach().numpy()) > 110
     assert not any(word in str(result.graph) for word in ("aten.chunk", "aten.slice", "randn"))
+
+
+@pytest.mark.parametrize("level", [[], ["to-onnx"]], ids=["aten", "onnx"])
+@pytest.mark.parametrize("bias_shape", [(8, 1), (1, 1), (20,)])
+def test_a_separate_bias_is_narrowed_at_both_levels(level, bias_shape):
+    def forward(m, x):
+        return (m.bias + m.conv(x)).chunk(2, 1)[0].reshape(2, 80)
+
+    module, x = Lambda(forward, conv=nn.Conv1d(2, 8, 1), bias=torch.randn(bias_shape)), noise(2, 2, 20)
+    result = gsurg.apply(program_of(module, torch.from_numpy(x)), [*level, "slice-mean"])
+    got = run(result.model, inputs_0=x)["output"] if level else eager(result.model.module(), x)
+    assert snr(eager(module, x), got) > 110 and not stage(result, "slice-mean")["declined"]
 
 
 @pytest.mark.parametrize(

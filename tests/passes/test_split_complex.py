@@ -12,6 +12,8 @@ from support.complex_heads import WIDTH, IstftNet
 from support.torch_heads import export as export_onnx
 from support.torch_tools import Lambda, has_complex, noise, ops, program_of, snr, stage
 
+pytestmark = pytest.mark.slow
+
 TABLE = noise(6, 1, seed=5, dtype=torch.complex64)
 WINDOW = torch.hann_window(16)
 

@@ -1,8 +1,13 @@
 """iSTFT heads as people write them in torch, and the three ways to export them."""
 
+import functools
 import math
+import tempfile
 import warnings
+from pathlib import Path
 
+import onnx
+import onnx_ir as ir
 import torch
 from torch import nn
 from torch.nn import functional
@@ -31,6 +36,22 @@ def export(module, example, path, style, dynamic=True):
             )
             program.save(path)
     return path
+
+
+def shared_export(module, shape, style):
+    """Like `export`, but give a ModelProto, and trace the module only once. It must never change afterwards."""
+    proto = onnx.load_from_string(_traced(module, shape, "legacy" if style == "legacy" else "raw"))
+    if style != "optimized":
+        return proto
+    program = torch.onnx.ONNXProgram(ir.from_proto(proto), None)
+    program.optimize()  # all that `optimize=True` adds to an export
+    return program.model_proto
+
+
+@functools.cache
+def _traced(module, shape, style):
+    with tempfile.TemporaryDirectory() as folder:
+        return export(module, torch.randn(shape), Path(folder, "m.onnx"), style).read_bytes()
 
 
 class Vocoder(nn.Module):

@@ -4,7 +4,9 @@ import numpy as np
 import torch
 from torch import nn
 from torch.export import Dim
+from torch.nn.utils.parametrizations import weight_norm
 
+import gsurg
 from support import onnx_tools
 
 
@@ -73,3 +75,28 @@ def has_complex(program):
 
 def stage(result, name):
     return next(each for each in result.report["stages"] if each["name"] == name)
+
+
+def exported(module, spec):
+    return gsurg.export(module.eval(), spec).model
+
+
+def convolution(**options):
+    torch.manual_seed(0)
+    return nn.Sequential(weight_norm(nn.Conv1d(4, 6, 3, **options)), nn.ReLU()).eval()
+
+
+def saved(program, path):
+    torch.export.save(program, path)
+    return path
+
+
+def matches(module, run, shape, lengths):
+    inputs = [noise(*shape, length, seed=length) for length in lengths]
+    return [snr(module(x), run(x)[0]) > 90 for x in inputs] == [True] * len(lengths)
+
+
+def eager(module, x):
+    """Run a module on an array."""
+    with torch.no_grad():
+        return module(torch.from_numpy(x)).detach().numpy()

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -15,6 +13,7 @@ from support import hub
 from support.onnx_tools import VOC, model, noise, ops, run, session, snr, two_layers
 
 
+@pytest.mark.slow
 def test_the_example(cli, tmp_path):
     shutil.copy(VOC, tmp_path)
     outcome = cli("apply", "voc.onnx", "--pass", "strip-istft")
@@ -43,12 +42,7 @@ def test_the_example(cli, tmp_path):
         assert snr(run(VOC, mel=mel)["audio"], audio) > 100
 
 
-def test_the_host_imports_nothing_but_numpy():
-    code = "import sys; from gsurg import host; print(*{name.split('.')[0] for name in sys.modules})"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not loaded & {"onnx", "onnx_ir", "onnxruntime", "rich", "click", "torch", "filelock"}
-
-
+@pytest.mark.slow
 def test_one_pinned_length_does_not_hide_the_others(cli):
     np.savez("one.npz", mel=noise(1, 80, 3))
     for flags in (["--dim", "frames=3"], ["--inputs", "one.npz"], ["--no-verify"]):
@@ -104,6 +98,7 @@ def test_no_head_exits_1_and_says_what_came_closest(source, reason, cli, tmp_pat
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_kokoro(tmp_path):
     source = hub.fetch("kokoro")
     gsurg.apply(source, ["strip-istft"], tmp_path / "out.onnx")
@@ -120,6 +115,7 @@ def test_kokoro(tmp_path):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_piper_has_no_head():
     with pytest.raises(gsurg.CheckError, match="Closest was the Conv node '/dec/conv_post/Conv'"):
         gsurg.apply(hub.fetch("piper"), ["strip-istft"], verify=False)

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 import gsurg
 from support.onnx_tools import model, noise, ops, run, snr
 
+pytestmark = pytest.mark.slow
+
 WINDOWS = {
     "hann": lambda n: np.hanning(n + 1)[:-1],
     "root hann": lambda n: np.hanning(n + 1)[:-1] ** 0.5,

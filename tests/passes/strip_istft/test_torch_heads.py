@@ -1,5 +1,6 @@
 """Heads in many spellings, each compared with eager torch."""
 
+import functools
 import json
 from dataclasses import dataclass, field
 
@@ -13,6 +14,9 @@ from gsurg import host
 from support import torch_heads as heads
 from support.onnx_tools import noise, ops, session, snr
 from support.torch_heads import CHANNELS, OneConvolution, Vocoder, polar
+from support.torch_tools import eager
+
+pytestmark = pytest.mark.slow
 
 
 def softplus_and_scaled_phase(x):
@@ -85,17 +89,19 @@ VARIANTS = {
 }
 
 
-def strip(module, tmp_path, style, example=None, option="", dynamic=True):
-    example = torch.randn(2, CHANNELS, 40) if example is None else example
-    source = heads.export(module, example, tmp_path / "in.onnx", style, dynamic)
+@functools.cache
+def built(name):
+    return VARIANTS[name].build()
+
+
+def strip(module, tmp_path, style, shape=(2, CHANNELS, 40), option="", dynamic=True):
+    if dynamic:
+        source = heads.shared_export(module, shape, style)
+    else:
+        source = heads.export(module, torch.randn(shape), tmp_path / "in.onnx", style, dynamic)
     result = gsurg.apply(source, ["strip-istft" + option], tmp_path / "out.onnx")
     steps, run = host.load(tmp_path / "out.meta.json"), session(tmp_path / "out.onnx")
     return result, lambda x: next(iter(steps.after(run(steps.before({"x": x}))).values()))
-
-
-def eager(module, x):
-    with torch.no_grad():
-        return module(torch.from_numpy(x)).numpy()
 
 
 @pytest.mark.parametrize(
@@ -103,25 +109,25 @@ def eager(module, x):
 )
 def test_host_plus_graph_equals_torch(name, style, tmp_path):
     variant = VARIANTS[name]
-    module = variant.build()
+    module = built(name)
     result, pipeline = strip(module, tmp_path, style)
     for batch, frames in ((1, 5), (4, 33), (2, 150)):
         x = noise(batch, CHANNELS, frames)
         assert snr(eager(module, x), pipeline(x)) > 100
-    assert [output.name for output in result.model.graph.outputs] == ["spec"]
+    assert [output.name for output in result.model.graph.output] == ["spec"]
     assert variant.meta.items() <= json.loads((tmp_path / "out.meta.json").read_text()).items()
     assert (set(ops(result.model)) <= {"Conv", "Concat"}) == variant.at_projection
 
 
 def test_the_fallback_says_why(tmp_path):
-    result, _ = strip(VARIANTS["cumsum"].build(), tmp_path, "legacy")
+    result, _ = strip(built("cumsum"), tmp_path, "legacy")
     [declined] = result.report["stages"][1]["declined"]
     assert "CumSum" in declined["reason"]
 
 
 @pytest.mark.parametrize("name", ["one convolution", "two convolutions", "matmul"])
 def test_at_spectrum_keeps_the_activations_in_the_graph(name, tmp_path):
-    module = VARIANTS[name].build()
+    module = built(name)
     result, pipeline = strip(module, tmp_path, "legacy", option=":at=spectrum")
     x = noise(3, CHANNELS, 19)
     assert snr(eager(module, x), pipeline(x)) > 100
@@ -131,8 +137,8 @@ def test_at_spectrum_keeps_the_activations_in_the_graph(name, tmp_path):
 @pytest.mark.parametrize("frames", [3, 50])
 @pytest.mark.parametrize("name", ["one convolution", "epsilon", "matmul"])
 def test_a_static_export(name, frames, tmp_path):
-    module, x = VARIANTS[name].build(), noise(1, CHANNELS, frames)
-    _, pipeline = strip(module, tmp_path, "legacy", torch.from_numpy(x), dynamic=False)
+    module, x = built(name), noise(1, CHANNELS, frames)
+    _, pipeline = strip(module, tmp_path, "legacy", x.shape, dynamic=False)
     assert snr(eager(module, x), pipeline(x)) > 100
     assert json.loads((tmp_path / "out.meta.json").read_text())["frames_per_latent"] == 1
 
@@ -147,7 +153,7 @@ def test_frames_per_latent_counts_upsampling(tmp_path):
 
 def test_a_waveform_as_long_as_the_input(tmp_path):
     module = heads.Enhancer(64, 16).eval()
-    _, pipeline = strip(module, tmp_path, "legacy", torch.randn(2, 640))
+    _, pipeline = strip(module, tmp_path, "legacy", (2, 640))
     for samples in (640, 641, 1007):
         x = noise(2, samples)
         assert snr(eager(module, x), pipeline(x)) > 100

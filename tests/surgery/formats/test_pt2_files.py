@@ -10,6 +10,8 @@ import torch
 
 from support.torch_tools import Lambda, noise, program_of, runner, snr
 
+pytestmark = pytest.mark.slow
+
 TOUCH = "__import__('pathlib').Path('ran').touch()"
 MODULE = Lambda(lambda m, x: m.linear(x)[:, 1:] * m.scale, linear=torch.nn.Linear(3, 4), scale=noise(3))
 

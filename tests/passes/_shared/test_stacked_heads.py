@@ -10,6 +10,8 @@ import gsurg
 from gsurg.passes._shared.istft_head.stacked import unstack
 from support.torch_tools import Lambda, noise, ops, program_of, snr
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["strip-istft", "lower-istft"])
 def test_wavtokenizers_head(name):

@@ -1,0 +1,35 @@
+"""`to-onnx`, against eager torch."""
+
+import pytest
+import torch
+from torch import nn
+
+import gsurg
+from support import onnx_tools
+from support.torch_tools import Lambda, noise, program_of, runner, snr, stage
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_recurrent_layer_stays_dynamic_in_onnx(tmp_path):
+    module = Lambda(lambda m, x: m.lstm(x)[0], lstm=nn.LSTM(3, 4, batch_first=True, bidirectional=True))
+    gsurg.export(module, "x=f32[1,T=2..50,3]", tmp_path / "m.pt2")
+    gsurg.apply(tmp_path / "m.pt2", [], tmp_path / "m.onnx")
+    assert snr(module(x := noise(1, 41, 3)), runner(tmp_path / "m.onnx")(x)[0]) > 100
+
+
+def test_noise_is_the_same_on_both_levels():
+    module = Lambda(lambda _, x: x + torch.randn_like(x) * torch.rand(5))
+    result = gsurg.apply(program_of(module, noise(2, 5)), "to-onnx")
+    assert stage(result, "to-onnx")["numerics"]["previous"]["snr"] > 120
+    assert "RandomNormalLike" in onnx_tools.ops(result.model)
+
+
+def test_onnx_keeps_small_constants_names_and_lineage():
+    module = Lambda(lambda _, x: {"loudness": (x * x + 1e-9).log()})
+    model = gsurg.apply(program_of(module, noise(2, 5), axis=-1), "to-onnx:opset=19").model
+    assert model.opset_imports[""] == 19
+    assert list(model.graph.inputs[0].shape)[1].value == "T"
+    assert {"mul", "add"} <= {node.outputs[0].name for node in model.graph}
+    silence = torch.zeros(2, 3)
+    assert snr(module(silence)["loudness"], onnx_tools.run(model, inputs_0=silence.numpy())["loudness"]) > 120
