@@ -103,7 +103,7 @@ def test_a_run_folder_names_nothing_outside_itself(gsurg_process):
     report = Path("m.out.run/report.json")
     report.write_text(report.read_text().replace("stages/00-input.onnx", "../m.onnx"))
     ended = gsurg_process("inspect", "m.out.run")
-    assert ended.is_clear([2]) and "no file inside it" in ended.said
+    assert ended.is_clear([2]) and "not a file inside the folder" in ended.said
 
 
 def test_nothing_is_written_to_the_home_folder(gsurg_process, tmp_path):
