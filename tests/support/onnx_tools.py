@@ -47,6 +47,16 @@ def ops(source):
     return [node.op_type for node in as_proto(source).graph.node if node.op_type != "Constant"]
 
 
+def interface(source):
+    """The declared shapes of the inputs, and of the outputs, by name."""
+
+    def describe(port):
+        return port.name, [dim.dim_param or dim.dim_value for dim in port.type.tensor_type.shape.dim]
+
+    graph = as_proto(source).graph
+    return dict(map(describe, graph.input)), dict(map(describe, graph.output))
+
+
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 

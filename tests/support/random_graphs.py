@@ -4,9 +4,11 @@ A step is kept only if onnxruntime runs it at one example size. At other sizes t
 """
 
 import random
+from functools import cache
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 from support.onnx_tools import noise, session
@@ -21,6 +23,16 @@ def feeds(batch, time, other):
         "y": noise(batch, 1, other, seed=1),
         "z": noise(other and 1, 4, time, seed=2),
     }
+
+
+def seeds(count):
+    """As parameters of a test. Only the first few belong to the quick suite."""
+    return [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 20 else []) for seed in range(count)]
+
+
+@cache
+def random_graph(seed):
+    return Generator(seed).build(steps=12)
 
 
 class Generator:

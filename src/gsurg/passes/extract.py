@@ -1,4 +1,4 @@
-"""Cuts a part out of a graph, by the names of values or by a module's path."""
+"""`extract`: cuts a part out of a graph, given by the names of values or by a module's path."""
 
 from collections.abc import Iterable, Sequence
 
@@ -44,7 +44,7 @@ def _named(graph: ir.Graph, names: Sequence[str] | None) -> list[ir.Value]:
 
 
 def _boundary(graph: ir.Graph, wanted: str) -> tuple[list[ir.Value], list[ir.Value]]:
-    """The data that flows into and out of a module. Constants and sizes come along instead."""
+    """Return the values that flow into and out of a module. Constants and sizes are kept in the part instead."""
     scopes = {node: scope_of(node) for node in graph}
     path = _resolve(wanted, scopes.values())
     nodes = {node for node, scope in scopes.items() if f"{scope}.".startswith(f"{path}.")}
@@ -57,16 +57,14 @@ def _boundary(graph: ir.Graph, wanted: str) -> tuple[list[ir.Value], list[ir.Val
     outer = [node for node in graph if node not in nodes and node.op_type not in ("Shape", "Size")]
     read_outside = {*graph.outputs, *(value for node in outer for value in reads(node))}
     starts = [v for node in inner for v in reads(node) if v in from_inputs and v.producer() not in nodes]
-    ends = [
-        value for node in inner for value in node.outputs if value in from_inputs and value in read_outside
-    ]
+    ends = [v for node in inner for v in node.outputs if v in from_inputs and v in read_outside]
     if not ends:
         raise CheckError(f"the module {path!r} computes nothing from the inputs. Name a larger one.")
     return list(dict.fromkeys(starts)), ends
 
 
 def _resolve(wanted: str, scopes: Iterable[str]) -> str:
-    """The whole path, which may be given without its first parts if that is clear."""
+    """Return the full path of a module, which the user may give by its last parts if they fit only one."""
     paths = dict.fromkeys(
         ".".join(scope.split(".")[:n]) for scope in scopes if scope for n in range(1, scope.count(".") + 2)
     )

@@ -3,15 +3,14 @@
 import onnx_ir as ir
 
 from gsurg.passes._shared.cleanup import RULES
+from gsurg.surgery.graph.onnx.graphs import inline_functions
 from gsurg.surgery.graph.onnx.rewrite import rewrite
 from gsurg.surgery.run.context import Context
 
 
 def run(model: ir.Model, context: Context, *, max_growth_mb: float, inline: bool) -> None:
-    if inline and model.functions:
-        from onnx_ir.passes.common import InlinePass
-
-        InlinePass()(model)
+    if inline:
+        inline_functions(model)
     elif model.functions:
         context.decline(
             "the model's functions", "they are kept as they are; inline=true optimizes through them"

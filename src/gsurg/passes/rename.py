@@ -1,4 +1,4 @@
-"""Renames inputs and outputs. The host steps translate, so they keep speaking the original's names."""
+"""`rename`: renames inputs and outputs, and records host steps so that callers can keep the old names."""
 
 from collections import Counter
 from typing import Any
@@ -26,14 +26,13 @@ def run(model: ir.Model, context: PassContext, *, names: dict[str, Any] | None) 
 
     inputs = {old: new for old, new in names.items() if ports[old].is_graph_input()}
     outputs = {new: old for old, new in names.items() if ports[old].is_graph_output()}
-    context.bridge.before += [{"step": "rename", "names": inputs}] if inputs else []
-    context.bridge.after += [{"step": "rename", "names": outputs}] if outputs else []
+    for steps, renamed in ((context.bridge.before, inputs), (context.bridge.after, outputs)):
+        if renamed:
+            steps.append({"step": "rename", "names": renamed})
 
-    # Whatever has a wanted name makes way first, which also lets two names swap.
+    # A value that already has one of the new names is renamed first, which also lets two names swap.
     free, wanted = Names(graph), set(names.values())
-    for value in [
-        value for each in nested_graphs(graph) for value in values_of(each) if value.name in wanted
-    ]:
+    for value in (value for each in nested_graphs(graph) for value in list(values_of(each))):
         while value.name in wanted:
             value.name = free.fresh(name_of(value))
     for old, new in names.items():

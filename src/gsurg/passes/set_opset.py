@@ -1,4 +1,4 @@
-"""Moves a model to another opset, up or down."""
+"""`set-opset`: converts a model to another opset, up or down."""
 
 import onnx_ir as ir
 
@@ -15,10 +15,8 @@ def run(model: ir.Model, context: Context, *, version: int | None) -> ir.Model:
     was, had_functions = model.opset_imports.get(""), bool(model.functions)
     model = opsets.convert(model, version)
     if was != version:
-        context.note(
-            f"opset {was} is now {version}"
-            + ("; the model's functions were inlined" if had_functions else "")
-        )
+        inlined = "; the model's functions were inlined" if had_functions else ""
+        context.note(f"opset {was} is now {version}{inlined}")
     elif model.ir_version > (enough := max(opsets.ir_version_for(version), _FIRST_IR_WITH_4_BITS)):
         context.note(f"IR version {model.ir_version} is now {enough}")
         model.ir_version = enough

@@ -1,4 +1,4 @@
-"""onnxsim, held to the same promise as any other pass."""
+"""`simplify`: runs onnxsim, whose result is then checked like that of any other pass."""
 
 import sys
 
@@ -29,9 +29,8 @@ def run(model: ir.Model, context: Context, *, skip: list[str] | None) -> ir.Mode
     try:
         simplified, _ = onnxsim.simplify(proto, skipped_optimizers=skip)
     except Exception as error:
-        raise CheckError(
-            f"onnxsim cannot simplify this model: {brief(error)}. Try the optimize pass."
-        ) from error
+        message = f"onnxsim cannot simplify this model: {brief(error)}. Try the optimize pass."
+        raise CheckError(message) from error
     simplified.graph.initializer.extend(defaults)
     result = roundtrip.adopt(simplified, model)
     # onnxsim logs its run into the model's metadata. The run folder has that.

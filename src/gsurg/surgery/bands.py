@@ -1,4 +1,4 @@
-"""Works through a large array a band of rows at a time, on several cores, so that it is never whole in memory."""
+"""Processes a large array in bands of rows, on several cores, so that it is never whole in memory."""
 
 import itertools
 import math
@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 BAND_ELEMENTS = 1 << 18
-"""Few enough for the processor's cache, and enough for threads to spend their time outside the interpreter's lock."""
+"""A band this large fits the processor's cache, and keeps a thread in NumPy, outside the interpreter's lock."""
 FEW_BANDS = 4
-"""So many are done sooner than threads are started for them."""
-_SLAB_ELEMENTS = 1 << 25
+"""Up to this many bands, starting threads costs more than it saves."""
+_SLAB_ELEMENTS = 1 << 25  # trades memory, 128 MB of float32, against reading the source once for each slab
 _STRIP = 16
 """Rows that are transposed at once. More of them evict each other from the cache, which takes four times as long."""
 _THREADS = min(os.cpu_count() or 1, 4)
@@ -34,7 +34,7 @@ class Sliceable(Protocol):
 
 
 class Transposed:
-    """A Sliceable matrix with its axes swapped. Read in order, it goes over its source once for each slab."""
+    """A Sliceable matrix with its axes swapped. It transposes a slab of rows at a time, and caches two."""
 
     def __init__(self, source: Sliceable) -> None:
         self.shape = source.shape[::-1]
@@ -53,9 +53,7 @@ class Transposed:
         with self._lock:
             if first not in self._slabs:
                 # A slower thread may still want the slab before.
-                self._slabs = {
-                    key: slab for key, slab in self._slabs.items() if key == first - self._slab_rows
-                }
+                self._slabs = {key: s for key, s in self._slabs.items() if key == first - self._slab_rows}
                 self._slabs[first] = self._gather(slice(first, min(first + self._slab_rows, self.shape[0])))
             return self._slabs[first]
 
@@ -72,20 +70,20 @@ class Transposed:
 
 
 def bands(shape: tuple[int, ...], multiple: int = 1) -> list[slice]:
-    """Ranges along the first axis, each but the last a multiple long."""
+    """Divide the first axis into bands. The length of each but the last is a multiple of `multiple`."""
     step = max(BAND_ELEMENTS // max(math.prod(shape[1:]), 1) // multiple, 1) * multiple
     return [slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step)]
 
 
 def by_band(function: Callable[[NDArray[Any]], Result], array: Any) -> Iterator[Result]:
-    """`array` is Sliceable. There is at least one result."""
+    """Apply `function` to each band of a Sliceable, in order. A scalar or an empty array is one band."""
     if not array.shape or not array.shape[0]:
         return iter([function(array)])
     return in_order(lambda rows: function(array[rows]), bands(array.shape))
 
 
 def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, in threads that run only a few items ahead of the reader."""
+    """Map `function` over `items` in threads that run only a few items ahead of the reader."""
     items = iter(items)
     first = list(itertools.islice(items, FEW_BANDS + _THREADS))
     if len(first) <= FEW_BANDS:

@@ -1,7 +1,8 @@
 """Deployment targets: what in a model would fail or fall back on each, and the pass that fixes it.
 
 `target` is what the runner talks to, and `check` serves `gsurg check`. The findings come from `onnx_model`,
-which reads the installed onnxruntime and the files in `tables/`, and from `torch_program`.
+which reads the installed onnxruntime and the files in `tables/`, and from `torch_program`. May import
+`surgery`, and names passes only as text.
 """
 
 from pathlib import Path
@@ -21,6 +22,5 @@ def known(name: str) -> str:
 def check_output(name: str, output: Path | None) -> None:
     suffix = SUFFIXES[known(name)]
     if output is not None and output.suffix.lower() != suffix:
-        raise InputError(
-            f"the target {name} runs {suffix} files, so the output cannot be {output}. Change either."
-        )
+        problem = f"the target {name} runs {suffix} files, so the output cannot be {output}"
+        raise InputError(f"{problem}. Change either.")

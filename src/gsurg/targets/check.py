@@ -1,4 +1,4 @@
-"""`gsurg check`: all that stands between a model file and a target, and the command that removes it."""
+"""`gsurg check`: lists what keeps a model file from running on a target, and the command that fixes it."""
 
 import re
 import shlex
@@ -26,7 +26,7 @@ _LAST_OPSET = re.compile(r"ai\.onnx is till opset (\d+)")
 
 
 def check(job: Job, name: str, listener: Listener) -> dict[str, Any]:
-    """`job` holds the model's path, and the samples for a target that is run."""
+    """Assess the job's model for the target `name`, and return the result as JSON."""
     assert job.path is not None
     target = Target(name)
     listener.working(f"checking {job.path} for {name}")
@@ -37,31 +37,30 @@ def check(job: Job, name: str, listener: Listener) -> dict[str, Any]:
         if program.level == "aten":
             assessment, passes = _rehearse(job, name, spell_ranges(assumed), listener)
         else:
-            assessment = _as_it_is(sampler, program, target)
+            assessment = _assess_file(sampler, program, target)
             passes = in_order(fix for each in assessment.findings for fix in each.problem.fixes[:1])
 
     words = ["gsurg", "apply", str(job.path), *(word for each in passes for word in ("--pass", each))]
-    words += [
-        word for dim in spell_ranges({**job.settings.samples.dims, **assumed}) for word in ("--dim", dim)
-    ]
+    for dim in spell_ranges({**job.settings.samples.dims, **assumed}):
+        words += ["--dim", dim]
+    if job.settings.trust_pt2:
+        words.append("--trust-pt2")
     output = job.path.with_name(f"{job.path.stem}.{name}{targets.SUFFIXES[name]}")
-    words += ["--trust-pt2"] * job.settings.trust_pt2 + ["--target", name, "-o", str(output)]
-    unfixed = [
-        each for each in assessment.having("fail") if not (each.problem.fixes or each.problem.kind == "size")
-    ]
+    words += ["--target", name, "-o", str(output)]
+    failing, basis = (each.problem for each in assessment.having("fail")), assessment.basis()
     return {
         "model": str(job.path),
         **assessment.to_json(),
-        "basis": "converted with the fixes, and then " * (program.level == "aten") + assessment.basis(),
+        "basis": f"converted with the fixes, and then {basis}" if program.level == "aten" else basis,
         "passes": passes,
         "lossy": [each for each in passes if each in LOSSY],
-        "unfixed": len(unfixed),
+        "unfixed": sum(not problem.fixes and problem.kind != "size" for problem in failing),
         "notes": sampler.notes,
         "command": shlex.join(words) if passes or program.level == "aten" else None,
     }
 
 
-def _as_it_is(sampler: Sampler, program: Program, target: Target) -> Assessment:
+def _assess_file(sampler: Sampler, program: Program, target: Target) -> Assessment:
     assessment = target.assess(program, verified=False)
     if program.level != target.level or target.name not in ("cpu", "xnnpack"):
         return assessment
@@ -82,15 +81,13 @@ def _as_it_is(sampler: Sampler, program: Program, target: Target) -> Assessment:
 
 
 def _rehearse(job: Job, name: str, assumed: list[str], listener: Listener) -> tuple[Assessment, list[str]]:
-    """What a torch program meets shows only on the way, so it is taken to the target, in memory."""
+    """Convert a torch program for the target in memory, since its problems show only on the way."""
     from gsurg.surgery.run import runner
 
     target = _Rehearsed(name)
     if assumed:
-        reason = (
-            f"it names no largest size, which ExecuTorch plans its memory for. Give --dim {assumed[0]} or so"
-        )
-        target.met.append(of_model("fail", "size", reason))
+        reason = "it names no largest size, which ExecuTorch plans its memory for"
+        target.met.append(of_model("fail", "size", f"{reason}. Give --dim {assumed[0]} or so"))
     try:
         settings = replace(job.settings, verify=name in ("cpu", "xnnpack"))
         runner.run(replace(job, target=target, settings=settings), listener)
@@ -104,7 +101,7 @@ def _rehearse(job: Job, name: str, assumed: list[str], listener: Listener) -> tu
 
 
 class _Rehearsed(Target):
-    """Notes each finding that a fix was picked for, and those that are left at the end."""
+    """A target that records the findings that it picks fixes for, and those that are left at the end."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -124,7 +121,7 @@ class _Rehearsed(Target):
 
     def accept(self, state: RunState, written: Program, stage: Stage) -> None:
         left = self.assess(written, verified=state.verifier is not None)
-        for finding in left.findings:  # the lossless fixes have had their turn
+        for finding in left.findings:  # the lossless fixes have all been tried
             fixes = tuple(fix for fix in finding.problem.fixes if fix in LOSSY)
             finding.problem = replace(finding.problem, fixes=fixes)
         self.left = left

@@ -1,4 +1,4 @@
-"""What stands between a model and a target."""
+"""The problems that a model has on a target, and the passes that fix them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,18 +8,10 @@ Severity = Literal["fail", "fallback"]
 Kind = Literal["operator", "type", "attribute", "opset", "size", "format", "run"]
 
 LOSSY = ("fp32", "fp16", "int4")
-_ORDER = (
-    "lower-istft",
-    "split-complex",
-    "lower-stft",
-    "same-padding",
-    "optimize",
-    "fit-xnnpack",
-    "set-opset",
-    *LOSSY,
-)
+_SPECTRAL = ("lower-istft", "split-complex", "lower-stft")
+_ORDER = (*_SPECTRAL, "same-padding", "optimize", "fit-xnnpack", "set-opset", *LOSSY)
 """The order in which fixes work best."""
-_PLACES_KEPT = 20
+_PLACES_KEPT = 20  # keeps the report short; `count` still gives the number of nodes
 
 
 class Place(NamedTuple):
@@ -38,7 +30,7 @@ class Problem:
     kind: Kind
     reason: str
     fixes: tuple[str, ...] = ()
-    """Passes, of which each is for what the one before it leaves."""
+    """The passes to try, in order. Each is for the nodes that the one before it leaves."""
 
 
 @dataclass
@@ -69,7 +61,7 @@ def of_model(severity: Severity, kind: Kind, reason: str, *fixes: str) -> Findin
 
 
 def grouped(found: Iterable[tuple[str, Problem, Place]]) -> list[Finding]:
-    """One finding for all the nodes that have the same operator and problem."""
+    """Make one finding of all the nodes that have the same operator and problem."""
     findings: dict[tuple[str, Problem], Finding] = {}
     for subject, problem, place in found:
         findings.setdefault((subject, problem), Finding(subject, problem)).places.append(place)
@@ -81,7 +73,7 @@ def pass_name(fix: str) -> str:
 
 
 def in_order(fixes: Iterable[str]) -> list[str]:
-    """Each pass once: the lowest of several opsets, and a forced pass before a plain one."""
+    """Sort fixes into their best order, keeping for each pass the lowest opset, or the forced form."""
 
     def rank(fix: str) -> tuple[int, int]:
         name, _, options = fix.partition(":")

@@ -1,4 +1,4 @@
-"""What is wrong with one ONNX node, for onnxruntime's CPU kernels or for a runtime in a table."""
+"""Finds one ONNX node's problems, for onnxruntime's CPU kernels or for a runtime that has a table."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from gsurg.surgery.graph.onnx.analysis import Analysis, Facts
+from gsurg.surgery.graph.onnx.analysis import Analysis
+from gsurg.surgery.graph.onnx.analysis.engine import FIRST_OPSET
+from gsurg.surgery.graph.onnx.evaluate import model_of
 from gsurg.surgery.graph.onnx.graphs import attribute, op, operand, subgraphs
 from gsurg.surgery.graph.onnx.rows import dtype_name
 from gsurg.surgery.graph.onnx.schemas import schema, type_name
@@ -14,7 +16,7 @@ from gsurg.surgery.runtimes.providers import Kernel, cpu_kernels, loads
 from gsurg.targets.findings import Problem, Severity
 from gsurg.targets.table import Limit, Table
 
-_LOWEST_OPSET, _USUAL_OPSET = 7, 17
+_USUAL_OPSET = 17  # the first with STFT and LayerNormalization, which runtimes cover well
 _FOLDED_AWAY = ("SplitToSequence", "SequenceAt", "SequenceConstruct", "ConcatFromSequence", "SequenceLength")
 _DATA_INPUT = {"Where": 1}
 
@@ -29,25 +31,22 @@ def on_cpu(node: ir.Node, known: Analysis) -> Iterator[Problem]:
     else:
         fixes = _other_opset(node, known, lambda version: any(each.covers(version) for each in kernels))
         reason = f"no kernel for its version {spec.since_version}" if kernels else "no kernel"
-        problem = Problem(
-            "fail", "opset" if kernels else "operator", reason, fixes or _type_fixes(node, known)
-        )
+        fixes = fixes or _type_fixes(node, known)
+        problem = Problem("fail", "opset" if kernels else "operator", reason, fixes)
     if problem and not (problem.severity == "fail" and _has_definition(spec) and _loads_alone(node, known)):
         yield problem
     is_same = str(attribute(node, "auto_pad")).startswith("SAME")
     if op(node) == "Conv" and is_same and max(attribute(node, "dilations") or [1]) > 1:
-        yield Problem(
-            "fail", "attribute", "auto_pad with a dilation loads, but fails to run", ("same-padding",)
-        )
+        reason = "auto_pad with a dilation loads, but fails to run"
+        yield Problem("fail", "attribute", reason, ("same-padding",))
 
 
 def is_expanded(node: ir.Node, known: Analysis) -> bool:
-    """Whether onnxruntime, having no kernel for it, puts in the nodes that define it."""
+    """Tell whether onnxruntime has no kernel for the node, and runs the nodes that define it instead."""
     spec = None if node.domain else schema(node.op_type, known.opset)
     kernels = cpu_kernels().get(("", node.op_type), [])
-    return (
-        spec is not None and _has_definition(spec) and not any(k.covers(spec.since_version) for k in kernels)
-    )
+    has_kernel = spec is not None and any(kernel.covers(spec.since_version) for kernel in kernels)
+    return _has_definition(spec) and not has_kernel
 
 
 def _has_definition(spec: Any) -> bool:
@@ -55,20 +54,11 @@ def _has_definition(spec: Any) -> bool:
 
 
 def _loads_alone(node: ir.Node, known: Analysis) -> bool:
-    """Only onnxruntime knows whether it has all that an operator's definition needs. Unknown types pass."""
+    """Ask onnxruntime whether it can load the node by its definition. A node with unknown types passes."""
     if subgraphs(node) or any(value is not None and known[value].dtype is None for value in node.inputs):
         return True
-
-    def stand_in(index: int, facts: Facts) -> ir.Value:
-        sizes = [size if isinstance(size, int) else None for size in facts.shape or ()]
-        return ir.val(f"x{index}", facts.dtype, None if facts.shape is None else sizes)
-
-    inputs = [None if value is None else stand_in(i, known[value]) for i, value in enumerate(node.inputs)]
-    alone = ir.Node("", node.op_type, inputs, node.attributes.values(), num_outputs=len(node.outputs))
-    graph = ir.Graph(
-        [x for x in inputs if x], alone.outputs, nodes=[alone], opset_imports={"": known.opset}, name="g"
-    )
-    return loads(ir.to_proto(ir.Model(graph, ir_version=10)).SerializeToString())
+    types = {value: known[value].type_proto() for value in node.inputs if value is not None}
+    return loads(model_of(node, types, known.opset).SerializeToString())
 
 
 def _types_on_cpu(
@@ -94,7 +84,7 @@ def _types_on_cpu(
 
 
 def in_table(node: ir.Node, known: Analysis, table: Table, lacking: Severity) -> Iterator[Problem]:
-    """`lacking` is what comes of a node that has no kernel. One that breaks a kernel's limit always fails."""
+    """Check a node against a table. Having no kernel is of severity `lacking`; breaking a limit always fails."""
     name = op(node)
     if name not in table.types:
         yield Problem(lacking, "operator", "no kernel", _fixes(node, known, lacking))
@@ -112,9 +102,8 @@ def in_table(node: ir.Node, known: Analysis, table: Table, lacking: Severity) ->
             yield Problem(lacking, "type", f"no kernel for {dtype_name(dtype)}", fixes)
     for limit in table.limits:
         if name in limit.operators and (reason := _broken(limit, node, known)):
-            yield Problem(
-                "fail", "attribute", reason, (limit.fix,) if limit.fix else _fixes(node, known, "fail")
-            )
+            fixes = (limit.fix,) if limit.fix else _fixes(node, known, "fail")
+            yield Problem("fail", "attribute", reason, fixes)
 
 
 def _broken(limit: Limit, node: ir.Node, known: Analysis) -> str | None:
@@ -123,9 +112,8 @@ def _broken(limit: Limit, node: ir.Node, known: Analysis) -> str | None:
     if limit.attribute and limit.divisor:
         value, divisor = attribute(node, limit.attribute, 0), attribute(node, limit.divisor, 1)
         if value % divisor:
-            return (
-                f"wrong values, since {limit.attribute}={value} does not divide by {limit.divisor}={divisor}"
-            )
+            stated = f"{limit.attribute}={value}"
+            return f"wrong values, since {stated} does not divide by {limit.divisor}={divisor}"
     elif limit.attribute and (value := attribute(node, limit.attribute)) is not None:
         items = value if isinstance(value, list | tuple) else [value]
         if any(item not in limit.allowed for item in items):
@@ -145,7 +133,7 @@ def _broken(limit: Limit, node: ir.Node, known: Analysis) -> str | None:
 
 
 def _fixes(node: ir.Node, known: Analysis, severity: Severity) -> tuple[str, ...]:
-    """The passes that leave no such node. A slow dense transform is still better than one that fails."""
+    """Return the passes that remove such a node. A slow dense transform is forced only if the node would fail."""
     name, dense = op(node), "lower-stft:force=true" if severity == "fail" else "lower-stft"
     if known[node.outputs[0]].tensor is not None or name in _FOLDED_AWAY:
         return ("optimize",)
@@ -162,8 +150,8 @@ def _type_fixes(node: ir.Node, known: Analysis) -> tuple[str, ...]:
 
 
 def _other_opset(node: ir.Node, known: Analysis, has_kernel: Callable[[int], bool]) -> tuple[str, ...]:
-    """The nearest opset below in which the operator has a kernel, or for an old model, a usual one."""
-    for opset in (*range(known.opset - 1, _LOWEST_OPSET - 1, -1), _USUAL_OPSET):
+    """Return the fix of going to the nearest lower opset that has a kernel, or else up to a common one."""
+    for opset in (*range(known.opset - 1, FIRST_OPSET - 1, -1), _USUAL_OPSET):
         if (spec := schema(node.op_type, opset)) is not None and has_kernel(spec.since_version):
             return (f"set-opset:{opset}",)
     return ()

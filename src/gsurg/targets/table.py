@@ -1,4 +1,4 @@
-"""Reads what a runtime that is not installed supports from its file in `tables/`."""
+"""Reads the files in `tables/`, which say what the runtimes that are not installed support."""
 
 import tomllib
 from dataclasses import dataclass, field
@@ -9,16 +9,16 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Limit:
-    """What a kernel asks of a node beyond its type."""
+    """A condition that some operators' kernels put on a node, besides its type."""
 
     operators: list[str]
     attribute: str | None = None
     allowed: list[Any] = field(default_factory=list)
     """The values that the attribute, or each of its items, may have."""
     needs: list[list[str]] = field(default_factory=list)
-    """It must have all the attributes of one of these lists."""
+    """The node must have all the attributes of one of these lists."""
     divisor: str | None = None
-    """The attribute by which `attribute` must divide, instead of being allowed."""
+    """Instead of `allowed`: another attribute, of which `attribute` must be a multiple."""
     constant_inputs: list[int] = field(default_factory=list)
     absent_inputs: list[int] = field(default_factory=list)
     most_inputs: int | None = None
@@ -36,7 +36,7 @@ class Table:
     ir_version: int | None = None
     most_bytes: int | None = None
     types: dict[str, list[str]] = field(default_factory=dict)
-    """For each operator that it has, the types of its data. An empty list sets no limit."""
+    """For each supported operator, the types that its data may have. An empty list sets no limit."""
     newest: dict[str, int] = field(default_factory=dict)
     """For an operator, the last version that has a kernel."""
     limits: list[Limit] = field(default_factory=list)

@@ -14,7 +14,7 @@ from gsurg.surgery.runtimes.onnxruntime import REFERENCE
 from gsurg.targets import onnx_model, torch_program
 from gsurg.targets.findings import LOSSY, Assessment, Finding, in_order, of_model, pass_name
 
-_SHOWN = 5
+_SHOWN = 5  # in an error message; `gsurg check` lists all
 
 
 class Target:
@@ -23,7 +23,7 @@ class Target:
         self.level = OUTPUT_LEVELS[targets.SUFFIXES[name]]
 
     def findings(self, program: Program) -> list[Finding]:
-        """At the level that the program is at."""
+        """List the program's problems on this target, at the level that it has reached."""
         is_onnx = program.level == "onnx"
         if (is_onnx or program.level == "pte") and program.level != self.level:
             reason = f"{self.name} runs {targets.SUFFIXES[self.name]} files. Start from the torch model or its .pt2"
@@ -40,7 +40,7 @@ class Target:
             return "gsurg's own rules"
 
     def assess(self, program: Program, *, verified: bool) -> Assessment:
-        """`verified` says that the checks have run this very program."""
+        """Judge the program for this target. `verified` says that the verifier has run this very program."""
         findings = self.findings(program)
         ran = verified and self.name in ("cpu", "xnnpack") and program.level == self.level
         if ran and program.runtime == REFERENCE and not any(f.problem.severity == "fail" for f in findings):
@@ -80,17 +80,17 @@ class Target:
                 if lossy
                 else "No lossless pass removes that. Change the options of the pass that made it, or cut it out."
             )
-            raise CheckError(f"it would not run on {self.name}:\n{listing(failing)}\n{advice}")
+            raise CheckError(f"it would not run on {self.name}:\n{_listing(failing)}\n{advice}")
         stage.notes.append(f"fit for {self.name}: {assessment.basis()}")
         if (slow := assessment.having("fallback")) and self.level == "onnx":  # to-pte has listed its own
             stage.notes.append(f"falls back: {summary(slow)}")
 
 
-def listing(findings: Sequence[Finding]) -> str:
-    lines = [
-        f"  {each}" + "".join(f", at {place}" for place in each.places[:1]) for each in findings[:_SHOWN]
-    ]
-    return "\n".join(lines + [f"  and {len(findings) - _SHOWN} more"] * (len(findings) > _SHOWN))
+def _listing(findings: Sequence[Finding]) -> str:
+    lines = [f"  {each}, at {each.places[0]}" if each.places else f"  {each}" for each in findings[:_SHOWN]]
+    if len(findings) > _SHOWN:
+        lines.append(f"  and {len(findings) - _SHOWN} more")
+    return "\n".join(lines)
 
 
 def summary(findings: Sequence[Finding]) -> str:

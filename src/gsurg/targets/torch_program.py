@@ -1,4 +1,4 @@
-"""What stands between a torch program and a target, at the level that it has reached. Only rows are read."""
+"""Finds a torch program's problems on a target, from the rows that describe its nodes."""
 
 from collections.abc import Iterator
 
@@ -9,14 +9,8 @@ from gsurg.targets.findings import Finding, Place, Problem, grouped
 _INVERSE_FOURIER = ("istft", "fft_irfft", "fft_ifft", "_fft_c2r")
 _OUTSIDE = "it runs outside XNNPACK"
 _REFITTED = ("split_with_sizes_copy", "split_copy", "mean", "sum", "repeat")
-_NO_KERNELS = (
-    "output",
-    "getitem",
-    "executorch_call_delegate",
-    "XnnpackBackend",
-    "sym_size",
-    "executorch_prim",
-)
+_DELEGATED = ("executorch_call_delegate", "XnnpackBackend")
+_NO_KERNELS = (*_DELEGATED, "output", "getitem", "sym_size", "executorch_prim")
 
 
 def findings(program: Program, target: str) -> list[Finding]:

@@ -11,6 +11,8 @@ from support.fusing import fuse
 from support.onnx_tools import as_proto, ops, session, snr
 from support.transformer_exports import DECODERS, Flat, export, feeds
 
+pytestmark = pytest.mark.slow
+
 MASKS = ("causal", "padded", "open", "soft")
 SIZES = ((1, 1, 7), (2, 3, 5), (2, 4, 0), (3, 1, 0))
 EXPORTS = [

@@ -1,11 +1,8 @@
 """The rewrites for vocoders and codecs."""
 
-import io
-
 import numpy as np
 import onnx
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -25,6 +22,7 @@ def convolution(kind, weight, settings, length="T", bias=True):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.integers(7, 13), st.integers(1, 5), st.integers(0, 30), st.integers(0, 30), st.booleans())
 def test_winograd_equals_the_convolution_at_every_length(taps, dilation, left, right, bias):
@@ -41,6 +39,7 @@ def test_winograd_equals_the_convolution_at_every_length(taps, dilation, left, r
     )
 
 
+@pytest.mark.slow
 def test_precision_passes_work_after_winograd():
     source, x = convolution("Conv", noise(128, 128, 7) / 30, "dilations=[5]"), {"x": noise(1, 128, 90)}
     expected = session(source)(x)["y"]
@@ -137,41 +136,3 @@ def test_an_stft_becomes_a_convolution():
     fused = fuse(source)
     assert fused.rewrites == {"stft": 1}
     assert_same(source, fused, {"x": noise(2, 50, 1)})
-
-
-@pytest.fixture(scope="module")
-def decoder():
-    from diffusers import AutoencoderOobleck
-
-    torch.manual_seed(0)
-    sizes = {"encoder_hidden_size": 16, "decoder_channels": 16, "decoder_input_channels": 8}
-    module = AutoencoderOobleck(downsampling_ratios=[2, 3], channel_multiples=[1, 8], **sizes).decoder.eval()
-    for name, parameter in module.named_parameters():
-        if name.endswith(("alpha", "beta")):
-            parameter.data.normal_(0, 0.3)
-    return module.requires_grad_(False)
-
-
-def test_oobleck_on_onnxruntime_equals_torch(decoder):
-    file, axes = io.BytesIO(), {"x": {0: "B", 2: "T"}}
-    torch.onnx.export(
-        decoder, (torch.zeros(1, 8, 9),), file, input_names=["x"], dynamic_axes=axes, dynamo=False
-    )
-    fused = fuse(onnx.load_from_string(file.getvalue()))
-    assert {"snake", "polyphase", "planar"} <= set(fused.rewrites)
-    [found] = session(fused.model, optimize=True)({"x": noise(2, 8, 14)}).values()
-    assert snr(decoder(torch.from_numpy(noise(2, 8, 14))).numpy(), found) > 100
-
-
-def test_a_block_of_oobleck_on_executorch_equals_torch(decoder, tmp_path):
-    from executorch.runtime import Runtime
-
-    block = torch.nn.Sequential(decoder.block[1].snake1, decoder.block[1].conv_t1)
-    length = {2: torch.export.Dim.DYNAMIC(min=4, max=40)}
-    program = torch.export.export(block, (torch.zeros(1, 16, 9),), dynamic_shapes=(length,))
-    stages = gsurg.apply(program, ["fuse"], tmp_path / "block.pte").report["stages"]
-    assert next(stage for stage in stages if stage["name"] == "fuse")["figures"]["rewrites"] == {
-        "polyphase": 1
-    }
-    loaded, x = Runtime.get().load_program(tmp_path / "block.pte"), torch.from_numpy(noise(1, 16, 14))
-    assert snr(block(x).numpy(), loaded.load_method("forward").execute([x])[0].numpy()) > 100

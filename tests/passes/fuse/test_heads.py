@@ -11,14 +11,14 @@ from gsurg.passes.fuse import heads
 from gsurg.surgery.graph.onnx.rewrite import RuleSet, rewrite
 from gsurg.surgery.run.context import Context
 from support.onnx_tools import session
-from support.random_graphs import Generator, feeds
+from support.random_graphs import feeds, random_graph, seeds
 
 SIZES = [*itertools.product([1, 2], [1, 2, 6], [1, 6]), (3, 9, 9), (6, 4, 4)]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(60))
 def test_random_graphs_keep_their_values(seed):
-    source = Generator(seed).build(steps=12)
+    source = random_graph(seed)
     result = ir.from_proto(source)
     rewrite(result, RuleSet(cleanup.RULES, heads.RULES), Context(), max_growth_mb=0, merge=True)
     before, after, compared = session(source), session(result), 0

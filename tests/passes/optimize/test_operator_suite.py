@@ -10,6 +10,8 @@ import pytest
 import gsurg
 from gsurg.surgery.graph.onnx.analysis import Analysis
 
+pytestmark = pytest.mark.slow
+
 
 def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value

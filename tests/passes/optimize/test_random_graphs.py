@@ -7,14 +7,14 @@ import pytest
 
 import gsurg
 from support.onnx_tools import session
-from support.random_graphs import Generator, feeds
+from support.random_graphs import feeds, random_graph, seeds
 
 SIZES = [*itertools.product([0, 1, 2], [0, 1, 2, 6], [0, 1, 6]), (3, 9, 9), (6, 4, 4), (4, 3, 3), (2, 12, 1)]
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", seeds(300))
 def test_before_and_after_agree(seed):
-    source = Generator(seed).build(steps=12)
+    source = random_graph(seed)
     result = gsurg.apply(source, ["optimize"], verify=False).model
     before, after, compared = session(source), session(result), 0
     for sizes in SIZES:

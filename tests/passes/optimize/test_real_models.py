@@ -10,6 +10,8 @@ from gsurg.testing import check_pass
 from support import hub, smollm2
 from support.onnx_tools import VOC
 
+pytestmark = pytest.mark.slow
+
 # The fewest nodes that onnxsim 0.8.1, OnnxSlim 0.1.98, onnxscript 0.7.2 or Polygraphy leaves.
 BEST_PEER = {"minilm": 454, "piper": 2613, "kokoro": 2451, "smollm2": 2027}
 

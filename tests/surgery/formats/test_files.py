@@ -226,6 +226,7 @@ def test_files_that_are_not_ours_are_not_replaced(cli):
     assert json.loads(Path("out.meta.json").read_text()) == {"mine": True} and Path("notes/stages").exists()
 
 
+@pytest.mark.slow
 def test_host_steps_survive_later_runs_and_stale_ones_are_noticed(cli):
     assert cli("apply", VOC, "--pass", "strip-istft", "-o", "a.onnx").code == 0
     assert cli("apply", "a.onnx", "-o", "b.onnx").code == 0
@@ -270,6 +271,7 @@ KILLER = textwrap.dedent("""
 """)
 
 
+@pytest.mark.slow
 def test_a_kill_at_each_rename_leaves_a_whole_model_and_its_host_steps(cli):
     mel = noise(1, 80, 9)
     for renames in range(5):

@@ -60,6 +60,7 @@ def test_folded_and_halved_weights_are_those_of_numpy(tmp_path, shape):
     st.booleans(),
     st.sampled_from([plain_grid, searched_grid]),
 )
+@pytest.mark.slow
 def test_bands_quantize_as_the_whole_matrix_does(shape, scheme, transposed, find_grid):
     weights = noise(*shape) + np.float32(0.3)
     matrix = Matrix(
@@ -87,6 +88,7 @@ def test_one_bad_element_in_the_last_band_is_seen(tmp_path, value):
 @pytest.mark.parametrize(
     "passes", [["optimize"], ["optimize", "fp16"], ["int4"], ["optimize", "int4:method=rtn"]]
 )
+@pytest.mark.slow
 def test_unverified_runs_neither_hold_a_weight_nor_run_a_large_model(tmp_path, monkeypatch, passes):
     monkeypatch.setattr(choose, "_MOST_BYTES_RUN_UNASKED", 1e6)
     monkeypatch.setattr(bands, "_SLAB_ELEMENTS", 1 << 16)

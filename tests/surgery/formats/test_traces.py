@@ -32,6 +32,7 @@ def test_onnx(tmp_path, folder):
     assert node.doc_string == "layer.py(12): forward\nouter.py(3): forward\nin/out ratio"
 
 
+@pytest.mark.slow
 def test_a_torch_program_with_a_branch(tmp_path):
     torch = pytest.importorskip("torch")
 

@@ -15,7 +15,7 @@ from gsurg.surgery.run.context import PassContext
 
 
 def fold(program: ExportedProgram, context: PassContext, max_growth_mb: float) -> tuple[ExportedProgram, int]:
-    """The program, and how many of its nodes were computed."""
+    """Replace what is constant by weights. Return the program, and how many nodes were computed."""
     editor = Editor(program)
     growth = Growth(max_growth_mb)
     reasons = growth.plan(lambda: _choose(editor, growth))
@@ -63,7 +63,7 @@ def _choose(editor: Editor, growth: Growth) -> dict[Node, str | None]:
 
 
 def _is_computable(node: Node) -> bool:
-    """Dequantizing a weight would undo its quantization, and hide it from the runtime."""
+    """Tell whether a node may become a weight. Dequantizing one would hide its quantization from the runtime."""
     if node.op != "call_function" or nodes.is_random(node) or "quantize" in nodes.op(node):
         return False
     leaves = pytree.tree_leaves(nodes.example(node))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def added_ones(longer: Sequence[object], shorter: Sequence[object]) -> list[int] | None:
-    """The axes of size 1 without which `longer` is `shorter`."""
+    """Return the axes of size 1 whose removal turns `longer` into `shorter`, or None if there are none such."""
     axes, matched = [], 0
     for axis, size in enumerate(longer):
         if matched < len(shorter) and size == shorter[matched]:

@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.onnx.analysis import Analysis
+from gsurg.surgery.graph.onnx.analysis.facts import static
 from gsurg.surgery.graph.onnx.analysis.sizes import Size, as_linear, lone_unknown, spell
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import prune
@@ -16,7 +17,10 @@ from gsurg.surgery.runtimes.session import Probe
 def keep_between(
     model: ir.Model, context: PassContext, starts: list[ir.Value], ends: list[ir.Value]
 ) -> list[ir.Value]:
-    """Returns the inputs that stand for `starts`. The old inputs that are still needed follow them."""
+    """Cut the graph down to what computes `ends` from `starts`, and return the new inputs for `starts`.
+
+    The old inputs that are still needed follow those in the graph's list.
+    """
     graph, known, builder = model.graph, Analysis.of(model), Builder(model.graph)
     inner = [value for value in (*starts, *ends) if not (value.is_graph_input() or value.is_graph_output())]
     _declare(inner, starts, known, context)
@@ -31,20 +35,20 @@ def keep_between(
     if starts:
         after = Analysis.of(model)
         for value in graph.outputs:
-            value.shape = (
-                value.shape if value.is_graph_input() else after.declared_shape(value) or value.shape
-            )
+            if not value.is_graph_input():
+                value.shape = after.declared_shape(value) or value.shape
     return fed
 
 
 def needed_values(ends: list[ir.Value], starts: list[ir.Value]) -> set[ir.Value]:
+    """Return the values that are read on the way from `starts` to `ends`."""
     return {*ends, *(value for node in ancestors(ends, starts) for value in reads(node))}
 
 
 def _declare(values: list[ir.Value], starts: list[ir.Value], known: Analysis, context: PassContext) -> None:
-    """Gives each value the type and shape that a model's interface needs."""
+    """Give each value the type and shape that a model's interface needs, running the model where they are unknown."""
     unknown = [
-        name_of(v) for v in values if known[v].dtype is None or (known.shape(v) is None and v.shape is None)
+        name_of(v) for v in values if not known[v].dtype or (known.shape(v) is None and v.shape is None)
     ]
     seen = {}
     if unknown:
@@ -72,16 +76,15 @@ def _declare(values: list[ir.Value], starts: list[ir.Value], known: Analysis, co
 
 
 def _remeasure(ends: list[ir.Value], starts: list[ir.Value], known: Analysis, builder: Builder) -> None:
-    """Exporters work sizes out from the model's own inputs. Work them out from the new ones where possible."""
-    axes = [(size, value, axis) for value in starts for axis, size in enumerate(known.shape(value) or ())]
+    """Compute sizes from the new inputs where possible, since exporters read them off the old ones."""
+    axes: dict[Size, tuple[ir.Value, int]] = {}
+    for value in starts:
+        for axis, size in enumerate(known.shape(value) or ()):
+            axes.setdefault(size, (value, axis))
     inside = set(starts)
     for node in builder.graph:
         if not inside.isdisjoint(reads(node)):
             inside.update(node.outputs)
-
-    def recipe(size: Size) -> tuple[ir.Value, int, int, int] | None:
-        found = ((value, axis, *terms) for base, value, axis in axes if (terms := as_linear(size, base)))
-        return next(found, None)
 
     needed = ancestors(ends, starts) if starts else set()
     for node in [node for node in builder.graph if node in needed]:
@@ -89,21 +92,18 @@ def _remeasure(ends: list[ir.Value], starts: list[ir.Value], known: Analysis, bu
         if value in inside or value.is_graph_output() or facts.content is None or facts.tensor is not None:
             continue
         sizes = facts.content.ravel().tolist()
-        if all(isinstance(size, int) or recipe(size) for size in sizes):
+        if all(isinstance(size, int) or any(as_linear(size, base) for base in axes) for size in sizes):
             write = builder.before(node)
-            pieces = [
-                _measure(write, *how) if (how := recipe(size)) else write.constant([size]) for size in sizes
-            ]
-            joined = write.op("Concat", *pieces, axis=0)
-            value.replace_all_uses_with(
-                write.op("Reshape", joined, write.constant(facts.shape, ir.DataType.INT64))
-            )
+            pieces = (size if isinstance(size, int) else _measure(write, size, axes) for size in sizes)
+            value.replace_all_uses_with(write.op("Reshape", write.sizes(*pieces), static(facts.shape)))
 
 
-def _measure(write: Builder, value: ir.Value, axis: int, factor: int, offset: int) -> ir.Value:
-    size = write.op("Gather", write.op("Shape", value), [axis])
-    size = size if factor == 1 else write.op("Mul", size, write.constant(factor))
-    return size if offset == 0 else write.op("Add", size, write.constant(offset))
+def _measure(write: Builder, size: Size, axes: dict[Size, tuple[ir.Value, int]]) -> ir.Value:
+    """Compute a size from the first of the axes of which it is a linear function."""
+    base, factor, offset = next((base, *terms) for base in axes if (terms := as_linear(size, base)))
+    result = write.size(*axes[base])
+    result = result if factor == 1 else write.op("Mul", result, [factor])
+    return result if offset == 0 else write.op("Add", result, [offset])
 
 
 def _as_input(value: ir.Value, builder: Builder) -> ir.Value:

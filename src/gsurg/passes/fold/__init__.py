@@ -1,1 +1,1 @@
-"""Evaluates what is constant, and removes what is dead."""
+"""`fold`: evaluates what is constant, and removes what is dead."""

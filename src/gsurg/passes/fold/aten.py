@@ -9,5 +9,5 @@ from gsurg.surgery.run.context import PassContext
 def run(program: ExportedProgram, context: PassContext, *, max_growth_mb: float) -> ExportedProgram:
     program, folded = fold(program, context, max_growth_mb)
     if folded:
-        context.note(f"folded {folded:,} node{'s' * (folded != 1)}")
+        context.note(f"folded {folded:,} {'node' if folded == 1 else 'nodes'}")
     return program

@@ -1,1 +1,1 @@
-"""Rewrites a graph into the forms that its runtime runs fastest. `families` says which, and where."""
+"""`fuse`: rewrites a graph into the forms that its runtime runs fastest. `families` says which, and where."""

@@ -1,7 +1,7 @@
-"""softmax(scale * Q K' + bias) V as MultiHeadAttention.
+"""Rewrites `softmax(scale * Q K' + bias) V` as MultiHeadAttention.
 
-Query heads that share a key head become further rows of that head. So the keys are never repeated, and each
-is read once. That is faster than GroupQueryAttention, which also refuses a batch of several tokens on a cache.
+Query heads that share a key head become further rows of that head. So the keys are never repeated, and each is
+read once. That is faster than GroupQueryAttention, which also refuses a batch of several tokens on a cache.
 """
 
 import math
@@ -24,9 +24,9 @@ RULES = RuleSet()
 @dataclass(frozen=True)
 class _Layout:
     heads: int
-    """Of the keys and values."""
+    """The number of key and value heads."""
     group: int
-    """How many query heads share each."""
+    """The number of query heads that share one key head."""
     width: int
     value_width: int
 
@@ -70,7 +70,7 @@ def attention(node: ir.Node, g: Editor) -> Replacement:
 
 
 def _without_nan_guard(value: Operand, g: Editor) -> tuple[Operand, bool]:
-    """scaled_dot_product_attention gives zeros for a row whose mask is minus infinity throughout."""
+    """Look through the Where by which torch gives zeros for a row that is masked throughout."""
     where = g.private_producer(value, "Where")
     test = where and g.private_producer(where.inputs[0], "IsNaN")
     if not (where and test) or g.scalar(where.inputs[1]) != 0 or test.inputs[0] is not where.inputs[2]:
@@ -87,7 +87,7 @@ def _is_finite(mask: Operand, g: Editor) -> bool:
 
 
 def _one_head(scores: Scores, values: Operand, bias_shape: Shape, g: Editor) -> ir.Value:
-    """With three axes, any heads are part of the batch."""
+    """Fuse attention on three axes, where any heads are part of the batch."""
     keys = g.op("Transpose", scores.transposed_keys, perm=[0, 2, 1])
     if (bias := _full_bias(scores, bias_shape, scores.queries, values, g)) is not None:
         bias = g.op("Unsqueeze", bias, axes=[1])
@@ -105,9 +105,7 @@ def _many_heads(scores: Scores, values: Operand, bias_shape: Shape, g: Editor) -
     layout = _layout(scores.queries, keys or scores.transposed_keys, values, g)
 
     keys = keys or g.op("Transpose", scores.transposed_keys, perm=[0, 1, 3, 2])
-    keys, values = (
-        g.op("Squeeze", each, axes=[2]) if len(g.shape(each) or ()) == 5 else each for each in (keys, values)
-    )
+    keys, values = (g.op("Squeeze", x, axes=[2]) if len(g.shape(x) or ()) == 5 else x for x in (keys, values))
     heads, group = layout.heads, layout.group
     queries = join_heads(g, scores.queries, heads * group * layout.width)
     key_axis = 2
@@ -140,7 +138,7 @@ def _layout(queries: Operand, keys: Operand, values: Operand, g: Editor) -> _Lay
 
 
 def _unrepeated(x: Operand, g: Editor) -> Operand:
-    """The heads that `x` holds several times each, in a row. They may have an axis of 1 after the heads."""
+    """Return the distinct heads, if `x` repeats each in a row. They may have an axis of 1 after the heads."""
     merge = g.producer(x, "Reshape")
     repeat = g.producer(merge.inputs[0] if merge else x, "Expand", "Tile")
     match repeat and g.shape(repeat.inputs[0]), repeat and g.shape(repeat.outputs[0]):
@@ -156,7 +154,7 @@ def _unrepeated(x: Operand, g: Editor) -> Operand:
 def _full_bias(
     scores: Scores, shape: Shape, queries: Operand, values: Operand, g: Editor, key_axis: int = 1
 ) -> Operand:
-    """The operator broadcasts a bias over batch and heads, but not over queries or keys."""
+    """Write the bias expanded over queries and keys, since the operator broadcasts only batch and heads."""
     bias = scores.write_bias()
     if bias is None:
         return None
@@ -170,11 +168,5 @@ def _bias_by_group(bias: ir.Value, shape: Shape, layout: _Layout, g: Editor) -> 
     if shape[1] == 1:
         return g.op("Tile", bias, [1, 1, layout.group, 1])
     by_head = g.op("Expand", bias, [1, layout.heads * layout.group, 1, 1])
-    return regroup(
-        g,
-        by_head,
-        g.size(bias, 0),
-        layout.heads,
-        g.op("Mul", g.size(bias, 2), [layout.group]),
-        g.size(bias, 3),
-    )
+    batch, rows = g.size(bias, 0), g.op("Mul", g.size(bias, 2), [layout.group])
+    return regroup(g, by_head, batch, layout.heads, rows, g.size(bias, 3))

@@ -1,4 +1,4 @@
-"""The form in which a MultiHeadAttention gets its keys, values and bias."""
+"""Rules that improve the form in which a MultiHeadAttention gets its keys, values and bias."""
 
 import onnx_ir as ir
 
@@ -14,7 +14,7 @@ _BIAS = 5
 
 @RULES.at(_FUSED)
 def keys_as_projected(node: ir.Node, g: Editor) -> Replacement:
-    """Lets the operator split new keys and values into heads, and append them to a cache."""
+    """Let the operator itself split new keys and values into heads, and append them to a cache."""
     pair = [operand(node, index) for index in (1, 2)]
     if len(node.inputs) > _BIAS + 1 or len(node.outputs) > 1 or operand(node, 3) is not None:
         return None
@@ -39,7 +39,7 @@ def keys_as_projected(node: ir.Node, g: Editor) -> Replacement:
 
 
 def _cache_update(value: Operand, reader: ir.Node, g: Editor) -> ir.Node | None:
-    """The Concat of past and new, if nothing else in the graph needs its result."""
+    """Return the Concat of past and new tokens that computes `value`, if only `reader` needs it."""
     join = g.producer(value, "Concat")
     if value is None or join is None or join.graph is not reader.graph or len(join.inputs) != 2:
         return None
@@ -49,7 +49,7 @@ def _cache_update(value: Operand, reader: ir.Node, g: Editor) -> ir.Node | None:
 
 @FOR_WEBGPU.at(_FUSED)
 def bias_for_every_head(node: ir.Node, g: Editor) -> Replacement:
-    """onnxruntime-web's kernel broadcasts nothing."""
+    """Expand the bias over batch and heads, since onnxruntime-web's kernel broadcasts nothing."""
     queries, bias, heads = node.inputs[0], operand(node, _BIAS), attribute(node, "num_heads")
     shape, batch = g.shape(bias), (g.shape(queries) or ())[:1]
     if not shape or not batch or (shape[1] == heads and alike(shape[0], batch[0])):

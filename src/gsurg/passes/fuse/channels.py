@@ -1,4 +1,4 @@
-"""Scales and shifts of each channel, moved out of the long tensors of a vocoder and into parameters."""
+"""Rules that move per-channel scales and shifts off a vocoder's long tensors and into parameters."""
 
 import numpy as np
 import onnx_ir as ir
@@ -13,12 +13,12 @@ from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleS
 ADAPTIVE_NORM, SNAKE = RuleSet(), RuleSet()
 _MILD_FREQUENCIES = (1e-4, 1e4)
 """Beyond these, weights that are divided by a Snake's frequency would leave the range of float16."""
-_ONE_ROUNDING = 3e-7
+_ONE_ROUNDING = 3e-7  # how far from 1 the product of a float32 and its stored reciprocal may be
 
 
 @ADAPTIVE_NORM.at("Add", "Mul")
 def style_into_instance_norm(node: ir.Node, g: Editor) -> Replacement:
-    """AdaIN. The norm takes its scale and bias as inputs, so they may be computed."""
+    """Fold an AdaIN style into the norm, whose scale and bias are inputs and so may be computed."""
     for normalized, style in g.either_order(node):
         norm, shape = g.private_producer(normalized, "InstanceNormalization"), g.shape(normalized)
         given = g.shape(style)
@@ -40,9 +40,9 @@ def style_into_instance_norm(node: ir.Node, g: Editor) -> Replacement:
 
 @SNAKE.at("Add")
 def snake(node: ir.Node, g: Editor) -> Replacement:
-    """x + b sin(a x)^2 is (u + a b sin(u)^2) / a, with u = a x.
+    """Rewrite Snake, `x + b sin(a x)^2`, as `(u + a b sin(u)^2) / a` with `u = a x`.
 
-    The layers on both sides take in a and 1/a, and a b is often 1.
+    The layers on both sides absorb `a` and `1/a`, and `a b` is often 1.
     """
     for x, bump in g.either_order(node):
         shape = g.shape(x) or ()
@@ -53,21 +53,23 @@ def snake(node: ir.Node, g: Editor) -> Replacement:
         source, frequency = _scaled(sine.inputs[0], shape[1], len(shape), g) if sine else (None, None)
         if sine is None or source is not x or height is None or frequency is None:
             continue
-        gain, (low, high) = frequency * height, _MILD_FREQUENCIES
-        is_unit = np.allclose(gain, 1, rtol=_ONE_ROUNDING, atol=0)
+        wave = sine.outputs[0]
+        is_unit = np.allclose(frequency * height, 1, rtol=_ONE_ROUNDING, atol=0)
         can_move = _is_foldable(only_reader(g, node.outputs[0], "Conv", "ConvTranspose"), node.outputs[0], g)
-        if is_unit and can_move and ((low <= abs(frequency)) & (abs(frequency) <= high)).all():
-            wave = sine.outputs[0]
+        if is_unit and can_move and _are_mild(frequency):
             total = g.op("Add", sine.inputs[0], g.op("Mul", wave, wave))
             return g.op("Mul", total, g.floats(1 / frequency))
         if g.private_producer(square, "Pow"):  # which is slower than a product
-            wave = sine.outputs[0]
             return g.op("Add", x, g.op("Mul", g.op("Mul", wave, wave), g.floats(height)))
     return None
 
 
+def _are_mild(factors: Array) -> bool:
+    return bool(_MILD_FREQUENCIES[0] <= abs(factors).min() and abs(factors).max() <= _MILD_FREQUENCIES[1])
+
+
 def _scaled(value: Operand, channels: int, rank: int, g: Editor) -> tuple[Operand, Array | None]:
-    """What the value is a multiple of, and each channel's factor in a shape that broadcasts."""
+    """Split the value into a tensor and a constant factor for each channel, in a shape that broadcasts."""
     node = g.private_producer(value, "Mul", "Div")
     for x, other in g.either_order(node) if node else ():
         if node and (numbers := along(g, other, 1, channels, rank)) is not None and numbers.all():
@@ -89,9 +91,7 @@ def channel_scale_into_convolution(node: ir.Node, g: Editor) -> Replacement:
     if len(shape) < 3 or not isinstance(shape[1], int) or not _is_foldable(node, node.inputs[0], g):
         return None
     x, factors = _scaled(node.inputs[0], shape[1], len(shape), g)
-    if factors is None or g.shape(x) != shape or g.dtype(x) != ir.DataType.FLOAT:
-        return None
-    if not ((_MILD_FREQUENCIES[0] <= abs(factors)) & (abs(factors) <= _MILD_FREQUENCIES[1])).all():
+    if factors is None or not _are_mild(factors) or g.shape(x) != shape or g.dtype(x) != ir.DataType.FLOAT:
         return None
     weight = rescaled(node, factors if node.op_type == "Conv" else factors[:, None], g)
     return g.copy(node, x, weight, *node.inputs[2:])

@@ -1,4 +1,4 @@
-"""A plain one-dimensional convolution, as the rules that respell one need to know it."""
+"""Reads the settings of a plain one-dimensional convolution, for the rules that rewrite one."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -22,14 +22,12 @@ class Convolution:
 
     @classmethod
     def of(cls, node: ir.Node, g: Editor) -> Self | None:
-        """None unless it is float32 and ungrouped, with a stored weight and explicit padding."""
+        """Read a Conv or ConvTranspose, if it is float32 and ungrouped, with a stored weight and explicit padding."""
         weight, stored = node.inputs[1], g.stored(node.inputs[1])
         if weight is None or stored is None or len(stored.shape) != 3 or stored.dtype != ir.DataType.FLOAT:
             return None
-        is_explicit = attribute(node, "auto_pad", "NOTSET") == "NOTSET" and not attribute(
-            node, "output_shape"
-        )
-        if not is_explicit or attribute(node, "group", 1) != 1:
+        is_explicit = attribute(node, "auto_pad", "NOTSET") == "NOTSET"
+        if not is_explicit or attribute(node, "output_shape") or attribute(node, "group", 1) != 1:
             return None
         first, second, taps = stored.shape.numpy()
         inputs, outputs = (second, first) if node.op_type == "Conv" else (first, second)

@@ -1,4 +1,4 @@
-"""What the rules of `fuse` read and write beyond the editor's own means."""
+"""Small helpers that several of `fuse`'s rules use."""
 
 import numpy as np
 import onnx_ir as ir
@@ -27,7 +27,7 @@ def need_float32(g: Editor, value: Operand) -> None:
 
 
 def only_reader(g: Editor, value: Operand, *op_types: str) -> ir.Node | None:
-    """The one node that reads the value, which a rule may replace along with its root."""
+    """Return the one node that reads the value, which a rule may replace along with its root."""
     if value is None or value.is_graph_output() or len(value.uses()) != 1:
         return None
     [reader] = value.consumers()
@@ -39,7 +39,7 @@ def other_operand(node: ir.Node, value: Operand) -> Operand:
 
 
 def along(g: Editor, value: Operand, axis: int, size: int, rank: int) -> Array | None:
-    """A constant as `size` numbers, if it broadcasts to `rank` axes and varies along `axis` alone."""
+    """Return a constant as `size` numbers, if it broadcasts to `rank` axes and varies along `axis` alone."""
     tensor = g.known[value].tensor
     if tensor is None or len(tensor.shape) > rank or tensor.size not in (1, size):
         return None

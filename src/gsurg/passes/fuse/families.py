@@ -13,7 +13,7 @@ _NATIVE, _GPU, _EDGE = frozenset({"cpu"}), frozenset({"webgpu"}), frozenset({"xn
 @dataclass(frozen=True)
 class Family:
     targets: frozenset[str]
-    """Where it is made by default."""
+    """The targets for which the rewrite is on by default."""
     needs_onnxruntime: bool = False
 
 
@@ -39,9 +39,8 @@ def choose(target: str, skip: Sequence[str] | None, force: Sequence[str] | None)
     for option, names in (("skip", skip), ("force", force)):
         for name in names or ():
             if name not in FAMILIES:
-                raise InputError(
-                    f"fuse, option {option}: there is no rewrite {name!r}. {suggest(name, FAMILIES)}"
-                )
+                hint = suggest(name, FAMILIES)
+                raise InputError(f"fuse, option {option}: there is no rewrite {name!r}. {hint}")
     for name in force or ():
         if FAMILIES[name].needs_onnxruntime and target not in ONNXRUNTIME:
             raise InputError(f"fuse, option force: {name} needs operators that {target} lacks. Leave it out.")

@@ -1,4 +1,4 @@
-"""GELU, where `optimize` has no standard operator for it, or has moved its last factor into the next layer."""
+"""Fuses the GELUs that `optimize` leaves: below opset 20, or with their last factor in the next layer."""
 
 import onnx_ir as ir
 

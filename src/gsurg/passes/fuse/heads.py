@@ -1,24 +1,29 @@
-"""The views that split and join attention heads, brought into one spelling with known sizes.
+"""Brings the views that split and join attention heads into one spelling, with known sizes.
 
 Exporters compute these reshapes from other tensors' shapes. `optimize` must allow for a size that is 0 and so
-means "copy", or is 1 and broadcasts, and loses track of the heads. Here a size means what it says.
+means "copy", or is 1 and broadcasts, and thus loses track of the heads. These rules take each size literally.
 """
 
 import onnx_ir as ir
 
 from gsurg.passes.fuse.editing import Operand
 from gsurg.surgery.graph.onnx.analysis.facts import Shape
-from gsurg.surgery.graph.onnx.analysis.sizes import Size, divide_exactly, lone_unknown, product
+from gsurg.surgery.graph.onnx.analysis.sizes import (
+    Size,
+    broadcast_members,
+    divide_exactly,
+    product,
+)
 from gsurg.surgery.graph.onnx.graphs import attribute, operand
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 SWAP = (0, 2, 1, 3)
-"""Between [batch, tokens, heads, width] and [batch, heads, tokens, width]."""
+"""The permutation between [batch, tokens, heads, width] and [batch, heads, tokens, width]."""
 
 
 def join_heads(g: Editor, x: Operand, channels: int) -> ir.Value:
-    """[batch, heads, tokens, width] to [batch, tokens, channels]. It cancels against the graph's own split."""
+    """Turn [batch, heads, tokens, width] into [batch, tokens, channels]. It cancels against an earlier split."""
     return g.op("Reshape", g.op("Transpose", x, perm=SWAP), [0, 0, channels])
 
 
@@ -27,18 +32,12 @@ def split_heads(g: Editor, x: Operand, heads: int, width: int) -> ir.Value:
 
 
 def alike(first: Size, second: Size) -> bool:
-    """Equal, or one is the other broadcast against something."""
-    return first == second or bool(_members(first) & _members(second))
-
-
-def _members(size: Size) -> frozenset[object]:
-    found = lone_unknown(size)
-    members = found.key[1] if found and found.key[0] == "broadcast" else None
-    return members if isinstance(members, frozenset) else frozenset([size])
+    """Tell whether two sizes are equal, or are broadcasts that have a size in common."""
+    return bool(broadcast_members(first) & broadcast_members(second))
 
 
 def reshapes_to(node: ir.Node, wanted: Shape, g: Editor) -> bool:
-    """For a `wanted` with as many elements as the input: all sizes but one then settle the last."""
+    """Tell whether a Reshape gives `wanted`, which has its input's element count, so one size may be unproven."""
     sizes = _asked_for(node, g)
     if sizes is None or len(sizes) != len(wanted):
         return False
@@ -46,7 +45,7 @@ def reshapes_to(node: ir.Node, wanted: Shape, g: Editor) -> bool:
 
 
 def _asked_for(node: ir.Node, g: Editor) -> list[Size] | None:
-    """A Reshape's list, with the sizes that it copies filled in."""
+    """Return a Reshape's list of sizes, with those that it copies filled in."""
     shape, entries = g.shape(node.inputs[0]), g.known.sizes(node.inputs[1])
     if shape is None or entries is None or 0 in entries[len(shape) :]:
         return None
@@ -57,15 +56,12 @@ def _asked_for(node: ir.Node, g: Editor) -> list[Size] | None:
 
 @RULES.at("Reshape")
 def fixed_reshape(node: ir.Node, g: Editor) -> Replacement:
-    """Dynamic sizes stay in their places, and fixed ones are regrouped."""
+    """Make a Reshape's sizes constant, if its dynamic axes stay in place and only fixed ones are regrouped."""
     shape, sizes = g.shape(node.inputs[0]), _asked_for(node, g)
     if shape is None or sizes is None:
         return None
-    kept = [
-        axis
-        for axis, (own, size) in enumerate(zip(shape, sizes, strict=False))
-        if not isinstance(own, int) and alike(own, size)
-    ]
+    pairs = enumerate(zip(shape, sizes, strict=False))
+    kept = [axis for axis, (own, size) in pairs if not isinstance(own, int) and alike(own, size)]
     rest = product(own for axis, own in enumerate(shape) if axis not in kept)
     entries = [0 if axis in kept else size for axis, size in enumerate(sizes)]
     open_axes = [axis for axis, entry in enumerate(entries) if entry == -1 or not isinstance(entry, int)]
@@ -85,7 +81,7 @@ def fixed_reshape(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at("Reshape")
 def transpose_through_three_axes(node: ir.Node, g: Editor) -> Replacement:
-    """The dynamo exporter transposes the keys of scaled_dot_product_attention with batch and heads merged."""
+    """Transpose keys directly, where the dynamo exporter merges batch and heads around it."""
     transpose = g.producer(node.inputs[0], "Transpose")
     merge = transpose and g.producer(transpose.inputs[0], "Reshape")
     if not transpose or not merge or tuple(attribute(transpose, "perm", ())) != (0, 2, 1):
@@ -100,7 +96,7 @@ def transpose_through_three_axes(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at("Reshape")
 def gemm_on_flattened_tokens(node: ir.Node, g: Editor) -> Replacement:
-    """GPT-2's projections flatten batch and tokens, and restore them afterwards."""
+    """Turn GPT-2's projections, a Gemm on flattened batch and tokens, into a MatMul."""
     gemm = g.private_producer(node.inputs[0], "Gemm")
     flatten = gemm and g.producer(gemm.inputs[0], "Reshape")
     if not gemm or not flatten or any(attribute(gemm, name) for name in ("transA", "transB")):

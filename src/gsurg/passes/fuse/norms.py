@@ -1,9 +1,9 @@
-"""RMS normalisation, and the residual sum before a normalisation."""
+"""Rules for RMS normalisation, and for the residual sum before a normalisation."""
 
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes._shared.cleanup.norms import squared
+from gsurg.passes._shared.cleanup.norms import averaged, squared
 from gsurg.passes.fuse.editing import (
     Operand,
     along,
@@ -11,17 +11,18 @@ from gsurg.passes.fuse.editing import (
     only_reader,
     other_operand,
 )
-from gsurg.surgery.graph.onnx.analysis.shapes import reduced_axes
 from gsurg.surgery.graph.onnx.graphs import attribute, operand
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RMS, SKIP, NO_SKIP = RuleSet(), RuleSet(), RuleSet()
+_RMS_NODES = 6  # the most that lie between the input of a spelled-out RMS norm and its root
+_SKIP_LAYER_NORM = "com.microsoft::SkipLayerNormalization"
 _SKIP_RMS = "com.microsoft::SkipSimplifiedLayerNormalization"
 
 
 @RMS.at("Div", "Mul")
 def rms_norm(node: ir.Node, g: Editor) -> Replacement:
-    """x / sqrt(mean(x^2) + epsilon), and the gain after it."""
+    """Fuse `x / sqrt(mean(x^2) + epsilon)`, and the gain after it."""
     for x, other in g.either_order(node):
         radicand = _radicand(other, -0.5 if node.op_type == "Mul" else 0.5, g)
         if (epsilon := _epsilon(radicand, x, g)) is None or _is_centered(x, g):
@@ -41,7 +42,7 @@ def rms_norm(node: ir.Node, g: Editor) -> Replacement:
 
 
 def _radicand(value: Operand, power: float, g: Editor) -> Operand:
-    """The value is this to the given power."""
+    """Return `x` if the value is `x` to the given power, in any spelling."""
     node = g.producer(value, "Sqrt", "Pow", "Reciprocal", "Div")
     match node and node.op_type:
         case "Sqrt" if node and power == 0.5:
@@ -64,16 +65,13 @@ def _epsilon(radicand: Operand, x: Operand, g: Editor) -> float | None:
 
 
 def _averaged(value: Operand, g: Editor) -> Operand:
-    """The value is the mean of this over its last axis."""
-    mean = g.producer(value, "ReduceMean")
-    rank = len(g.shape(mean.inputs[0]) or ()) if mean else 0
-    if mean and rank and attribute(mean, "keepdims", 1) and reduced_axes(mean, g.known, rank) == [rank - 1]:
-        return mean.inputs[0]
-    return None
+    """Return `x` if the value is the mean of `x` over its last axis."""
+    x, axes = averaged(value, g)
+    return x if axes == [len(g.shape(x) or ()) - 1] else None
 
 
 def _is_centered(x: Operand, g: Editor) -> bool:
-    """Then it is the second half of a layer norm."""
+    """Tell whether `x` has had its mean subtracted, which makes the RMS norm half of a layer norm."""
     sub = g.producer(x, "Sub")
     return sub is not None and _averaged(sub.inputs[1], g) is sub.inputs[0]
 
@@ -84,12 +82,10 @@ def _write_rms(x: Operand, gain: ir.Value, epsilon: float, g: Editor) -> ir.Valu
         return _with_skip(_SKIP_RMS, residual, [gain], epsilon, g)
     if g.opset >= 23:
         return g.op("RMSNormalization", x, gain, epsilon=epsilon)
-    # onnxruntime's plain form is in the standard domain, where onnx's checker refuses it. This is 2x normalised.
+    # onnx's checker refuses onnxruntime's plain RMS norm, so this normalises x + x, with four times the epsilon.
     rows = x if len(shape) <= 3 else g.op("Flatten", x, axis=len(shape) - 1)
     result = g.op(_SKIP_RMS, rows, rows, gain, epsilon=4 * epsilon)
-    if rows is x:
-        return result
-    return g.reshape(result, g.op("Shape", x))
+    return result if rows is x else g.reshape(result, g.op("Shape", x))
 
 
 @SKIP.at("LayerNormalization")
@@ -98,14 +94,12 @@ def skip_layer_norm(node: ir.Node, g: Editor) -> Replacement:
         return None
     need_float32(g, node.inputs[0])
     epsilon = attribute(node, "epsilon", 1e-5)
-    return _with_skip(
-        "com.microsoft::SkipLayerNormalization", residual, [node.inputs[1], operand(node, 2)], epsilon, g
-    )
+    return _with_skip(_SKIP_LAYER_NORM, residual, [node.inputs[1], operand(node, 2)], epsilon, g)
 
 
 @NO_SKIP.at("LayerNormalization")
 def residual_as_sum(node: ir.Node, g: Editor) -> Replacement:
-    """onnxruntime would fuse an Add into SkipLayerNormalization, which on a CPU is slower than the pair."""
+    """Write the Add as Sum, or onnxruntime would fuse it into a SkipLayerNormalization, slower on a CPU."""
     if g.dtype(node.inputs[0]) != ir.DataType.FLOAT or (residual := _residual_before(node, g)) is None:
         return None
     g.also_replaced.append((residual, total := g.op("Sum", *residual.inputs)))
@@ -121,7 +115,7 @@ def _residual_before(norm: ir.Node, g: Editor) -> ir.Node | None:
 
 
 def _residual(x: Operand, g: Editor) -> ir.Node | None:
-    """The Add of two whole tensors that computes `x`, if it can move to where the root is."""
+    """Return the Add of two equal shapes that computes `x`, if it can move to where the root is."""
     add, shape = g.producer(x, "Add"), g.shape(x) or ()
     if x is None or add is None or add.graph is not g.root.graph or len(shape) != 3:
         return None
@@ -132,7 +126,7 @@ def _residual(x: Operand, g: Editor) -> ir.Node | None:
     return add if all(_serves_only_the_root(each, g) for each in earlier) else None
 
 
-def _serves_only_the_root(node: ir.Node, g: Editor, steps: int = 6) -> bool:
+def _serves_only_the_root(node: ir.Node, g: Editor, steps: int = _RMS_NODES) -> bool:
     if node is g.root:
         return True
     if not steps or node.graph is not g.root.graph or any(each.is_graph_output() for each in node.outputs):

@@ -1,4 +1,4 @@
-"""`fuse` on ONNX: `optimize`'s clean-up first, so that the rules meet one spelling, then the rules in rounds."""
+"""`fuse` on ONNX. `optimize`'s clean-up runs first, so that the rules meet one spelling of each pattern."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ from gsurg.passes.fuse.families import ONNXRUNTIME, choose, report
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.graph.onnx import opsets
 from gsurg.surgery.graph.onnx.analysis.contrib import DOMAIN
-from gsurg.surgery.graph.onnx.graphs import clone, op
+from gsurg.surgery.graph.onnx.graphs import clone, inline_functions, op
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
 from gsurg.surgery.graph.onnx.rewrite.rules import Rule
 from gsurg.surgery.run.context import Context, PassContext
@@ -63,46 +63,41 @@ def run(
     if model.opset_imports.get("", 0) < _OLDEST_OPSET:
         context.decline("the model", f"fuse needs opset {_OLDEST_OPSET} or later; set-opset raises it")
         return model
-    if model.functions:
-        from onnx_ir.passes.common import InlinePass
-
-        InlinePass()(model)
+    inline_functions(model)
     has_softmax = any(op(node) == "Softmax" for node in model.graph.all_nodes())
     if has_softmax and target not in ONNXRUNTIME:
         context.decline("attention", f"its fused operators are onnxruntime's own, and {target} lacks them")
-    if "projections" in chosen and not (
-        target == "webgpu" or "projections" in (force or ()) or _has_cache(model)
-    ):
+    merging_pays = target == "webgpu" or "projections" in (force or ()) or _has_cache(model)
+    if "projections" in chosen and not merging_pays:
         chosen.remove("projections")
         if has_softmax:
-            context.decline(
-                "projections", "on a CPU, merging pays only with a KV cache; force=projections overrides"
-            )
+            reason = "on a CPU, merging pays only with a KV cache; force=projections overrides"
+            context.decline("projections", reason)
 
-    ledger = _Ledger(context)
-    clean_up = RuleSet(cleanup.RULES, *[heads.RULES] * (has_softmax and "attention" in chosen))
-    rewrite(model, clean_up, ledger, max_growth_mb=0, merge=True)
+    tally = _Tally(context)
+    clean_up = RuleSet(cleanup.RULES, heads.RULES) if has_softmax and "attention" in chosen else cleanup.RULES
+    rewrite(model, clean_up, tally, max_growth_mb=0, merge=True)
     if "layer-norm" in chosen:
         model = _with_opset_for_layer_norm(model, context)
     for families in _ROUNDS:
-        own = [ledger.watch(name, rules) for name, rules in families.items() if name in chosen]
-        rewrite(model, RuleSet(*own, clean_up), ledger, max_growth_mb=0, merge=True)
+        own = [tally.watch(name, rules) for name, rules in families.items() if name in chosen]
+        rewrite(model, RuleSet(*own, clean_up), tally, max_growth_mb=0, merge=True)
     if target == "webgpu":
-        rewrite(model, RuleSet(attention_inputs.FOR_WEBGPU, clean_up), ledger, max_growth_mb=0, merge=True)
+        rewrite(model, RuleSet(attention_inputs.FOR_WEBGPU, clean_up), tally, max_growth_mb=0, merge=True)
     if any(node.domain == DOMAIN for node in model.graph.all_nodes()):
         model.opset_imports.setdefault(DOMAIN, 1)
-    report(ledger.counts, target, context)
+    report(tally.counts, target, context)
     return model
 
 
 def _has_cache(model: ir.Model) -> bool:
-    """Whether keys or values come in and go out again: [batch, heads, tokens, width] each way."""
+    """Guess whether the model has a KV cache: two inputs and two outputs of four axes."""
     sides = model.graph.inputs, model.graph.outputs
     return all(sum(len(value.shape or ()) >= 4 for value in side) >= 2 for side in sides)
 
 
 def _with_opset_for_layer_norm(model: ir.Model, context: Context) -> ir.Model:
-    """The clean-up writes LayerNormalization wherever the opset has it."""
+    """Raise the opset of a model with spelled-out layer norms, so that the clean-up can fuse them."""
     was = model.opset_imports[""]
     if was >= _LAYER_NORM_OPSET or not any(map(_is_centring_mean, model.graph.all_nodes())):
         return model
@@ -120,7 +115,7 @@ def _is_centring_mean(node: ir.Node) -> bool:
     return any(op(reader) == "Sub" and reader.inputs[0] is node.inputs[0] for reader in readers)
 
 
-class _Ledger(Context):
+class _Tally(Context):
     """Counts what fuse's own rules did, and passes on their reasons but not those of the clean-up."""
 
     def __init__(self, context: Context) -> None:

@@ -1,7 +1,7 @@
-"""One-dimensional convolutions as two-dimensional ones of height 1.
+"""Rewrites one-dimensional convolutions as two-dimensional ones of height 1.
 
-onnxruntime runs those in a blocked layout of channels, with no copy of the input for each tap, and takes in
-the residual sum and the activation after them. It pays where few channels run over a long signal.
+onnxruntime runs those in a blocked layout of channels, with no copy of the input for each tap, and takes in the
+residual sum and the activation after them. It pays where few channels run over a long signal.
 """
 
 import onnx_ir as ir
@@ -11,8 +11,9 @@ from gsurg.passes.fuse.editing import Operand
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
-_BLOCK = 16
+_BLOCK = 16  # channels in a block of that layout with AVX-512, and a multiple of AVX2's 8
 _MOST_CHANNELS, _CHANNELS_PER_TAP = 128, 32
+"""With more channels, the matrix product outweighs the copies that this saves."""
 
 
 @RULES.at("Conv")
@@ -30,7 +31,7 @@ def planar_convolution(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at("Add", "Div", "LeakyRelu", "Mul", "Relu")
 def stay_planar(node: ir.Node, g: Editor) -> Replacement:
-    """Each change of layout is a copy, so the operators between two convolutions keep the added axis."""
+    """Keep the added axis through the operators between two convolutions, since each change is a copy."""
     long = [each for each in node.inputs if g.shape(each) != ()]
     if not any(_planar_source(each, g) for each in long):
         return None

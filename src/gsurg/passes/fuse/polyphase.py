@@ -1,4 +1,4 @@
-"""A strided ConvTranspose as a plain convolution with one output channel for each phase, then interleaved."""
+"""The arithmetic of a strided ConvTranspose as a convolution with one output channel for each phase."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Polyphase:
 
     @property
     def trim(self) -> tuple[int, int]:
-        """What to drop at each end of the interleaved result."""
+        """Return how much to drop at each end of the interleaved result."""
         return self.crop[0], self.crop[1] + self.short_taps * self.stride - self.taps
 
     @property
@@ -33,7 +33,7 @@ class Polyphase:
         return 1 < self.stride <= self.taps and min(self.trim) >= 0
 
     def kernel(self, weight: NDArray[Any]) -> NDArray[Any]:
-        """From [inputs, outputs, taps] to [outputs * stride, inputs, short taps]."""
+        """Rearrange a weight from [inputs, outputs, taps] to [outputs * stride, inputs, short taps]."""
         padded = np.pad(weight, [(0, 0), (0, 0), (0, self.short_taps * self.stride - self.taps)])
         by_phase = padded.reshape(*weight.shape[:2], self.short_taps, self.stride)[:, :, ::-1]
         return np.ascontiguousarray(by_phase.transpose(1, 3, 0, 2)).reshape(-1, len(weight), self.short_taps)

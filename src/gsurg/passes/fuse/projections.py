@@ -1,4 +1,4 @@
-"""Projections of one tensor, such as Q, K and V or gate and up, as one product."""
+"""Merges projections of one tensor, such as Q, K and V or gate and up, into one product."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleS
 
 RULES = RuleSet()
 _MOST_MERGED = 4
-"""More belong to different layers, whose results would then all be alive at once."""
+"""If more products read one tensor, they belong to different layers, whose results would all be held at once."""
 
 
 @dataclass(frozen=True)

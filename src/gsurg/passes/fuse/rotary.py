@@ -1,4 +1,4 @@
-"""x * cos + rotate_half(x) * sin as RotaryEmbedding.
+"""Rewrites `x * cos + rotate_half(x) * sin` as RotaryEmbedding.
 
 The operator looks its angles up in tables. It gets the cosines and sines that the graph computes, one row for
 each token, so every way of scaling positions keeps working and no longest sequence is built in.
@@ -37,14 +37,11 @@ def _is_rotated_half(value: Operand, x: Operand, g: Editor) -> bool:
     if not join or not shape or len(join.inputs) != 2 or attribute(join, "axis") not in (-1, len(shape) - 1):
         return False
     negation = g.producer(join.inputs[0], "Neg")
-    return bool(negation) and (_half(join.inputs[1], x, g), negation and _half(negation.inputs[0], x, g)) == (
-        0,
-        1,
-    )
+    return negation is not None and _half(join.inputs[1], x, g) == 0 and _half(negation.inputs[0], x, g) == 1
 
 
 def _half(value: Operand, x: Operand, g: Editor) -> int | None:
-    """Which half of the last axis of `x` the value is."""
+    """Return 0 or 1 if the value is the first or the second half of the last axis of `x`."""
     node, shape = g.producer(value, "Slice", "Split"), g.shape(x) or (0,)
     width = shape[-1]
     if not (node and value) or node.inputs[0] is not x or not isinstance(width, int) or width % 2:
@@ -62,13 +59,7 @@ def _half(value: Operand, x: Operand, g: Editor) -> int | None:
 def _rotate(x: Operand, cos: Operand, sin: Operand, g: Editor) -> ir.Value:
     need_float32(g, x)
     shape, table = g.shape(x) or (), g.shape(cos)
-    if (
-        len(shape) != 4
-        or table is None
-        or len(table) > 4
-        or table != g.shape(sin)
-        or table[-1:] != shape[-1:]
-    ):
+    if len(shape) != 4 or not table or len(table) > 4 or table != g.shape(sin) or table[-1] != shape[-1]:
         raise Decline("it does not turn a tensor of four axes by cosines and sines of one shape")
     table = (1,) * (4 - len(table)) + table
     # The heads are the axis along which the angles stay the same.
@@ -92,9 +83,9 @@ def _rotate(x: Operand, cos: Operand, sin: Operand, g: Editor) -> ir.Value:
     count = g.op("Squeeze", g.op("Mul", batch, length), axes=[0])
     rows = regroup(g, g.op("Range", g.integers(0), count, g.integers(1)), batch, length)
     result = g.op("com.microsoft::RotaryEmbedding", joined, rows, *tables, num_heads=heads)
-    return (
-        split_heads(g, result, heads, width) if axis == 1 else g.op("Reshape", result, [0, 0, heads, width])
-    )
+    if axis == 1:
+        return split_heads(g, result, heads, width)
+    return g.op("Reshape", result, [0, 0, heads, width])
 
 
 def _has_equal_halves(value: Operand, g: Editor) -> bool:

@@ -1,4 +1,4 @@
-"""Reads what goes into an attention's softmax as `scale * queries @ keys + bias`."""
+"""Reads the input of an attention's softmax as `scale * queries @ keys + bias`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,8 +8,8 @@ import onnx_ir as ir
 from gsurg.passes.fuse.editing import Operand
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor
 
-_ABSORBS_ANY_SCORE = -1e20
-_MOST_STEPS = 6
+_ABSORBS_ANY_SCORE = -1e20  # in float32, adding a score of up to 1e12 leaves it as it is
+_MOST_STEPS = 6  # enough for the product, a scale and a few masks
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Scores:
     masks: tuple[Operand, ...] = ()
     """The tensors that the bias is made of."""
     write_bias: Callable[[], Operand] = lambda: None
-    """Nothing is written until the whole attention is known to fuse."""
+    """Writes the bias. It is called only once the whole attention is known to fuse."""
 
 
 def read(value: Operand, g: Editor, steps: int = _MOST_STEPS) -> Scores | None:
@@ -39,7 +39,7 @@ def read(value: Operand, g: Editor, steps: int = _MOST_STEPS) -> Scores | None:
 
 
 def unscaled(value: Operand, g: Editor) -> tuple[Operand, float]:
-    """The value without the constant factors that were applied last, and their product."""
+    """Return the value without the constant factors that were applied last, and their product."""
     if node := g.producer(value, "Mul", "Div"):
         for x, other in g.either_order(node):
             if (factor := g.scalar(other)) and g.keeps_shape(node, x):
@@ -71,7 +71,7 @@ def _scaled(inner: Scores, node: ir.Node, other: Operand, g: Editor) -> Scores:
 
 
 def _filled(node: ir.Node, g: Editor, steps: int) -> Scores | None:
-    """masked_fill. Adding the fill gives the same only if it is so large that the score is rounded away."""
+    """Read a masked_fill, which equals adding the fill only if that is so large that it rounds the score away."""
     condition, *branches = node.inputs
     side = int(g.scalar(branches[0]) is not None)
     inner, fill = read(branches[side], g, steps - 1), g.scalar(branches[1 - side])

@@ -1,4 +1,4 @@
-"""The polyphase form of ConvTranspose, on ONNX."""
+"""Rewrites a strided ConvTranspose in its polyphase form, on ONNX."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""Long convolutions over many channels, with half the multiplications.
+"""Rewrites long convolutions over many channels so that they take half the multiplications.
 
 Winograd's F(4, 4) gives four outputs of a four-tap filter from seven products instead of sixteen. A longer
 kernel is a row of such filters, each a tile further on, so the products are again a convolution: one for each
@@ -17,18 +17,18 @@ from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleS
 RULES = RuleSet()
 _TILE = 4
 _POINTS = np.array([0, 1, -1, 2, -2, 0.5])
-"""With infinity, where polynomials are evaluated. Small ones keep the rounding error near that of a sum."""
+"""Polynomials are evaluated at these and at infinity. Small points keep the rounding error near that of a sum."""
 _PRODUCTS = 2 * _TILE - 1
 
 _FEWEST_TAPS, _FEWEST_TILES = 7, 32
 _FEWEST_CHANNELS, _CHANNELS_PER_PHASE = 128, 25
-"""With fewer, the transforms cost what the products save."""
+"""With fewer taps, tiles or channels, the transforms cost as much as the products save."""
 _MOST_CHANNELS, _MOST_CHANNELS_TIMES_PHASES = 1024, 2560
 """Wide layers see short signals, and each phase reads all the weights again."""
 
 
 def _evaluation(terms: int) -> Array:
-    """[points, terms]: takes a polynomial's coefficients to its values."""
+    """Return the matrix, [points, terms], that maps a polynomial's coefficients to its values."""
     return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
@@ -73,12 +73,12 @@ def _pays(conv: Convolution) -> bool:
 
 
 def _by_phase(matrix: Array, phases: int) -> Array:
-    """From [products, samples] to [phases * products, samples * phases], for interleaved phases."""
+    """Repeat [products, samples] for interleaved phases, as [phases * products, samples * phases]."""
     return np.reshape(np.einsum("ps,de->dpse", matrix, np.eye(phases)), (phases * len(matrix), -1))
 
 
 def _kernel(conv: Convolution, filters: int, g: Editor) -> ir.Value:
-    """Left for the runtime to compute as it loads the model, since the result is twice the weight's size."""
+    """Write the weight's transform as nodes for the runtime to fold, since its result is twice as large."""
     taps = np.eye(filters * _TILE)[: conv.taps].reshape(conv.taps, filters, _TILE)
     evaluate = g.floats(np.einsum("kft,pt->pkf", taps, _evaluation(_TILE)))
     values = g.op("MatMul", g.op("Reshape", conv.weight, [-1, conv.taps]), evaluate)
@@ -86,7 +86,7 @@ def _kernel(conv: Convolution, filters: int, g: Editor) -> ir.Value:
 
 
 def _bias(conv: Convolution, g: Editor) -> ir.Value | None:
-    """Every output takes the product at the point 1 as it is, so the bias goes there."""
+    """Put the bias on the product at the point 1, which every output adds in with a factor of 1."""
     if conv.bias is None:
         return None
     return g.op("Reshape", g.op("Mul", g.floats(np.append(_POINTS == 1, 0)[:, None]), conv.bias), [-1])

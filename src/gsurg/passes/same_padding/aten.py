@@ -7,7 +7,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.nn import functional
 
-from gsurg.passes.same_padding import split_padding
+from gsurg.passes.same_padding import NEEDS_FIXED_SIZE, split_padding
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.run.context import PassContext
@@ -37,7 +37,7 @@ def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:
 
 
 def _pad_of(node: Node) -> tuple[Node, str, Pairs] | None:
-    """The input, the mode, and the amounts for the last axes in their order. A constant must be zero."""
+    """Read a pad's input, its mode, and its amounts for the last axes in order. A constant fill must be zero."""
     name = nodes.op(node)
     mode = _PAD_MODES.get(name) or ("_pad" in name and _PAD_MODES.get(name.partition("_pad")[0]))
     if name != "pad" and not mode:
@@ -50,7 +50,7 @@ def _pad_of(node: Node) -> tuple[Node, str, Pairs] | None:
 
 
 def _convolution(node: Node, editor: Editor) -> Node | None:
-    """Takes in all the zero padding that is the same on both sides. The rest stays a pad."""
+    """Move all the zero padding that is equal on both sides into the convolution. The rest stays a pad."""
     given = nodes.arguments(node)
     x, kernel = given["input"], nodes.example(given["weight"]).shape[2:]
     padding, dilation = given["padding"], _per_axis(given["dilation"], len(kernel))
@@ -67,14 +67,12 @@ def _convolution(node: Node, editor: Editor) -> Node | None:
     elif not isinstance(padding, str):
         return None
 
-    both = [min(pair) for pair in pairs]
+    convolution, both = _CONVOLUTIONS[nodes.op(node)], [min(pair) for pair in pairs]
     rest = [amount - min(pair) for pair in pairs[::-1] for amount in pair]
 
     def convolve(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         x = functional.pad(x, rest) if any(rest) else x
-        return _CONVOLUTIONS[nodes.op(node)](
-            x, weight, bias, given["stride"], both, dilation, given["groups"]
-        )
+        return convolution(x, weight, bias, given["stride"], both, dilation, given["groups"])
 
     return editor.trace(convolve, x, given["weight"], given["bias"], at=node)
 
@@ -82,11 +80,9 @@ def _convolution(node: Node, editor: Editor) -> Node | None:
 def _as_slices(
     node: Node, x: Node, mode: str, pairs: Pairs, editor: Editor, context: PassContext
 ) -> Node | None:
-    """Lowered, these pads would become index arithmetic, which XNNPACK leaves to the slow kernels."""
+    """Write a pad as slices. Lowering would make it index arithmetic, which XNNPACK leaves to slow kernels."""
     if not all(isinstance(size, int) for size in nodes.example(x).shape) or min(map(min, pairs)) < 0:
-        context.decline(
-            nodes.describe_node(node), "XNNPACK takes slices only of a fixed size; export with one"
-        )
+        context.decline(nodes.describe_node(node), NEEDS_FIXED_SIZE)
         return None
 
     def pad(x: torch.Tensor) -> torch.Tensor:
@@ -98,9 +94,7 @@ def _as_slices(
                 mirror = mode == "reflect"
                 spans = [(mirror * (before - i), 1) for i in range(before)] + [(0, size)]
                 spans += [(size - 1 - mirror * (i + 1), 1) for i in range(after)]
-            pieces = [
-                x if length == size else x.narrow(axis, start, length) for start, length in spans if length
-            ]
+            pieces = [x if n == size else x.narrow(axis, start, n) for start, n in spans if n]
             x = torch.cat(pieces, axis) if len(pieces) > 1 else x
         return x
 

@@ -3,12 +3,13 @@
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from gsurg.passes.same_padding import NEEDS_FIXED_SIZE
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.edge_writer import EdgeWriter, is_static
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.run.context import PassContext
 
-_MOST_RUNS = 64
+_MOST_RUNS = 64  # a reflection takes one slice for each padded element, so a wide one stays a lookup
 
 
 def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:
@@ -28,17 +29,13 @@ def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:
 def _as_slices(node: Node, editor: Editor, context: PassContext) -> Node | None:
     x, indices = node.args
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if (
-        len(given) != 1
-        or nodes.example(given[0][1]).ndim != 1
-        or nodes.example(given[0][1]).dtype.itemsize < 4
-    ):
+    if len(given) != 1:
         return None
     [(axis, index)] = given
+    if nodes.example(index).ndim != 1 or nodes.example(index).dtype.itemsize < 4:  # narrower types are masks
+        return None
     if not is_static(x):
-        context.decline(
-            nodes.describe_node(node), "XNNPACK takes slices only of a fixed size; export with one"
-        )
+        context.decline(nodes.describe_node(node), NEEDS_FIXED_SIZE)
         return None
     if (picks := editor.value(index)) is None:
         return None

@@ -23,7 +23,7 @@ def run(model: ir.Model, context: PassContext) -> None:
 
 
 def _state_kernel_shapes(model: ir.Model, context: PassContext) -> None:
-    """Without one, onnxruntime-web fills in no default strides, dilations or pads, and then fails for lack of them."""
+    """Give each Conv a kernel_shape, without which onnxruntime-web fills in no defaults and fails."""
     known = Analysis.of(model)
     for node in (node for graph in nested_graphs(model.graph) for node in graph if op(node) == "Conv"):
         if "kernel_shape" not in node.attributes and (kernel := static(known.shape(node.inputs[1]))[2:]):
@@ -56,8 +56,7 @@ def explicit_padding(node: ir.Node, g: Editor) -> Replacement:
             raise Decline("its stride is longer than its kernel, where runtimes disagree on the padding")
     elif all(stride == 1 or isinstance(size, int) for stride, size in zip(strides, sizes, strict=True)):
         ends = [
-            (size - 1) % stride + 1 if isinstance(size, int) else 1
-            for size, stride in zip(sizes, strides, strict=True)
+            (n - 1) % step + 1 if isinstance(n, int) else 1 for n, step in zip(sizes, strides, strict=True)
         ]
         totals = [max(span - end, 0) for span, end in zip(spans, ends, strict=True)]
     else:
@@ -76,7 +75,7 @@ def _without_auto_pad(node: ir.Node, x: ir.Value | None, pads: list[int] | None,
 def _pad_by_length(
     node: ir.Node, spans: list[int], strides: list[int], extra_first: bool, g: Editor
 ) -> ir.Value:
-    """With a stride, the amount depends on the length, so a Pad node has to compute it."""
+    """Write a Pad that computes its amounts, since with a stride they depend on the input's length."""
     x, dtype = node.inputs[0], g.dtype(node.inputs[0])
     if node.op_type == "AveragePool" and not attribute(node, "count_include_pad"):
         raise Decline("its padding depends on the length, and a Pad before it would count in the average")
@@ -88,6 +87,4 @@ def _pad_by_length(
     smaller = g.op("Div", total, g.integers(2))
     halves = smaller, g.op("Sub", total, smaller)
     fill = g.constant(np.array(-np.inf, dtype.numpy())) if node.op_type == "MaxPool" else None
-    return g.op(
-        "Pad", x, g.op("Concat", *(halves[::-1] if extra_first else halves), axis=0), *filter(None, [fill])
-    )
+    return g.op("Pad", x, g.sizes(*(halves[::-1] if extra_first else halves)), fill)

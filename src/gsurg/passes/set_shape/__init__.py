@@ -1,4 +1,4 @@
-"""Pins dynamic dimensions, or names them."""
+"""`set-shape`: pins dynamic dimensions, or names them. This file reads the request, for both levels."""
 
 import re
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ Dim = int | str
 
 @dataclass(frozen=True)
 class Request:
+    """The new size or name of each dimension, by its old name and by its port and axis."""
+
     by_name: dict[str, Dim]
     by_place: dict[tuple[str, int], Dim]
 
@@ -54,14 +56,13 @@ class Request:
         pinned = [(name, axis, size) for (name, axis), size in self.by_place.items() if isinstance(size, int)]
         if not pinned:
             raise InputError("set-shape: fit=true needs a size to pad or cut to, as in frames=469.")
-        context.bridge.before += [
-            {"step": "fit", "input": n, "axis": a, "length": size} for n, a, size in pinned
-        ]
+        for name, axis, size in pinned:
+            context.bridge.before.append({"step": "fit", "input": name, "axis": axis, "length": size})
         # Padding changes the result, so it is compared with the old graph on the padded inputs.
         context.bridge.reference = context.program
 
     def _substitute(self, dim: Dim | None) -> Dim | None:
-        """Also inside arithmetic, such as `256*frames`."""
+        """Apply the request to a dimension, also inside arithmetic such as `256*frames`."""
         if not isinstance(dim, str):
             return dim
         if dim in self.by_name:
@@ -74,7 +75,7 @@ class Request:
 
 
 def _places(signature: Signature, key: str, wanted: Any) -> Iterator[tuple[Port, int, Dim]]:
-    """`key` is a dimension's name, `input[axis]`, or an input with a whole shape."""
+    """Yield the axes that `key` means: it is a dimension's name, `input[axis]`, or an input given a whole shape."""
     ports = {port.name: port for port in (*signature.outputs, *signature.inputs) if port.shape is not None}
     is_shape = isinstance(wanted, list | tuple) or str(wanted).startswith("[")
     if is_shape and key in ports:
@@ -87,9 +88,7 @@ def _places(signature: Signature, key: str, wanted: Any) -> Iterator[tuple[Port,
     axes = [(port, axis, dim) for port in ports.values() for axis, dim in enumerate(port.shape or ())]
     spelled = [(port, axis) for port, axis, dim in axes if key in (dim, f"{port.name}[{axis}]")]
     if is_shape or not spelled:
-        dynamic = dict.fromkeys(
-            dim or f"{p.name}[{axis}]" for p, axis, dim in axes if not isinstance(dim, int)
-        )
+        dynamic = {dim or f"{p.name}[{axis}]": None for p, axis, dim in axes if not isinstance(dim, int)}
         kind, known = ("input", list(ports)) if is_shape else ("dynamic dimension", list(dynamic))
         raise InputError(f"set-shape: the model has no {kind} {key!r}. {suggest(key, known)}")
     in_inputs = [(port, axis) for port, axis in spelled if port in signature.inputs]

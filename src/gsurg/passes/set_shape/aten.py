@@ -15,13 +15,10 @@ def run(
     program: ExportedProgram, context: PassContext, *, dims: dict[str, Any] | None, fit: bool
 ) -> ExportedProgram:
     request, old = Request.read(context, dims, fit), Interface.of(program)
-    inputs = {
-        name: tuple(dim or 0 for dim in request.shape(name, shape)) for name, shape in old.inputs.items()
-    }
+    inputs = {name: tuple(d or 0 for d in request.shape(name, shape)) for name, shape in old.inputs.items()}
     renamed = {request.by_name.get(name, name): bounds for name, bounds in old.ranges.items()}
-    new = replace(
-        old, inputs=inputs, ranges={name: each for name, each in renamed.items() if isinstance(name, str)}
-    )
+    ranges = {name: bounds for name, bounds in renamed.items() if isinstance(name, str)}
+    new = replace(old, inputs=inputs, ranges=ranges)
     if not any(isinstance(dim, int) for dim in request.by_place.values()):
         new.attach(program)
         return program

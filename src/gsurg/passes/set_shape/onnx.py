@@ -10,6 +10,8 @@ from gsurg.surgery.graph.onnx.graphs import nested_graphs, values_of
 from gsurg.surgery.graph.onnx.rows import port
 from gsurg.surgery.run.context import PassContext
 
+_PORTS_SHOWN = 4  # a model with a cache has dozens
+
 
 def run(model: ir.Model, context: PassContext, *, dims: dict[str, Any] | None, fit: bool) -> None:
     request, graph = Request.read(context, dims, fit), model.graph
@@ -17,16 +19,15 @@ def run(model: ir.Model, context: PassContext, *, dims: dict[str, Any] | None, f
         if (old := port(value).shape) is not None and (new := request.shape(value.name, old)) != list(old):
             value.shape = ir.Shape(new)
     _update_outputs(model)
-    for value in (*graph.inputs, *graph.outputs)[:4]:
+    for value in (*graph.inputs, *graph.outputs)[:_PORTS_SHOWN]:
         context.note(f"{value.name} is {port(value)}")
 
 
 def _update_outputs(model: ir.Model) -> None:
-    """Sizes that have become fixed."""
+    """Declare the output sizes that the pinned inputs have made fixed."""
     known = Analysis.of(model)
     for value in model.graph.outputs:
         shape = known.shape(value)
         if shape is not None and value.shape is not None and len(shape) == len(value.shape):
-            value.shape = ir.Shape(
-                [new if isinstance(new, int) else old for new, old in zip(shape, value.shape, strict=True)]
-            )
+            pairs = zip(shape, value.shape, strict=True)
+            value.shape = ir.Shape([new if isinstance(new, int) else old for new, old in pairs])

@@ -16,7 +16,7 @@ from gsurg.surgery.formats.onnx.skeleton import Skeleton
 from gsurg.surgery.formats.onnx.traces import shorten_traces
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.onnx import graphs, rows, tensors
-from gsurg.surgery.graph.onnx.schemas import element_type
+from gsurg.surgery.graph.onnx.dtypes import element_types
 from gsurg.surgery.graph.onnx.uses import input_uses
 from gsurg.surgery.graph.ports import Arrays, InputUse, Signature
 from gsurg.surgery.programs import onnx_contents as contents
@@ -221,5 +221,6 @@ class OnnxProgram(Program):
         return proto
 
     def _float32_fourier_values(self) -> list[str]:
-        nodes = (node for node in self.model.graph if graphs.op(node) in ("DFT", "STFT"))
-        return [graphs.name_of(n.outputs[0]) for n in nodes if element_type(n.inputs[0]) == ir.DataType.FLOAT]
+        results = [node.outputs[0] for node in self.model.graph if graphs.op(node) in ("DFT", "STFT")]
+        types = element_types(self.model.graph) if results else {}
+        return [graphs.name_of(value) for value in results if types.get(value) == ir.DataType.FLOAT]

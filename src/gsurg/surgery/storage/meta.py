@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def companion(model: Path, suffix: str) -> Path:
-    """`voc.meta.json` for `voc.onnx`, but `voc.pte.meta.json` for `voc.pte`, so that the two can coexist."""
+    """Name a file beside a model: `voc.meta.json` for `voc.onnx`, but `voc.pte.meta.json` for `voc.pte`."""
     return model.with_name((model.stem if model.suffix.lower() == ".onnx" else model.name) + suffix)
 
 
@@ -26,12 +26,12 @@ def meta_path(model: Path) -> Path:
 
 
 def backup_path(model: Path) -> Path:
-    """Holds the old meta file for the moment in which the new one is in place and the new model is not."""
+    """Return where the old meta file is kept while the new one is in place and the new model is not yet."""
     return model.with_name(f".{meta_path(model).name}.previous")
 
 
 def inherited_steps(model: Path) -> tuple[Steps, list[str]]:
-    """The host steps that earlier runs left for this model, and warnings about those that do not apply."""
+    """Return the host steps that earlier runs left for this model, and warnings about stale ones."""
     warnings = []
     for path in (meta_path(model), backup_path(model)):
         if not path.is_file() or is_foreign(path):
@@ -56,7 +56,7 @@ def describes(path: Path, model: Path) -> bool:
 
 
 def is_foreign(path: Path) -> bool:
-    """Whether this is sound JSON that some other tool or a person wrote."""
+    """Tell whether the file is valid JSON that gsurg did not write."""
     try:
         document = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
@@ -78,7 +78,7 @@ def write(path: Path, model: Path, program: Program, steps: Steps) -> None:
         "host": host,
     }
     text = json.dumps(document, indent=2, allow_nan=False)
-    # A window is one line, not a thousand. Raw line breaks cannot be inside JSON strings.
+    # Puts each list of numbers on one line. No string can match, since JSON escapes its line breaks.
     text = re.sub(r"\[\n[-+.\de,\s]+\]", lambda numbers: f"[{' '.join(numbers[0][1:-1].split())}]", text)
     path.write_text(text + "\n", encoding="utf-8")
 

@@ -15,7 +15,7 @@ from gsurg.surgery.storage.meta import backup_path, describes, is_foreign, meta_
 
 
 def check_output(output: Path, inputs: Collection[Path]) -> None:
-    """Refuses, before any work, an output that could not be written or would destroy something."""
+    """Refuse, before any work, an output that could not be written or would destroy something."""
     if output.is_dir():
         raise InputError(f"-o {output} is a folder. Name a file, such as {output / 'model.onnx'}.")
     if output.suffix.lower() not in OUTPUT_LEVELS:
@@ -28,7 +28,7 @@ def check_output(output: Path, inputs: Collection[Path]) -> None:
 
 @contextmanager
 def locked(output: Path) -> Iterator[None]:
-    """Keeps other runs from putting their model, meta file or report among this one's."""
+    """Hold a lock on the output, so that two runs cannot mix their models, meta files and reports."""
     path = output.with_name(f".{output.name}.lock")
     while True:
         # The holder deletes the file, so a lock counts only if its file stayed in place all through the wait.
@@ -43,7 +43,7 @@ def locked(output: Path) -> Iterator[None]:
 
 
 def publish(model: Path, data: Sequence[Path], output: Path, keep: Collection[Path]) -> None:
-    """Moves a staged model, its data and its meta file to `output`. `keep` are data files still in use."""
+    """Move a staged model, its data and its meta file to `output`. Delete old data files, but for `keep`."""
     for staged in (*data, meta_path(model), model):
         with staged.open("r+b") as file:
             os.fsync(file.fileno())

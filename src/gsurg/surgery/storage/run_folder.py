@@ -1,4 +1,4 @@
-"""The run folder: the report, and each stage's nodes, changes and numerics."""
+"""Writes the run folder: the report, and each stage's nodes, changes and numerics."""
 
 from __future__ import annotations
 
@@ -27,20 +27,17 @@ _REPORT, _STAGES, _FAILURE = "report.json", "stages", "failure.npz"
 
 
 class RunFolder:
-    """Collects its files aside, and replaces the last run's at the end. It leaves all other files alone."""
+    """Collects a run's files in a temporary folder, and replaces the last run's at the end. Others stay."""
 
     def __init__(self, path: Path, inputs: Iterable[Path]) -> None:
         self.path = path
         if path.exists() and not (path.is_dir() and _is_ours(path)):
             raise InputError(f"{path} holds files that gsurg did not write. Choose another --run-dir.")
         for file in inputs:
-            if (
-                file.resolve().is_relative_to((path / _STAGES).resolve())
-                or file.resolve() == self.failure.resolve()
-            ):
-                raise InputError(
-                    f"{file} lies in the run folder, which this run replaces. Choose another --run-dir."
-                )
+            place = file.resolve()
+            if place.is_relative_to((path / _STAGES).resolve()) or place == self.failure.resolve():
+                reason = f"{file} lies in the run folder, which this run replaces"
+                raise InputError(f"{reason}. Choose another --run-dir.")
         self.scratch = Scratch(path)
         self._models: dict[int, str] = {}
 
@@ -49,7 +46,7 @@ class RunFolder:
         return self.path / _FAILURE
 
     def keep_model(self, index: int, name: str, program: Program, steps: Steps) -> Path:
-        """Returns where it will be. A stage with host steps is of use only with its meta file."""
+        """Save a stage's model, with a meta file if it has host steps, and return its final path."""
         self._models[index] = f"{_STAGES}/{_stem(index, name)}.{program.header()['format']}"
         program.save(staged := self._staged(self._models[index]), external_data=False)
         if any(describe(steps).values()):
@@ -57,7 +54,7 @@ class RunFolder:
         return self.path / self._models[index]
 
     def keep_sample(self, sample: Sample) -> bool:
-        """Returns whether it could be stored: a `.npz` holds no sequences or strings."""
+        """Save the failing sample, and tell whether that was possible: a `.npz` holds no sequences or strings."""
         if not all(isinstance(a, np.ndarray) and a.dtype.kind in "biuf" for a in sample.feeds.values()):
             return False
         np.savez_compressed(self._staged(_FAILURE), **sample.feeds)
@@ -87,7 +84,7 @@ class RunFolder:
 
 
 def _is_ours(folder: Path) -> bool:
-    """Whether the names that a run writes are free, or were written by a run."""
+    """Tell whether the names that a run writes are unused, or were written by an earlier run."""
     if not any((folder / name).exists() for name in (_REPORT, _STAGES, _FAILURE)):
         return True
     try:
@@ -124,14 +121,14 @@ def _row(row: Row) -> dict[str, Any]:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no infinity."""
+    """Write infinity and NaN as text, since JSON has neither."""
     if isinstance(value, list):
         return [_finite(item) for item in value]
     return str(value) if isinstance(value, float) and not np.isfinite(value) else value
 
 
 def _change(change: Change) -> dict[str, Any]:
-    """A node is named by its first output, since node names may be missing or repeated."""
+    """Describe a change, naming each node by its first output, since node names may be missing or repeated."""
     return {
         "removed": [next(filter(None, row.outputs), "") for row in change.removed],
         "added": [next(filter(None, row.outputs), "") for row in change.added],

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 _PREFIX = ".gsurg-tmp-"
 _LOCK = "in-use.lock"
-_OLD_SECONDS = 600
+_OLD_SECONDS = 600  # a folder that is still unlocked after this long was left by a killed run
 
 
 class Scratch:
@@ -29,7 +29,7 @@ class Scratch:
             folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
             lock = FileLock(folder / _LOCK, thread_local=False)
             lock.acquire()
-            # A new folder is swept only with this mark, so none is taken between its making and its locking.
+            # Other runs remove a young folder only if it has this mark, so never before it is locked.
             (folder / "locked").touch()
             self._held = folder, lock
         return self._held[0]

@@ -18,9 +18,5 @@ from gsurg.passes._shared.cleanup import (
 from gsurg.surgery.graph.onnx.rewrite import RuleSet
 
 # Where several rules share a root, they are tried in this order.
-RULES = RuleSet(
-    *(
-        family.RULES
-        for family in (no_ops, control, casts, shapes, views, slices, joins, norms, activations, affine)
-    )
-)
+_FAMILIES = (no_ops, control, casts, shapes, views, slices, joins, norms, activations, affine)
+RULES = RuleSet(*(family.RULES for family in _FAMILIES))

@@ -1,4 +1,4 @@
-"""GELU, recognised as a polynomial so that the order of its products does not matter."""
+"""Rules for GELU, which is matched as a polynomial so that the order of its products does not matter."""
 
 import math
 from collections import defaultdict
@@ -20,6 +20,8 @@ _ARGUMENTS: dict[str, Polynomial] = {
 _X_TIMES_ONE_PLUS_CURVE = ((1, 0), (1, 1))
 _ARITHMETIC = ("Add", "Div", "Mul", "Pow")
 _TOLERANCE = 3e-6  # the constants as float32, or written with six digits
+_DEEPEST_OPERAND, _DEEPEST_TERM = 3, 6
+"""Nodes back from the root to the curve in `x * (1 + curve) / 2`, and from any value to `x` in the tanh form."""
 
 
 @RULES.at("Mul", "Div")
@@ -33,19 +35,19 @@ def gelu(node: ir.Node, g: Editor) -> Replacement:
 
 
 def find_gelu(node: ir.Node, g: Editor, gain: float = 1.0) -> tuple[ir.Value, str] | None:
-    """The input and the curve (Erf or Tanh) of the GELU of which this node gives `gain` times the value."""
-    nearby = list(_operands(node, g, depth=3))
+    """Match a node that computes `gain * gelu(x)`, and return `x` and the curve that it uses: Erf or Tanh."""
+    nearby = list(_operands(node, g, _DEEPEST_OPERAND))
     for curve in nearby:
         function = g.private_producer(curve, *_ARGUMENTS)
         for x in nearby if function is not None and g.dtype(curve) == ir.DataType.FLOAT else ():
             assert function is not None
-            expand = _Expansion(
-                x, curve, g, any_rank=g.shape(x) is not None and g.shape(x) == g.shape(node.outputs[0])
+            any_rank = g.shape(x) is not None and g.shape(x) == g.shape(node.outputs[0])
+            expand, outside = (
+                _Expansion(x, curve, g, any_rank),
+                dict.fromkeys(_X_TIMES_ONE_PLUS_CURVE, gain / 2),
             )
             inside = _is_close(expand(function.inputs[0]), _ARGUMENTS[function.op_type])
-            if inside and _is_close(
-                expand(node.outputs[0]), dict.fromkeys(_X_TIMES_ONE_PLUS_CURVE, gain / 2)
-            ):
+            if inside and _is_close(expand(node.outputs[0]), outside):
                 return x, function.op_type
     return None
 
@@ -58,11 +60,13 @@ def _operands(node: ir.Node, g: Editor, depth: int) -> Iterator[ir.Value]:
 
 
 class _Expansion:
+    """Expands arithmetic on `x`, the curve's output and constants into a polynomial."""
+
     def __init__(self, x: ir.Value, curve: ir.Value, g: Editor, any_rank: bool) -> None:
         self._variables: dict[ir.Value | None, Polynomial] = {x: {(1, 0): 1.0}, curve: {(0, 1): 1.0}}
         self._g, self._any_rank = g, any_rank
 
-    def __call__(self, value: ir.Value | None, depth: int = 6) -> Polynomial | None:
+    def __call__(self, value: ir.Value | None, depth: int = _DEEPEST_TERM) -> Polynomial | None:
         g = self._g
         if value in self._variables:
             return self._variables[value]

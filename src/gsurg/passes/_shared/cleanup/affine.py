@@ -1,32 +1,32 @@
-"""Folds padding, and constant scales and shifts, into the layer beside them."""
+"""Rules that fold zero padding, and constant scales and shifts, into the layer beside them."""
 
 import numpy as np
 import onnx_ir as ir
 
 from gsurg.passes._shared.cleanup.activations import find_gelu
-from gsurg.passes._shared.cleanup.layers import Layer, rescaled
+from gsurg.passes._shared.cleanup.layers import AffineLayer, rescaled
 from gsurg.surgery.graph.onnx.analysis.facts import Array
 from gsurg.surgery.graph.onnx.analysis.shapes import pad_amounts
 from gsurg.surgery.graph.onnx.graphs import attribute, operand
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet
 
 RULES = RuleSet()
-_MOST_CHANNELS = 1 << 18
+_MOST_CHANNELS = 1 << 18  # a larger constant is not read to see whether it has one number for each channel
 # A factor such as 1/32768 would push the weights out of float16's range.
 _MILD_FACTORS = (1 / 16, 16)
 
 
 def _values(value: ir.Value | None, g: Editor) -> Array | None:
     tensor = g.known[value].tensor
-    return (
-        None if tensor is None or not 0 < tensor.size <= _MOST_CHANNELS else tensor.numpy().astype(np.float64)
-    )
+    if tensor is None or not 0 < tensor.size <= _MOST_CHANNELS:
+        return None
+    return tensor.numpy().astype(np.float64)
 
 
 @RULES.at("Add", "Sub", "Mul", "Div")
 def scale_or_shift_into_layer(node: ir.Node, g: Editor) -> Replacement:
     for value, other in g.either_order(node):
-        layer = Layer.before(value, g) if g.known[other].tensor is not None else None
+        layer = AffineLayer.before(value, g) if g.known[other].tensor is not None else None
         if layer is None or (numbers := _values(other, g)) is None:
             continue
         with np.errstate(all="ignore"):
@@ -38,13 +38,9 @@ def scale_or_shift_into_layer(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at("BatchNormalization")
 def batch_norm_into_layer(node: ir.Node, g: Editor) -> Replacement:
-    layer = Layer.before(node.inputs[0], g)
-    if (
-        layer is None
-        or len(node.outputs) > 1
-        or attribute(node, "training_mode")
-        or not attribute(node, "spatial", 1)
-    ):
+    layer = AffineLayer.before(node.inputs[0], g)
+    is_inference = len(node.outputs) == 1 and not attribute(node, "training_mode")
+    if layer is None or not is_inference or not attribute(node, "spatial", 1):
         return None
     match [_values(value, g) for value in node.inputs[1:]]:
         case [np.ndarray() as gamma, np.ndarray() as beta, np.ndarray() as mean, np.ndarray() as variance]:
@@ -74,16 +70,9 @@ def input_scale_into_layer(node: ir.Node, g: Editor) -> Replacement:
 def matmul_to_gemm(node: ir.Node, g: Editor) -> Replacement:
     for value, bias in g.either_order(node):
         matmul = g.private_producer(value, "MatMul")
-        if (
-            matmul is None
-            or bias is value
-            or g.dtype(value) != ir.DataType.FLOAT
-            or not g.keeps_shape(node, value)
-        ):
+        if matmul is None or g.dtype(value) != ir.DataType.FLOAT or not g.keeps_shape(node, value):
             continue
-        if [len(g.shape(each) or ()) for each in matmul.inputs] == [2, 2] and len(
-            g.shape(bias) or (0, 0)
-        ) == 1:
+        if [len(g.shape(each) or ()) for each in (*matmul.inputs, bias)] == [2, 2, 1]:
             return g.op("Gemm", *matmul.inputs, bias)
     return None
 

@@ -1,28 +1,16 @@
-"""Casts. One in the middle goes only if it loses nothing: rounding and truncation are often the point."""
+"""Rules for casts. One in a chain goes only if it loses nothing, since rounding is often its purpose."""
 
 import numpy as np
 import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.graphs import attribute
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
+from gsurg.surgery.graph.onnx.rewrite.folding import cast_like_a_known_type
 
 RULES = RuleSet()
-_PLAIN = frozenset(
-    ir.DataType[name]
-    for name in (
-        "BOOL",
-        "FLOAT16",
-        "FLOAT",
-        "DOUBLE",
-        *(f"{u}INT{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)),
-    )
-)
-
-
-@RULES.at("CastLike")
-def cast_like_a_known_type(node: ir.Node, g: Editor) -> Replacement:
-    dtype = g.dtype(node.inputs[1])
-    return None if dtype is None else g.op("Cast", node.inputs[0], to=int(dtype), **dict(node.attributes))
+RULES.at("CastLike")(cast_like_a_known_type)
+_INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+_PLAIN = frozenset(ir.DataType[name] for name in ("BOOL", "FLOAT16", "FLOAT", "DOUBLE", *_INTEGERS))
 
 
 @RULES.at("Cast")
@@ -38,13 +26,13 @@ def merge_casts(node: ir.Node, g: Editor) -> Replacement:
     first, middle, last = g.dtype(inner.inputs[0]), g.dtype(node.inputs[0]), g.dtype(node.outputs[0])
     if first is None or middle is None or last is None or not _holds(middle, first):
         return None
-    # An integer that is out of range wraps, while a float that is does something undefined.
+    # Cast to an integer type that is too small, an integer wraps, but a float is undefined.
     same_way = last.is_floating_point() or _holds(last, first) or first.is_integer() == middle.is_integer()
     return g.copy(node, inner.inputs[0]) if same_way and (last in _PLAIN or last == first) else None
 
 
 def _holds(wide: ir.DataType, narrow: ir.DataType) -> bool:
-    """Whether every value of `narrow` is exactly one of `wide`."""
+    """Tell whether `wide` represents every value of `narrow` exactly."""
     if narrow == ir.DataType.BFLOAT16:
         return wide in (narrow, ir.DataType.FLOAT, ir.DataType.DOUBLE)
     if wide not in _PLAIN or narrow not in _PLAIN:

@@ -1,39 +1,32 @@
-"""Branches that are always taken, and sequences whose items are known."""
+"""Rules for branches that are always taken, and for sequences whose items are known."""
 
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from gsurg.surgery.graph.onnx.analysis.shapes import axes_of
 from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
 from gsurg.surgery.graph.onnx.graphs import attribute, op, operand
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
-_MOST_PIECES = 256
+_MOST_PIECES = 256  # a longer sequence is smaller as it is than as one value for each item
 _READS_ITEMS = ("ConcatFromSequence", "SequenceAt", "SequenceLength")
 
 
 @RULES.at("If")
 def constant_branch(node: ir.Node, g: Editor) -> Replacement:
     condition = g.scalar(node.inputs[0])
-    return (
-        None
-        if condition is None
-        else g.take_over(attribute(node, "then_branch" if condition else "else_branch"))
-    )
+    branch = attribute(node, "then_branch" if condition else "else_branch")
+    return None if condition is None else g.take_over(branch)
 
 
 @RULES.at("SplitToSequence")
 def split_to_sequence(node: ir.Node, g: Editor) -> Replacement:
-    """Becomes a Split, if the number of pieces is fixed and the sequence is only taken apart again."""
+    """Turn SplitToSequence into Split, if the pieces are fixed in number and only read one by one."""
     x, sequence = node.inputs[0], node.outputs[0]
     sizes = _piece_sizes(node, g)
-    if (
-        not sizes
-        or sequence.is_graph_output()
-        or any(op(user) not in _READS_ITEMS for user in sequence.consumers())
-    ):
+    is_only_read = all(op(user) in _READS_ITEMS for user in sequence.consumers())
+    if not sizes or not is_only_read or sequence.is_graph_output():
         return None
     axis = attribute(node, "axis", 0)
     pieces = g.ops("Split", x, outputs=len(sizes), axis=axis, split=sizes)
@@ -49,10 +42,7 @@ def _piece_sizes(node: ir.Node, g: Editor) -> list[int] | None:
     shape = g.shape(node.inputs[0])
     if shape is None or (split is None and operand(node, 1) is not None):
         return None
-    size, each = (
-        shape[axes_of([attribute(node, "axis", 0)], len(shape))[0]],
-        1 if split is None else int(split),
-    )
+    size, each = shape[attribute(node, "axis", 0)], 1 if split is None else int(split)
     if not isinstance(size, int) or each < 1 or size > each * _MOST_PIECES:
         return None
     return [min(each, size - start) for start in range(0, size, each)]
@@ -60,7 +50,7 @@ def _piece_sizes(node: ir.Node, g: Editor) -> list[int] | None:
 
 @RULES.at("SequenceAt")
 def piece_of_a_dynamic_split(node: ir.Node, g: Editor) -> Replacement:
-    """However many pieces there are, the one at a fixed place is a slice."""
+    """Turn the piece at a fixed index into a Slice, however many pieces there are."""
     split, index = g.producer(node.inputs[0], "SplitToSequence"), g.scalar(node.inputs[1])
     if split is None or index is None or index < 0:
         return None
@@ -71,7 +61,7 @@ def piece_of_a_dynamic_split(node: ir.Node, g: Editor) -> Replacement:
     if each is None:
         return None
     start, end = int(index * each), min(int((index + 1) * each), TO_THE_END)
-    return g.op("Slice", x, starts=[start], ends=[end], axes=[axis])
+    return g.slice(x, axis, start, end)
 
 
 def _items(sequence: ir.Value | None, g: Editor) -> Sequence[ir.Value | None] | None:

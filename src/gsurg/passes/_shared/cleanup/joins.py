@@ -1,4 +1,4 @@
-"""Concatenations, and what takes them apart again."""
+"""Rules for concatenations, and for the splits and slices that take them apart again."""
 
 import onnx_ir as ir
 
@@ -7,18 +7,18 @@ from gsurg.surgery.graph.onnx.graphs import attribute
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
-_MOST_OPERANDS = 256
+_MOST_OPERANDS = 256  # merging a long chain into ever wider nodes would take quadratic time
 
 
 def _axis(node: ir.Node, g: Editor) -> int:
-    """Counted from the front where the rank is known."""
+    """Return the node's axis, counted from the front if the rank is known."""
     axis, shape = int(attribute(node, "axis", 0)), g.shape(node.inputs[0])
     return axis % len(shape) if shape else axis
 
 
 @RULES.at("Concat")
 def flatten_concat(node: ir.Node, g: Editor) -> Replacement:
-    """Takes in inner concatenations on the same axis, and leaves out what is empty along it."""
+    """Merge inner concatenations on the same axis, and leave out inputs that are empty along it."""
     axis, operands = _axis(node, g), list[ir.Value | None]()
     for value in node.inputs:
         shape, inner = g.shape(value), g.private_producer(value, "Concat")
@@ -32,10 +32,9 @@ def flatten_concat(node: ir.Node, g: Editor) -> Replacement:
 @RULES.at("Concat")
 def concat_of_split(node: ir.Node, g: Editor) -> Replacement:
     split = g.producer(node.inputs[0], "Split")
-    undoes = (
-        split is not None and _axis(split, g) == _axis(node, g) and tuple(split.outputs) == tuple(node.inputs)
-    )
-    return split.inputs[0] if split is not None and undoes else None
+    if split is None or _axis(split, g) != _axis(node, g):
+        return None
+    return split.inputs[0] if tuple(split.outputs) == tuple(node.inputs) else None
 
 
 @RULES.at("Split")
@@ -44,9 +43,8 @@ def split_of_concat(node: ir.Node, g: Editor) -> Replacement:
     if concat is None or _axis(concat, g) != _axis(node, g):
         return None
     shapes = [g.shape(value) for value in concat.inputs]
-    return (
-        concat.inputs if None not in shapes and shapes == [g.shape(value) for value in node.outputs] else None
-    )
+    pieces = [g.shape(value) for value in node.outputs]
+    return concat.inputs if None not in shapes and shapes == pieces else None
 
 
 @RULES.at("Slice")

@@ -1,4 +1,4 @@
-"""Layers whose weight and bias can take in a scale and a shift of each output channel."""
+"""Layers whose weight and bias can absorb a scale and a shift of each output channel."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,10 +11,11 @@ from gsurg.surgery.graph.onnx.graphs import attribute, name_of, operand
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "InstanceNormalization", "LayerNormalization")
+_LARGEST_FACTOR = 1e18  # about the root of the largest float32, so its product with a weight stays finite
 
 
 @dataclass(frozen=True)
-class Layer:
+class AffineLayer:
     node: ir.Node
     bias: ir.Value | None
     """For a MatMul, what the Add after it adds."""
@@ -25,17 +26,14 @@ class Layer:
 
     @classmethod
     def before(cls, value: ir.Value | None, g: Editor) -> Self | None:
-        """The layer that computes `value`, if nothing else reads it and its parameters are constant."""
+        """Match the layer that computes `value`, if nothing else reads it and its parameters are constant."""
         node = g.private_producer(value, *_LAYERS, "Add")
         if node is None or g.dtype(value) != ir.DataType.FLOAT:
             return None
         bias = operand(node, 2)
         if node.op_type == "Add":
-            products = (
-                (g.private_producer(x, "MatMul"), other)
-                for x, other in g.either_order(node)
-                if g.keeps_shape(node, x)
-            )
+            pairs = (pair for pair in g.either_order(node) if g.keeps_shape(node, pair[0]))
+            products = ((g.private_producer(x, "MatMul"), other) for x, other in pairs)
             node, bias = next((pair for pair in products if pair[0] is not None), (None, None))
         weight = g.stored(node.inputs[1]) if node else None
         if node is None or weight is None or not weight.size or (bias is not None and g.stored(bias) is None):
@@ -54,12 +52,11 @@ class Layer:
             return cls(node, bias, len(output), (*shape, *[1] * (len(output) - 2)), g)
         if node.op_type == "MatMul":
             return cls(node, bias, len(output), shape[1:], g) if len(shape) == 2 else None
-        return (
-            cls(node, bias, len(output), shape, g) if shape == output[attribute(node, "axis", -1) :] else None
-        )
+        normalized = output[attribute(node, "axis", -1) :]
+        return cls(node, bias, len(output), shape, g) if shape == normalized else None
 
     def followed_by(self, scale: Array | None, shift: Array | None) -> ir.Value | None:
-        """Writes `layer * scale + shift` as the layer alone."""
+        """Write `layer * scale + shift` as the layer alone."""
         node, g = self.node, self.g
         if not all(self._is_per_channel(each) for each in (scale, shift) if each is not None):
             return None
@@ -73,20 +70,20 @@ class Layer:
             bias = bias if scale is None else bias * self._spread(scale)
         if shift is not None:
             bias = self._spread(shift) + (0 if bias is None else bias)
-        new_bias = None if bias is None else g.constant(np.asarray(bias, np.float32))
+        new_bias = None if bias is None else g.floats(bias)
 
         if node.op_type == "MatMul":
             product = g.op("MatMul", node.inputs[0], weight)
             return product if new_bias is None else g.op("Add", product, new_bias)
-        return g.copy(node, node.inputs[0], weight, *filter(None, [new_bias]), beta=None)
+        return g.copy(node, node.inputs[0], weight, new_bias, beta=None)
 
     def _is_per_channel(self, numbers: Array) -> bool:
         sizes = zip(numbers.shape[::-1], (*self.channels[::-1], *[1] * self.rank), strict=False)
-        in_range = np.abs(numbers).max() < 1e18  # leaves room for a product with any sane weight
+        in_range = np.abs(numbers).max() < _LARGEST_FACTOR
         return numbers.ndim <= self.rank and all(size in (1, own) for size, own in sizes) and bool(in_range)
 
     def _spread(self, numbers: Array) -> Array:
-        """In the shape of the layer's bias."""
+        """Broadcast numbers to the shape of the layer's bias."""
         full = np.broadcast_to(numbers, (1,) * (self.rank - len(self.channels)) + self.channels)
         return full.reshape(self.channels if self.node.op_type == "LayerNormalization" else -1)
 
@@ -102,7 +99,7 @@ class Layer:
 
 
 def rescaled(layer: ir.Node, factors: Array, g: Editor) -> ir.Value:
-    """The layer's weight times `factors`. A large one is computed only when it is read."""
+    """Write the layer's weight times `factors`. A large one is computed only when it is read."""
     value = layer.inputs[1]
     weight = g.stored(value)
     assert value is not None and weight is not None
@@ -113,7 +110,5 @@ def rescaled(layer: ir.Node, factors: Array, g: Editor) -> ir.Value:
     def compute() -> ir.TensorProtocol:
         return ir.Tensor(np.asarray(weight.numpy() * factors.astype(np.float32)))
 
-    is_small = weight.size <= SMALL_ELEMENTS
-    return g.constant(
-        compute() if is_small else ir.LazyTensor(compute, weight.dtype, ir.Shape(weight.shape.numpy()))
-    )
+    lazy = ir.LazyTensor(compute, weight.dtype, ir.Shape(weight.shape.numpy()))
+    return g.constant(compute() if weight.size <= SMALL_ELEMENTS else lazy)

@@ -1,10 +1,11 @@
-"""Nodes that give back their input. A constant must be exactly neutral: `x + 1e-9` is no `x`."""
+"""Rules for nodes that give back their input. A constant must be exactly neutral: `x + 1e-9` is not `x`."""
 
 import numpy as np
 import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis.constants import is_repeatable
 from gsurg.surgery.graph.onnx.analysis.shapes import BROADCASTING, broadcast_shapes
+from gsurg.surgery.graph.onnx.dead_code import is_read
 from gsurg.surgery.graph.onnx.graphs import attribute
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
@@ -19,7 +20,7 @@ def identity(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at("Dropout")
 def inference_dropout(node: ir.Node, g: Editor) -> Replacement:
-    mask_is_read = any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:])
+    mask_is_read = any(map(is_read, node.outputs[1:]))
     return node.inputs[0] if is_repeatable(node, g.known) and not mask_is_read else None
 
 
@@ -31,11 +32,8 @@ def single_operand(node: ir.Node, g: Editor) -> Replacement:
 @RULES.at("Expand", "Split", "Tile")
 def same_shape(node: ir.Node, g: Editor) -> Replacement:
     shape = g.shape(node.inputs[0])
-    return (
-        node.inputs[0]
-        if len(node.outputs) == 1 and shape is not None and shape == g.shape(node.outputs[0])
-        else None
-    )
+    is_same = len(node.outputs) == 1 and shape is not None and shape == g.shape(node.outputs[0])
+    return node.inputs[0] if is_same else None
 
 
 @RULES.at("Pad")
@@ -48,12 +46,8 @@ def zero_width_pad(node: ir.Node, g: Editor) -> Replacement:
 def neutral_operand(node: ir.Node, g: Editor) -> Replacement:
     for x, other in g.either_order(node):
         array = g.small(other)
-        if (
-            array is not None
-            and array.size
-            and np.all(array == _NEUTRAL[node.op_type])
-            and g.keeps_shape(node, x)
-        ):
+        is_neutral = array is not None and array.size and np.all(array == _NEUTRAL[node.op_type])
+        if is_neutral and g.keeps_shape(node, x):
             return x
     return None
 
@@ -86,7 +80,7 @@ def applied_twice(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at(BROADCASTING)
 def needless_broadcast(node: ir.Node, g: Editor) -> Replacement:
-    """An operator that broadcasts by itself needs no Expand or ConstantOfShape before it."""
+    """Remove an Expand or ConstantOfShape before an operator that broadcasts by itself."""
     result = g.shape(node.outputs[0])
     for index, value in enumerate(node.inputs) if result is not None else ():
         spread = g.producer(value, "Expand", "ConstantOfShape")

@@ -1,4 +1,4 @@
-"""Normalisations that exporters spell out. `affine` then folds their scale and bias in."""
+"""Rules for the normalisations that exporters spell out. `affine` then folds their scale and bias in."""
 
 import itertools
 
@@ -29,21 +29,16 @@ def multiply_by_reciprocal(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at("Div", "Mul")
 def normalization(node: ir.Node, g: Editor) -> Replacement:
-    """(x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon)"""
+    """Match `(x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon)`."""
     for centered, deviation in g.either_order(node):
         sub = g.producer(centered, "Sub")
         padded = sub and g.producer(_under_the_root(deviation, node, g), "Add")
         if sub is None or padded is None or not g.keeps_shape(node, sub.inputs[0]):
             continue
-        x, axes = sub.inputs[0], _mean_of(sub.inputs[1], sub.inputs[0], g)
-        for variance, epsilon in g.either_order(padded):
-            mean = g.producer(variance, "ReduceMean")
-            if (
-                axes
-                and mean
-                and squared(mean.inputs[0], g) is centered
-                and _mean_of(variance, mean.inputs[0], g) == axes
-            ):
+        x, axes = averaged(sub.inputs[1], g)
+        for variance, epsilon in g.either_order(padded) if axes and x is sub.inputs[0] else ():
+            square, same_axes = averaged(variance, g)
+            if axes and same_axes == axes and squared(square, g) is centered:
                 return _normalize(x, axes, g.scalar(epsilon), g)
     return None
 
@@ -56,15 +51,16 @@ def _under_the_root(value: ir.Value | None, root: ir.Node, g: Editor) -> ir.Valu
     return node.inputs[0] if exponent == (0.5 if root.op_type == "Div" else -0.5) else None
 
 
-def _mean_of(value: ir.Value | None, x: ir.Value | None, g: Editor) -> list[int] | None:
-    node, shape = g.producer(value, "ReduceMean"), g.shape(x)
-    if node is None or shape is None or node.inputs[0] is not x or not attribute(node, "keepdims", 1):
-        return None
-    return reduced_axes(node, g.known, len(shape))
+def averaged(value: ir.Value | None, g: Editor) -> tuple[ir.Value | None, list[int] | None]:
+    """Return `x` and the axes, counted from the front, if the value is a mean of `x` that keeps its rank."""
+    node = g.producer(value, "ReduceMean")
+    if node is None or (shape := g.shape(node.inputs[0])) is None or not attribute(node, "keepdims", 1):
+        return None, None
+    return node.inputs[0], reduced_axes(node, g.known, len(shape))
 
 
 def squared(value: ir.Value | None, g: Editor) -> ir.Value | None:
-    """What the value is the square of."""
+    """Return `x` if the value is `x * x` or `x^2`."""
     node = g.producer(value, "Mul", "Pow")
     if node is None:
         return None
@@ -79,14 +75,14 @@ def _normalize(x: ir.Value | None, axes: list[int], epsilon: float | None, g: Ed
     normalized = static(shape[axes[0] :])
     is_fixed = len(normalized) == len(axes) and 0 < np.prod(normalized) <= _LARGEST_SCALE
     if is_fixed and g.opset >= 17:
-        ones = g.constant(np.ones(normalized, np.float32))
+        ones = g.floats(np.ones(normalized))
         return g.op("LayerNormalization", x, ones, axis=-len(axes), epsilon=epsilon)
     if axes[0] == 2 and isinstance(shape[1], int) and shape[1] > 0 and (not is_fixed or len(axes) > 1):
         if not all(_is_never_empty(x, size, g) for size in shape[2:]):
             raise Decline(
                 "its length may be 0, where onnxruntime's InstanceNormalization crashes; set-shape can pin it"
             )
-        scale, bias = (g.constant(np.full(shape[1], fill, np.float32)) for fill in (1, 0))
+        scale, bias = (g.floats([fill] * shape[1]) for fill in (1, 0))
         return g.op("InstanceNormalization", x, scale, bias, epsilon=epsilon)
     if is_fixed:
         raise Decline(f"LayerNormalization needs opset 17, and the model has {g.opset}; set-opset raises it")

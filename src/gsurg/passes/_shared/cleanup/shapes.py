@@ -1,4 +1,4 @@
-"""Arithmetic on shapes. What turns out constant is folded by the engine; this shortens what stays dynamic."""
+"""Rules that shorten arithmetic on dynamic shapes. What is constant, the engine folds."""
 
 import itertools
 
@@ -19,7 +19,7 @@ def _listed(node: ir.Node, g: Editor) -> list[Size] | None:
 
 @RULES.at("Concat", _REARRANGING)
 def run_of_dimensions(node: ir.Node, g: Editor) -> Replacement:
-    """Sizes that are neighbours in some tensor are one Shape node."""
+    """Read sizes that are neighbouring axes of some tensor with one Shape node."""
     sizes = _listed(node, g) if g.opset >= 15 else None
     for offset, size in enumerate(sizes or ()):
         if sizes and (found := g.sweep.measured.get(size)) and g.is_alive(found[0]):
@@ -31,7 +31,7 @@ def run_of_dimensions(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at(_REARRANGING)
 def list_from_its_elements(node: ir.Node, g: Editor) -> Replacement:
-    """The legacy exporter shuffles pad amounts through half a dozen nodes, where one Concat will do."""
+    """Build a list with one Concat, where the legacy exporter shuffles pad amounts through six nodes."""
     sizes = _listed(node, g)
     if sizes is None or len(sizes) < 2 or g.producer(node.inputs[0], "Shape"):
         return None
@@ -46,7 +46,7 @@ def list_from_its_elements(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at("Reshape", "Unsqueeze")
 def gather_a_list(node: ir.Node, g: Editor) -> Replacement:
-    """A scalar index, with its axis put back afterwards, is a list of one index."""
+    """Turn a Gather of a scalar index, whose axis is then put back, into a Gather of a list of one."""
     gather = g.private_producer(node.inputs[0], "Gather")
     if gather is None or g.shape(gather.inputs[1]) != () or (index := g.small(gather.inputs[1])) is None:
         return None
@@ -62,7 +62,7 @@ def gather_a_list(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at("Expand")
 def constant_expansion(node: ir.Node, g: Editor) -> Replacement:
-    """A size that the input already has need not be computed: 1 keeps it."""
+    """Make an Expand's sizes constant, by asking for 1 wherever the input already has the size."""
     shape, sizes = g.shape(node.inputs[0]), g.known.sizes(node.inputs[1])
     if shape is None or sizes is None or g.small(node.inputs[1]) is not None:
         return None

@@ -1,4 +1,4 @@
-"""Slices. Bounds are clamped, so two slices merge only where the clamping comes out the same at every size."""
+"""Rules for slices. Bounds are clamped, so two slices merge only if they clamp alike at every size."""
 
 import onnx_ir as ir
 
@@ -8,11 +8,11 @@ from gsurg.surgery.graph.onnx.graphs import op
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
-_MOST_SIBLINGS = 64
+_MOST_SIBLINGS = 64  # each slice of a value looks at all the others, which takes quadratic time
 
 
 def fixed_cuts(node: ir.Node, g: Editor) -> dict[int, Cut] | None:
-    """The cuts that do something, with constant bounds, if the node can be written so."""
+    """Return the bounds on each axis that the Slice shortens, if they can all be written as constants."""
     found, shape = cuts(node, g.known), g.shape(node.inputs[0])
     if found is None or (shape is None and min(found, default=0) < 0 and len(found) > 1):
         return None
@@ -26,7 +26,7 @@ def fixed_cuts(node: ir.Node, g: Editor) -> dict[int, Cut] | None:
 
 
 def fixed_span(node: ir.Node, g: Editor) -> tuple[int, range] | None:
-    """The axis and the elements, for a plain slice of one axis whose size is fixed."""
+    """Return the axis and the indices taken, for a Slice with step 1 of one axis whose size is fixed."""
     found, shape = fixed_cuts(node, g), g.shape(node.inputs[0])
     if not found or shape is None or len(found) > 1:
         return None
@@ -38,17 +38,16 @@ def fixed_span(node: ir.Node, g: Editor) -> tuple[int, range] | None:
 
 
 def _from_the_back(bound: Size, size: Size | None, g: Editor) -> Size:
-    """`n - 3` is -3, but only if it cannot be negative itself."""
+    """Write a bound such as `n - 3` as -3, if it cannot be negative itself."""
     offset = bound - size if isinstance(bound, Symbolic) and size is not None else 0
     return offset if isinstance(offset, int) and offset < 0 and g.known.not_negative(bound) else bound
 
 
 def _write(x: ir.Value | None, fixed: dict[int, Cut], g: Editor) -> Replacement:
-    starts, ends, steps = map(list, zip(*fixed.values(), strict=True))
-    lists = {"starts": starts, "ends": ends, "axes": list(fixed)} | (
-        {"steps": steps} if set(steps) != {1} else {}
+    starts, ends, steps = zip(*fixed.values(), strict=True)
+    return g.op(
+        "Slice", x, starts=starts, ends=ends, axes=list(fixed), steps=None if set(steps) == {1} else steps
     )
-    return g.op("Slice", x, **lists)
 
 
 @RULES.at("Slice")
@@ -100,15 +99,11 @@ def _compose(first: Cut, second: Cut, size: object) -> Cut | None:
 
 @RULES.at("Slice")
 def slices_to_split(node: ir.Node, g: Editor) -> Replacement:
-    """Slices that divide an axis among them are one Split."""
+    """Turn slices that divide an axis among them into one Split."""
     x, span = node.inputs[0], fixed_span(node, g)
-    if (
-        x is None
-        or span is None
-        or not span[1]
-        or len(users := x.consumers()) > _MOST_SIBLINGS
-        or g.known[x].tensor
-    ):
+    if x is None or span is None or not span[1] or g.known[x].tensor:
+        return None
+    if len(users := x.consumers()) > _MOST_SIBLINGS:
         return None
     axis, by_start = span[0], {span[1].start: (node, span[1])}
     for other in users:
@@ -124,13 +119,8 @@ def slices_to_split(node: ir.Node, g: Editor) -> Replacement:
     nodes = [piece for piece, _ in pieces]
     if len(pieces) < 2 or end != (g.shape(x) or ())[axis] or node not in nodes:
         return None
-    outputs = dict(
-        zip(
-            nodes,
-            g.ops("Split", x, outputs=len(pieces), axis=axis, split=[len(r) for _, r in pieces]),
-            strict=True,
-        )
-    )
+    parts = g.ops("Split", x, outputs=len(pieces), axis=axis, split=[len(taken) for _, taken in pieces])
+    outputs = dict(zip(nodes, parts, strict=True))
     own = outputs.pop(node)
     g.also_replaced += outputs.items()
     return own

@@ -1,4 +1,4 @@
-"""Reshapes and transposes."""
+"""Rules for reshapes and transposes."""
 
 import onnx_ir as ir
 
@@ -11,7 +11,7 @@ from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
 RULES = RuleSet()
 _VIEWS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-_LONGEST_CHAIN = 8
+_LONGEST_CHAIN = 8  # how far a rule looks back, which keeps the pass linear on long chains
 
 
 def _order(transpose: ir.Node, g: Editor) -> list[int] | None:
@@ -20,7 +20,7 @@ def _order(transpose: ir.Node, g: Editor) -> list[int] | None:
 
 
 def _keeps_order(node: ir.Node, g: Editor) -> bool:
-    """A Transpose does, if it moves only axes of size 1."""
+    """Tell whether a view keeps the order of the elements. A Transpose does if it moves only axes of size 1."""
     if node.op_type != "Transpose":
         return True
     shape, order = g.shape(node.inputs[0]), _order(node, g)
@@ -50,11 +50,9 @@ def transposes_around_activations(node: ir.Node, g: Editor) -> Replacement:
         between.append(inner)
         value = inner.inputs[0]
     first, order = g.producer(value, "Transpose"), _order(node, g)
-    if (
-        first is None
-        or order is None
-        or [permutation(first, len(order))[axis] for axis in order] != sorted(order)
-    ):
+    if first is None or order is None:
+        return None
+    if [permutation(first, len(order))[axis] for axis in order] != sorted(order):
         return None
     value = first.inputs[0]
     for inner in reversed(between):
@@ -64,21 +62,20 @@ def transposes_around_activations(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at(_VIEWS)
 def merge_views(node: ir.Node, g: Editor) -> Replacement:
-    """A chain that keeps the elements' order is nothing, or one node."""
+    """Replace a chain of views that keeps the order of the elements by one node, or by none."""
     if not _keeps_order(node, g):
         return None
     sources = [node.inputs[0]]
     while (
-        len(sources) < _LONGEST_CHAIN
-        and (inner := g.producer(sources[-1], *_VIEWS))
+        (inner := g.producer(sources[-1], *_VIEWS))
         and _keeps_order(inner, g)
+        and len(sources) < _LONGEST_CHAIN
     ):
         sources.append(inner.inputs[0])
     target = g.shape(node.outputs[0])
-    if target is not None and (
-        same := next((each for each in sources[::-1] if g.shape(each) == target), None)
-    ):
-        return same
+    for source in reversed(sources):
+        if target is not None and g.shape(source) == target:
+            return source
     for source in sources[:0:-1]:
         if (view := _view(node, source, target, g)) is not None:
             return view
@@ -93,27 +90,25 @@ def _view(node: ir.Node, source: ir.Value | None, target: Shape | None, g: Edito
         if axes := added_ones(shape, target):
             return g.op("Squeeze", source, axes=axes)
         if (entries := _constant_entries(shape, target)) is not None:
-            return g.op("Reshape", source, g.integers(entries))
+            return g.op("Reshape", source, entries)
     if node.op_type != "Reshape":
         return None
     # The root's own list serves for any source, unless it may copy a size from its input.
     listed = g.known.sizes(node.inputs[1])
-    never_copies = attribute(node, "allowzero") or (
-        listed is not None and all(e == -1 or at_least(e, 1) for e in listed)
-    )
-    return g.copy(node, source, node.inputs[1]) if never_copies else None
+    has_no_zero = listed is not None and all(size == -1 or at_least(size, 1) for size in listed)
+    return g.copy(node, source, node.inputs[1]) if has_no_zero or attribute(node, "allowzero") else None
 
 
 @RULES.at("Reshape")
 def constant_reshape(node: ir.Node, g: Editor) -> Replacement:
-    """Sizes that stay in place can be copied, and one other can be left to be inferred."""
+    """Make a Reshape's sizes constant, with 0 for each that stays in place and -1 for one other."""
     shape, target = g.shape(node.inputs[0]), g.shape(node.outputs[0])
     if shape is None or target is None or g.small(node.inputs[1]) is not None:
         return None
     listed = g.known.sizes(node.inputs[1]) or []
     entries = _constant_entries(shape, target, inferred=listed.index(-1) if -1 in listed else None)
     if entries is not None:
-        return g.op("Reshape", node.inputs[0], g.integers(entries))
+        return g.op("Reshape", node.inputs[0], entries)
     for op_type, axes in (("Unsqueeze", added_ones(target, shape)), ("Squeeze", added_ones(shape, target))):
         if axes:
             return g.op(op_type, node.inputs[0], axes=axes)
@@ -121,16 +116,14 @@ def constant_reshape(node: ir.Node, g: Editor) -> Replacement:
 
 
 def _constant_entries(shape: Shape, target: Shape, inferred: int | None = None) -> list[int] | None:
-    """-1 fails when another size is zero, so it is used only if none can be, or where the graph had it."""
+    """Spell `target` with 0 and -1. A -1 fails beside an empty axis, so it is new only where none can be."""
     entries = []
     for axis, size in enumerate(target):
         if isinstance(size, int) and size > 0:
             entries.append(size)
         elif axis < len(shape) and size == shape[axis]:
             entries.append(0)
-        elif axis == inferred or all(
-            at_least(other, 1) for index, other in enumerate(target) if index != axis
-        ):
+        elif axis == inferred or all(at_least(other, 1) for i, other in enumerate(target) if i != axis):
             entries.append(-1)
         else:
             return None

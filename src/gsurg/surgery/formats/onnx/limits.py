@@ -7,15 +7,16 @@ from collections.abc import Iterable
 import onnx
 
 from gsurg.surgery.errors import InputError
+from gsurg.surgery.formats.onnx.skeleton import proto_subgraphs
 
-MOST_NODES = 1_000_000
-DEEPEST = 24
-MOST_DENSE_ELEMENTS = 1 << 30
+MOST_NODES = 1_000_000  # far above real exports, and a few kilobytes of functions can expand to billions
+DEEPEST = 24  # protobuf refuses 100 levels of messages, and each subgraph takes three
+MOST_DENSE_ELEMENTS = 1 << 30  # 4 GB of float32
 LOOP_SECONDS = "GSURG_LOOP_SECONDS"
 
 
 def check(model: onnx.ModelProto, label: str) -> None:
-    """A function's nodes count once for each call, since a few kilobytes of functions can hold billions."""
+    """Refuse a model that is too large or too deep. A function's nodes count once for each call of it."""
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
     known: dict[tuple[str, str, str], tuple[int, int]] = {}
     too_deep = InputError(
@@ -24,28 +25,21 @@ def check(model: onnx.ModelProto, label: str) -> None:
     )
 
     def measure(nodes: Iterable[onnx.NodeProto], depth: int) -> tuple[int, int]:
-        """How many nodes, and how many levels below these."""
+        """Return the number of nodes at all levels, and how many levels lie below these nodes."""
         if depth > DEEPEST:
             raise too_deep
         count = levels = 0
         for node in nodes:
-            inside = [
-                measure(graph.node, depth + 1)
-                for attribute in node.attribute
-                if attribute.type in (attribute.GRAPH, attribute.GRAPHS)
-                for graph in (attribute.g, *attribute.graphs)
-            ]
+            inside = [measure(graph.node, depth + 1) for graph in proto_subgraphs(node)]
             if functions and (key := (node.domain, node.op_type, node.overload)) in functions:
-                inside.append(
-                    known.get(key) or known.setdefault(key, measure(functions[key].node, depth + 1))
-                )
+                known[key] = known.get(key) or measure(functions[key].node, depth + 1)
+                inside.append(known[key])
             count += 1 + sum(inner for inner, _ in inside)
             levels = max([levels, *(below + 1 for _, below in inside)])
         return count, levels
 
-    count, levels = (
-        (len(model.graph.node), 0) if len(model.graph.node) > MOST_NODES else measure(model.graph.node, 0)
-    )
+    count = len(model.graph.node)
+    count, levels = (count, 0) if count > MOST_NODES else measure(model.graph.node, 0)
     if levels > DEEPEST:
         raise too_deep
     if count > MOST_NODES:
@@ -61,6 +55,6 @@ def check(model: onnx.ModelProto, label: str) -> None:
 
 
 def loop_seconds(model_bytes: int) -> float:
-    """How long one run of a model with a Loop may take, which is the one operator that need not end."""
+    """Return how long one run of a model may take if it has a Loop, the one operator that need not end."""
     chosen = os.environ.get(LOOP_SECONDS, "")
     return min(int(chosen[:9]), 1e6) if chosen.isdecimal() else 20 + model_bytes / 1e6

@@ -11,16 +11,11 @@ from google.protobuf.message import DecodeError
 
 from gsurg.surgery.errors import InputError, brief
 from gsurg.surgery.formats.onnx import limits, wire
-from gsurg.surgery.graph.onnx.tensors import FileTensor, WeightFile, slots
+from gsurg.surgery.graph.onnx.tensors import WEIGHT_BYTES, FileTensor, WeightFile, slots
 
-_TEXT_FORMATS = {
-    ".onnxtxt": "onnxtxt",
-    ".onnxtext": "onnxtxt",
-    ".textproto": "textproto",
-    ".pbtxt": "textproto",
-}
-_LEAVE_ON_DISK_BYTES = 1024
-_IMPOSTORS = {
+_TEXT_FORMATS = dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt")
+_TEXT_FORMATS |= dict.fromkeys((".textproto", ".pbtxt"), "textproto")
+_OTHER_FILES = {
     b"version https://git-lfs": "is a Git LFS pointer, not the model. Run `git lfs pull`",
     b"PK\x03\x04": "is a zip archive, such as a torch checkpoint, not an ONNX model. Export it to ONNX",
     b"<!doctype": "is a web page, not an ONNX model. Download the raw file",
@@ -29,12 +24,12 @@ _IMPOSTORS = {
 
 
 def read(path: Path) -> tuple[ir.Model, list[WeightFile]]:
-    """The model, and the files that hold it: its own first, then its data files."""
+    """Return the model, and the files that hold it: its own first, then its data files."""
     file = _open(path, str(path), "Check the path.")
     if file.size == 0:
         raise InputError(f"{path} is empty. Download or export the model again.")
     head = file.read(0, min(file.size, 64)).tobytes().lower()
-    for magic, what in _IMPOSTORS.items():
+    for magic, what in _OTHER_FILES.items():
         if head.startswith(magic.lower()):
             raise InputError(f"{path} {what}.")
 
@@ -70,7 +65,7 @@ def deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
 
 
 def bind_external_data(model: ir.Model, path: Path) -> list[WeightFile]:
-    """Points each external tensor at its checked data file."""
+    """Check each external tensor's data file, and make the tensor read from it. Return those files."""
     files: dict[str, WeightFile] = {}
     for tensor, replace in slots(model):
         if not isinstance(tensor, ir.ExternalTensor):
@@ -143,7 +138,7 @@ def _parse_text(path: Path, text_format: str) -> onnx.ModelProto:
 
 
 def _parse_binary(file: WeightFile, spans: dict[int, tuple[int, int]]) -> onnx.ModelProto:
-    """The model without its large initializers' data, whose places in the file are added to `spans`."""
+    """Parse the model without its weights' data, and add the offset and length of each to `spans`."""
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
             pieces = []
@@ -166,7 +161,7 @@ def _graph_without_weights(data: mmap.mmap, graph: wire.Field, spans: dict[int, 
         if field.number != wire.GRAPH_INITIALIZER or not field.delimited:
             continue
         index += 1
-        if field.end - field.payload < _LEAVE_ON_DISK_BYTES:
+        if field.end - field.payload < WEIGHT_BYTES:
             continue
         parts = wire.fields(data, field.payload, field.end)
         if raw := next((part for part in parts if part.number == wire.TENSOR_RAW_DATA), None):

@@ -1,17 +1,17 @@
-"""Puts right the ways in which exporters write models that no runtime loads, or that passes cannot extend."""
+"""Repairs the faults of exporters that keep a model from loading, or keep passes from extending it."""
 
 import onnx_ir as ir
 
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.onnx.builder import Builder
-from gsurg.surgery.graph.onnx.graphs import all_graphs, name_of, nested_graphs, op, reads, values_of
-from gsurg.surgery.graph.onnx.schemas import element_type
+from gsurg.surgery.graph.onnx.dtypes import element_types
+from gsurg.surgery.graph.onnx.graphs import all_graphs, name_of, nested_graphs, op, operand, reads, values_of
 
 _INT64_INDICES = ("ScatterND", "GatherND")
 
 
 def repair(model: ir.Model, label: str) -> list[str]:
-    """Returns a line for each kind of repair that was needed."""
+    """Repair the model in place, and return a line for the user about each kind of repair."""
     lines = []
     _check_defined(model, label)
     if not _is_sorted(model.graph):
@@ -61,16 +61,15 @@ def _raise_ir_version(model: ir.Model) -> None:
 
 
 def _widen_indices(model: ir.Model) -> int:
-    """torch's exporter writes these for `torch.istft`, `index_put` and `index_add`."""
-    narrow = [
-        (node, indices)
-        for graph in all_graphs(model)
-        for node in graph
-        if op(node) in _INT64_INDICES and len(node.inputs) > 1 and (indices := node.inputs[1]) is not None
-        if element_type(indices) == ir.DataType.INT32
-    ]
-    if narrow:
-        builder = Builder(model.graph)
-        for node, indices in narrow:
-            node.replace_input_with(1, builder.before(node).op("Cast", indices, to=int(ir.DataType.INT64)))
-    return len(narrow)
+    """Cast int32 indices, which torch's exporter writes for `istft`, `index_put` and `index_add`, to int64."""
+    count = 0
+    for root in (model.graph, *(function.graph for function in model.functions.values())):
+        if nodes := [node for graph in nested_graphs(root) for node in graph if op(node) in _INT64_INDICES]:
+            types, builder = element_types(root), Builder(root)
+            for node in nodes:
+                if (indices := operand(node, 1)) is not None and types.get(indices) == ir.DataType.INT32:
+                    node.replace_input_with(
+                        1, builder.before(node).op("Cast", indices, to=int(ir.DataType.INT64))
+                    )
+                    count += 1
+    return count

@@ -1,4 +1,4 @@
-"""Takes back a model from a tool that works on protobufs."""
+"""Converts a protobuf that another tool returned back into a model like the one that it was given."""
 
 import onnx
 import onnx_ir as ir
@@ -10,7 +10,7 @@ _DESCRIPTIVE = ("doc_string", "domain", "model_version", "producer_name", "produ
 
 
 def adopt(proto: onnx.ModelProto, original: ir.Model) -> ir.Model:
-    """Restores the metadata that such tools drop, and shares again each weight that came back the same."""
+    """Restore the metadata that such tools drop, and reuse each of the original's weights that is unchanged."""
     model = ir.serde.deserialize_model(proto)
     opsets = model.opset_imports.get(""), original.opset_imports.get("")
     if opsets[0] == opsets[1]:
@@ -29,10 +29,7 @@ def adopt(proto: onnx.ModelProto, original: ir.Model) -> ir.Model:
     weights = {tensor.name: tensor for tensor, _ in slots(original) if is_weight(tensor)}
     for tensor, replace in slots(model):
         same = weights.get(tensor.name)
-        if (
-            same is not None
-            and (same.dtype, same.shape) == (tensor.dtype, tensor.shape)
-            and same.tobytes() == tensor.tobytes()
-        ):
+        is_alike = same is not None and (same.dtype, same.shape) == (tensor.dtype, tensor.shape)
+        if same is not None and is_alike and same.tobytes() == tensor.tobytes():
             replace(same)
     return model

@@ -1,4 +1,4 @@
-"""A model as a small protobuf, with stand-ins for its weights."""
+"""Serializes a model as a small protobuf, with placeholders for its weights."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx
 import onnx_ir as ir
 
-from gsurg.surgery.graph.onnx.tensors import is_weight, slots
+from gsurg.surgery.graph.onnx.tensors import is_weight, labels, slots
 
 
 @dataclass(frozen=True)
@@ -21,17 +21,8 @@ class Skeleton:
         held = [(tensor, replace) for tensor, replace in slots(model) if is_weight(tensor)]
         try:
             for index, (tensor, replace) in enumerate(held):
-                stand_in = ir.ExternalTensor(
-                    f"#{index}",
-                    None,
-                    None,
-                    tensor.dtype,
-                    shape=ir.Shape(tensor.shape.numpy()),
-                    name=tensor.name or "",
-                    doc_string=tensor.doc_string,
-                    metadata_props=dict(tensor.metadata_props),
-                )
-                replace(stand_in)
+                shape, described = ir.Shape(tensor.shape.numpy()), labels(tensor)
+                replace(ir.ExternalTensor(f"#{index}", None, None, tensor.dtype, shape=shape, **described))
             proto = ir.serde.serialize_model(model)
         finally:
             for tensor, replace in held:
@@ -82,7 +73,7 @@ def _tensors_inside(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProt
 
 
 def _drop_initializer_types(graph: onnx.GraphProto) -> None:
-    """onnx-ir repeats each initializer's type and shape as value_info, which only makes the file larger."""
+    """Remove the value_info that onnx-ir repeats for each initializer, which only takes room."""
     names = {tensor.name for tensor in graph.initializer}
     kept = [info for info in graph.value_info if info.name not in names or info.metadata_props]
     del graph.value_info[:]

@@ -1,4 +1,4 @@
-"""Cuts exporters' stack traces down to the line that reports show. Whole, they give away a machine's folders."""
+"""Shortens exporters' stack traces to the line that reports show, since in full they reveal local paths."""
 
 import re
 

@@ -13,11 +13,11 @@ _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 
 class MalformedError(ValueError):
-    pass
+    """The bytes are no protobuf message."""
 
 
 class TruncatedError(MalformedError):
-    pass
+    """The bytes end inside a field."""
 
 
 class Field(NamedTuple):
@@ -30,7 +30,7 @@ class Field(NamedTuple):
 
 
 def fields(data: mmap.mmap, position: int, end: int) -> Iterator[Field]:
-    """The fields of the message in `data[position:end]`."""
+    """Yield the fields of the message in `data[position:end]`."""
     while position < end:
         tag, payload = _read_varint(data, position, end)
         number, kind = tag >> 3, tag & 7
@@ -50,7 +50,7 @@ def fields(data: mmap.mmap, position: int, end: int) -> Iterator[Field]:
 
 
 def opening(number: int, length: int) -> bytes:
-    """The bytes that start a length-delimited field."""
+    """Return the tag and length that start a length-delimited field."""
     return _varint(number << 3 | _DELIMITED) + _varint(length)
 
 

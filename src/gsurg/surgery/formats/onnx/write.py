@@ -18,7 +18,7 @@ _LARGE_BYTES, _LARGE_ALIGNMENT, _ALIGNMENT = 1 << 20, 1 << 16, 64
 
 
 def write(skeleton: Skeleton, path: Path, *, external_data: bool) -> list[Path]:
-    """Returns the data files that were written beside `path`."""
+    """Write the model to `path`, and return the data files that were written beside it."""
     if skeleton.weights and (external_data or skeleton.size() > SINGLE_FILE_BYTES):
         return [_write_with_data(skeleton, path)]
     _write_single(skeleton, path)
@@ -26,7 +26,7 @@ def write(skeleton: Skeleton, path: Path, *, external_data: bool) -> list[Path]:
 
 
 def append(file: BinaryIO, tensor: ir.TensorProtocol) -> int:
-    """Adds a tensor to a data file, and returns its offset."""
+    """Add a tensor to a data file, and return its offset."""
     file.write(bytes(-file.tell() % (_LARGE_ALIGNMENT if tensor.nbytes >= _LARGE_BYTES else _ALIGNMENT)))
     offset = file.tell()
     file.writelines(chunks(tensor))
@@ -50,7 +50,7 @@ def _write_with_data(skeleton: Skeleton, path: Path) -> Path:
 
 
 def _write_single(skeleton: Skeleton, path: Path) -> None:
-    """A protobuf's fields may come in any order, so the initializers can follow the rest of the graph."""
+    """Write one file, streaming the initializers after the rest, since fields may come in any order."""
     proto = skeleton.copy_proto()
     initializers = [_opening(skeleton, tensor) for tensor in proto.graph.initializer]
     del proto.graph.initializer[:]
@@ -69,7 +69,7 @@ def _write_single(skeleton: Skeleton, path: Path) -> None:
 
 
 def _opening(skeleton: Skeleton, tensor: onnx.TensorProto) -> tuple[bytes, ir.TensorProtocol | None]:
-    """An initializer's bytes up to where its weight follows."""
+    """Return an initializer's bytes up to its data, and the weight whose data follows, if it is one."""
     weight = _take_weight(skeleton, tensor) if tensor.data_location == onnx.TensorProto.EXTERNAL else None
     header, length = tensor.SerializeToString(), 0
     if weight is not None:

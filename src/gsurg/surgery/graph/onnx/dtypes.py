@@ -1,4 +1,4 @@
-"""The element type of every tensor in a model, without serialising it or inferring any shape."""
+"""Infers the element type of every value in a graph, which costs far less than inferring shapes too."""
 
 import onnx_ir as ir
 
@@ -8,16 +8,11 @@ from gsurg.surgery.graph.onnx.schemas import output_type_rule
 Types = dict[ir.Value, ir.DataType]
 """For a sequence or an optional, the type of the elements inside. A value that is missing is unknown."""
 
-CONTRIB_TYPE_SOURCES = {
-    "com.microsoft::GatherBlockQuantized": 2,
-    **{
-        f"com.microsoft::{name}": 0
-        for name in ("MatMulNBits", "FusedMatMul", "Gelu", "FastGelu", "BiasGelu", "QuickGelu")
-    },
-    **{
-        f"com.microsoft::{name}": 0
-        for name in ("Attention", "MultiHeadAttention", "GroupQueryAttention", "RotaryEmbedding")
-    },
+_CONTRIB_ACTIVATIONS = ("Gelu", "FastGelu", "BiasGelu", "QuickGelu")
+_CONTRIB_ATTENTION = ("Attention", "MultiHeadAttention", "GroupQueryAttention", "RotaryEmbedding")
+CONTRIB_TYPE_SOURCES = {"com.microsoft::GatherBlockQuantized": 2} | {
+    f"com.microsoft::{name}": 0
+    for name in ("MatMulNBits", "FusedMatMul", *_CONTRIB_ACTIVATIONS, *_CONTRIB_ATTENTION)
 }
 """onnxruntime's operators that work in float32 and float16 alike, with the input that sets their type."""
 _TYPE_SOURCES = {
@@ -48,7 +43,7 @@ def _infer(graph: ir.Graph, types: Types) -> None:
             types[value] = dtype
     for node in graph:
         for body in subgraphs(node):
-            # The body of a Loop or a Scan ends its inputs as the node does.
+            # The last inputs of a Loop or a Scan are the last inputs of its body.
             for inner, outer in zip(reversed(body.inputs), reversed(node.inputs), strict=False):
                 if outer in types:
                     types[inner] = types[outer]

@@ -1,4 +1,4 @@
-"""Computes one node from arrays."""
+"""Computes a single node from arrays, in onnxruntime or in onnx.reference."""
 
 import warnings
 from collections.abc import Mapping
@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx import helper
 
 from gsurg.surgery.errors import brief
 from gsurg.surgery.graph.onnx.graphs import name_of
 
 
 class EvaluationError(Exception):
-    pass
+    """Says why a node cannot be computed."""
 
 
 def evaluate(node: ir.Node, feeds: Mapping[ir.Value, Any], opset: int) -> list[Any]:
@@ -29,7 +30,7 @@ def evaluate_in_reference(node: ir.Node, feeds: Mapping[ir.Value, Any], opset: i
     from onnx.reference import ReferenceEvaluator
 
     try:
-        model, named = _alone(node, feeds, opset)
+        model, named = _prepared(node, feeds, opset)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return _by_output(node, ReferenceEvaluator(model).run(None, named))
     except Exception as error:
@@ -37,7 +38,7 @@ def evaluate_in_reference(node: ir.Node, feeds: Mapping[ir.Value, Any], opset: i
 
 
 def evaluate_in_onnxruntime(node: ir.Node, feeds: Mapping[ir.Value, Any], opset: int) -> list[Any] | None:
-    """None if onnxruntime cannot."""
+    """Compute a node's outputs with onnxruntime, or return None if it cannot."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -45,38 +46,40 @@ def evaluate_in_onnxruntime(node: ir.Node, feeds: Mapping[ir.Value, Any], opset:
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        model, named = _alone(node, feeds, opset)
+        model, named = _prepared(node, feeds, opset)
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         return _by_output(node, session.run(None, named))
     except Exception:
         return None
 
 
-def _alone(
+def model_of(node: ir.Node, types: Mapping[ir.Value, onnx.TypeProto], opset: int) -> onnx.ModelProto:
+    """Return a model of this node alone, given the types of the values that it reads."""
+    inputs = [helper.make_value_info(name_of(value), kind) for value, kind in types.items()]
+    outputs = [onnx.ValueInfoProto(name=value.name) for value in node.outputs if value.name]
+    graph = helper.make_graph([ir.serde.serialize_node(node)], "node", inputs, outputs)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+def _prepared(
     node: ir.Node, feeds: Mapping[ir.Value, Any], opset: int
 ) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    named = {name_of(value): _with_text(array) for value, array in feeds.items()}
-    inputs = [
-        onnx.ValueInfoProto(name=name)
-        if isinstance(array, list)
-        else onnx.helper.make_tensor_value_info(
-            name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
-        )
-        for name, array in named.items()
-    ]
-    outputs = [onnx.ValueInfoProto(name=value.name) for value in node.outputs if value.name]
-    graph = onnx.helper.make_graph([ir.serde.serialize_node(node)], "node", inputs, outputs)
-    return onnx.helper.make_model(
-        graph, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=10
-    ), named
+    arrays = {value: _with_text(array) for value, array in feeds.items()}
+    model = model_of(node, {value: _type_of(array) for value, array in arrays.items()}, opset)
+    return model, {name_of(value): array for value, array in arrays.items()}
+
+
+def _type_of(array: Any) -> onnx.TypeProto:
+    if isinstance(array, list):  # a sequence
+        return onnx.TypeProto()
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 
 def _with_text(array: Any) -> Any:
-    """onnx-ir holds strings as bytes; runtimes take them as text."""
+    """Decode a string tensor, which onnx-ir holds as bytes and runtimes take as text."""
     if isinstance(array, np.ndarray) and array.dtype.kind in "OS":
-        return np.array(
-            [item.decode() if isinstance(item, bytes) else item for item in array.flat], object
-        ).reshape(array.shape)
+        texts = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
+        return np.array(texts, object).reshape(array.shape)
     return array
 
 

@@ -20,7 +20,7 @@ _GRAPH, _GRAPHS, _TENSOR = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS, ir.A
 
 
 def op(node: ir.Node | None) -> str:
-    """The operator's name, with its domain unless it is a standard one."""
+    """Return the operator's name, as `domain::name` unless it is a standard one."""
     if node is None:
         return ""
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
@@ -36,12 +36,12 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
 
 
 def operand(node: ir.Node, index: int) -> ir.Value | None:
-    """An input that may be left out."""
+    """Return an optional input of the node, or None if it is left out."""
     return node.inputs[index] if index < len(node.inputs) else None
 
 
 def constant(value: ir.Value | None) -> ir.TensorProtocol | None:
-    """The tensor behind an initializer or a Constant node. An input with a default is not constant."""
+    """Return the tensor behind an initializer or a Constant node. An input with a default is not constant."""
     if value is None:
         return None
     node = value.producer()
@@ -95,7 +95,7 @@ def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
 
 
 def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
-    """The values that this graph itself defines."""
+    """Yield the values that the graph itself defines, without those of its subgraphs."""
     yield from graph.inputs
     yield from (value for value in graph.initializers.values() if not value.is_graph_input())
     for node in graph:
@@ -103,7 +103,7 @@ def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
-    """The node's inputs, and what its subgraphs capture from outside."""
+    """Return the node's inputs, and the values that its subgraphs capture from outside."""
     found = [value for value in node.inputs if value is not None]
     for subgraph in subgraphs(node):
         own = set(values_of(subgraph))
@@ -112,7 +112,7 @@ def reads(node: ir.Node) -> list[ir.Value]:
 
 
 def ancestors(values: Iterable[ir.Value], stop: Iterable[ir.Value] = ()) -> set[ir.Node]:
-    """The nodes that `values` need, when the `stop` values are given."""
+    """Return the nodes that compute `values`, looking no further back than the `stop` values."""
     pending, seen = list(values), set(stop)
     nodes: set[ir.Node] = set()
     while pending:
@@ -126,13 +126,21 @@ def ancestors(values: Iterable[ir.Value], stop: Iterable[ir.Value] = ()) -> set[
 
 
 def detach(node: ir.Node) -> None:
-    """Takes a node out of its graph, and out of the users of all that it reads."""
+    """Take a node out of its graph, and out of the users of every value that it reads."""
     for subgraph in subgraphs(node):
         for inner in list(subgraph):
             detach(inner)
     node.resize_inputs(0)
     if node.graph is not None:
         node.graph.remove(node)
+
+
+def redirect(old: ir.Value, new: ir.Value) -> bool:
+    """Make the nodes that read `old` read `new`, leaving graph outputs alone. Tell whether there were any."""
+    uses = old.uses() if old is not new else ()
+    for node, index in uses:
+        node.replace_input_with(index, new)
+    return bool(uses)
 
 
 def inherit(new: ir.Value, old: ir.Value) -> None:
@@ -147,18 +155,25 @@ def replace_value(old: ir.Value, new: ir.Value) -> None:
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
+def inline_functions(model: ir.Model) -> ir.Model:
+    """Replace each call of one of the model's functions by its body, in place."""
+    if model.functions:
+        from onnx_ir.passes.common import InlinePass  # few models need it, so it is not imported at start-up
+
+        InlinePass()(model)
+    return model
+
+
 def clone(model: ir.Model) -> ir.Model:
-    """A copy that shares nothing but tensors."""
+    """Copy a model. The copy shares only the tensors."""
     duplicate = model.clone()
     for graph in all_graphs(duplicate):
         for value in values_of(graph):
             # Model.clone shares type objects, and setting `dtype` changes them in place.
-            kind = value.type
-            value.type = (
-                ir.TensorType(kind.dtype, denotation=kind.denotation)
-                if type(kind) is ir.TensorType
-                else copy.deepcopy(kind)
-            )
+            if type(kind := value.type) is ir.TensorType:
+                value.type = ir.TensorType(kind.dtype, denotation=kind.denotation)
+            else:
+                value.type = copy.deepcopy(kind)
     return duplicate
 
 

@@ -13,27 +13,27 @@ from gsurg.surgery.graph.onnx.tensors import is_weight
 from gsurg.surgery.graph.ports import Port
 
 _SHOWN_ELEMENTS = 8
+"""Enough to show a list of axes, sizes or pads in full."""
+_DTYPE_NAMES = {ir.DataType.FLOAT: "float32", ir.DataType.DOUBLE: "float64"}
 _SOURCE_LINE = re.compile(r'File "(?:[^"]*[/\\])?([^"/\\]+)", line (\d+)')
 _weight_serials = itertools.count()
 
 
 def rows_of(graph: ir.Graph, model: ir.Model, calling: tuple[ir.Function, ...] = ()) -> list[Row]:
-    """Constants are no rows of their own, but part of the rows that read them."""
+    """Describe each node of a graph. A constant gets no row, but appears in the rows that read it."""
     rows = [_row(node, model, calling) for node in graph if op(node) != "Constant"]
     for value in graph.outputs:
         if (tensor := constant(value)) is not None:
             content = {"value": describe_tensor(tensor)}
-            rows.append(
-                Row(name_of(value), "Constant", content, [], [name_of(value)], [str(port(value))], {})
-            )
+            name = name_of(value)
+            rows.append(Row(name, "Constant", content, [], [name], [str(port(value))], {}))
     return rows
 
 
 def _row(node: ir.Node, model: ir.Model, calling: tuple[ir.Function, ...]) -> Row:
     bodies = subgraphs(node)
-    inputs = (
-        [*node.inputs, *reads(node)[sum(v is not None for v in node.inputs) :]] if bodies else node.inputs
-    )
+    captured = reads(node)[sum(value is not None for value in node.inputs) :] if bodies else []
+    inputs = [*node.inputs, *captured]
     function = model.functions.get(node.op_identifier()) if model.functions else None
     if function is not None and function not in calling:
         bodies, calling = [*bodies, function.graph], (*calling, function)
@@ -65,7 +65,7 @@ def _plain(attribute: ir.Attr) -> Any:
 
 
 def describe_tensor(tensor: ir.TensorProtocol) -> str:
-    """Small tensors are told apart by content. Weights are told apart by identity, which reads none."""
+    """Describe a tensor so that unequal ones differ: by content, or by a serial number for a weight."""
     if "description" not in tensor.meta:
         if tensor.size <= _SHOWN_ELEMENTS or tensor.dtype == ir.DataType.STRING:
             content = f"={tensor.numpy().tolist()}"
@@ -90,9 +90,8 @@ def port(value: ir.Value) -> Port:
 
 def _type_name(kind: ir.TypeProtocol | None) -> str:
     if isinstance(kind, ir.SequenceType | ir.OptionalType):
-        return (
-            f"{'sequence' if isinstance(kind, ir.SequenceType) else 'optional'}<{_type_name(kind.elem_type)}>"
-        )
+        container = "sequence" if isinstance(kind, ir.SequenceType) else "optional"
+        return f"{container}<{_type_name(kind.elem_type)}>"
     return "unknown" if kind is None or kind.dtype is None else dtype_name(kind.dtype)
 
 
@@ -100,17 +99,14 @@ def dtype_name(dtype: ir.DataType) -> str:
     return _DTYPE_NAMES.get(dtype) or dtype.name.lower()
 
 
-_DTYPE_NAMES = {ir.DataType.FLOAT: "float32", ir.DataType.DOUBLE: "float64"}
-
-
 def describe_node(node: ir.Node) -> str:
-    """For messages."""
+    """Name a node for a message, with its module and source line."""
     name = node.name or name_of(node.outputs[0])
     return Row(name, op(node), {}, [], [], [], {}, scope_of(node), source_of(node)).describe()
 
 
 def scope_of(node: ir.Node) -> str:
-    """The path of the torch module that the node came from."""
+    """Return the path of the torch module that the node came from."""
     if scopes := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
         # A Python list of ever longer paths, which ends in the FX node's name.
         paths = scopes.split("'")[1::2]
@@ -122,7 +118,7 @@ def scope_of(node: ir.Node) -> str:
 
 
 def source_of(node: ir.Node) -> str:
-    """The innermost line outside torch itself, without its folder."""
+    """Return the innermost source line outside torch itself that made the node, without its folder."""
     trace = node.metadata_props.get("pkg.torch.onnx.stack_trace")
     frames = list(_SOURCE_LINE.finditer(trace)) if trace else []
     own = [frame for frame in frames if "/torch/" not in frame[0].replace("\\", "/")] or frames

@@ -1,11 +1,9 @@
-"""What the ONNX operator schemas say."""
+"""Looks up the ONNX operator schemas, with a cache."""
 
 from functools import cache
 
 import onnx
 import onnx_ir as ir
-
-from gsurg.surgery.graph.onnx.graphs import attribute, constant, op, operand
 
 LATEST_OPSET = onnx.defs.onnx_opset_version()
 
@@ -26,13 +24,13 @@ def input_positions(op_type: str, opset: int) -> dict[str, int]:
 
 
 def type_name(dtype: ir.DataType) -> str:
-    """As schemas spell it."""
+    """Spell an element type as the schemas do."""
     return f"tensor({dtype.name.lower()})"
 
 
 @cache
 def output_type_rule(op_type: str, output: int, opset: int = LATEST_OPSET) -> ir.DataType | int | None:
-    """A standard operator's output type: fixed, that of the input at this index, or None if neither."""
+    """Return the fixed type of an output, or the index of the input whose type it has, or None."""
     found = schema(op_type, opset)
     if found is None or not found.outputs:
         return None
@@ -42,22 +40,3 @@ def output_type_rule(op_type: str, output: int, opset: int = LATEST_OPSET) -> ir
     if not formal.is_homogeneous:
         return None
     return next((i for i, each in enumerate(found.inputs) if each.type_str == formal.type_str), None)
-
-
-def element_type(value: ir.Value | None) -> ir.DataType | None:
-    """Follows the schemas back from one value, which costs far less than inferring the whole graph."""
-    while value is not None:
-        node = value.producer()
-        if (tensor := constant(value)) is not None:
-            return tensor.dtype
-        if node is None or node.domain:
-            break
-        if op(node) == "Cast" and attribute(node, "to") is not None:
-            return ir.DataType(attribute(node, "to"))
-        rule = output_type_rule(node.op_type, value.index() or 0)
-        if isinstance(rule, ir.DataType):
-            return rule
-        if rule is None:
-            break
-        value = operand(node, rule)
-    return None if value is None else value.dtype

@@ -1,4 +1,4 @@
-"""Weights that stay on disk until they are needed."""
+"""Tensors whose data stays on disk, or is not computed, until it is read."""
 
 import os
 import threading
@@ -18,10 +18,14 @@ from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.onnx.graphs import all_graphs
 
 _CHUNK_BYTES = 1 << 20
+WEIGHT_BYTES = 1024
+"""The size from which onnx itself moves a tensor to a data file."""
+# Runtimes infer shapes from lists of integers, and will not read those from a data file.
+_LIST_BYTES = 1 << 16
 
 
 class WeightFile:
-    """A file that is held open, so that its weights outlive a rename over it."""
+    """A file that is held open, so that its weights stay readable when an output replaces it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -55,7 +59,7 @@ class FileTensor(ir.LazyTensor):
                 return ir.PackedTensor(data, dtype, shape=shape)
             return ir.Tensor(data.view(dtype.numpy()).reshape(shape.numpy()), dtype)
 
-        super().__init__(read, dtype, shape, name=like.name, **_annotations(like))
+        super().__init__(read, dtype, shape, **labels(like))
         self.file = file
         self.offset = offset
 
@@ -76,7 +80,7 @@ class ConvertedTensor(ir.LazyTensor):
 
 
 class TransposedTensor(ir.LazyTensor):
-    """A matrix with its axes swapped."""
+    """A matrix with its axes swapped, computed on each use."""
 
     def __init__(self, source: ir.TensorProtocol) -> None:
         shape = ir.Shape(source.shape.numpy()[::-1])
@@ -85,7 +89,7 @@ class TransposedTensor(ir.LazyTensor):
 
 
 @dataclass(frozen=True)
-class _Unread:
+class _LazyRows:
     shape: tuple[int, ...]
     read: Callable[[slice], NDArray[Any]]
 
@@ -94,21 +98,21 @@ class _Unread:
 
 
 def opened(tensor: ir.TensorProtocol) -> Sliceable:
-    """Its array, or for a large one something that reads and computes only the rows that are asked for."""
+    """Return the tensor's array, or for a large one an object that reads only the rows that are asked for."""
     shape, dtype = tuple(tensor.shape.numpy()), tensor.dtype
     if tensor.size > FEW_BANDS * BAND_ELEMENTS and dtype.bitwidth >= 8:
         if isinstance(tensor, FileTensor):
-            return _Unread(shape, tensor.read_rows)
+            return _LazyRows(shape, tensor.read_rows)
         if isinstance(tensor, TransposedTensor):
             return Transposed(opened(tensor.source))
         if isinstance(tensor, ConvertedTensor):
             source = opened(tensor.source)
-            return _Unread(shape, lambda rows: source[rows].astype(dtype.numpy()))
+            return _LazyRows(shape, lambda rows: source[rows].astype(dtype.numpy()))
     return tensor.numpy()
 
 
 def borrowed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    """A tensor with the same content and a name of its own, since onnx-ir renames tensors in place."""
+    """Wrap a tensor of the caller's, so that neither its content nor its name can be changed through gsurg."""
     shape = ir.Shape(tensor.shape.numpy())
     if tensor.dtype == ir.DataType.STRING:
         return ir.StringTensor(tensor.numpy().ravel().tolist(), shape=shape, name=tensor.name)
@@ -117,15 +121,16 @@ def borrowed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         # A pass that wrote into the caller's array would go unseen by the checks.
         (view := tensor.raw.view()).flags.writeable = False
         content = ir.Tensor(view, tensor.dtype)
-    return ir.LazyTensor(lambda: content, tensor.dtype, shape, name=tensor.name, **_annotations(tensor))
+    return ir.LazyTensor(lambda: content, tensor.dtype, shape, **labels(tensor))
 
 
-def _annotations(tensor: ir.TensorProtocol) -> dict[str, Any]:
-    return {"doc_string": tensor.doc_string, "metadata_props": dict(tensor.metadata_props)}
+def labels(like: ir.TensorProtocol) -> dict[str, Any]:
+    """Return a tensor's name and annotations, as keyword arguments for another tensor."""
+    return {"name": like.name, "doc_string": like.doc_string, "metadata_props": dict(like.metadata_props)}
 
 
 def chunks(tensor: ir.TensorProtocol) -> Iterator[memoryview]:
-    """The tensor's bytes as ONNX stores them, without holding more of a file than a few chunks."""
+    """Yield the tensor's bytes as ONNX stores them, holding only a few chunks in memory at once."""
     if isinstance(tensor, FileTensor):
         for start in range(0, tensor.nbytes, _CHUNK_BYTES):
             yield tensor.file.read(tensor.offset + start, min(_CHUNK_BYTES, tensor.nbytes - start)).data
@@ -142,7 +147,7 @@ def _bytes(array: NDArray[Any]) -> memoryview:
 
 
 def slots(model: ir.Model) -> Iterator[tuple[ir.TensorProtocol, Callable[[ir.TensorProtocol], None]]]:
-    """Every initializer and tensor attribute, each with a function that replaces it."""
+    """Yield every initializer and tensor attribute, each with a function that replaces it."""
     for graph in all_graphs(model):
         for value in graph.initializers.values():
             if value.const_value is not None:
@@ -157,13 +162,9 @@ def _set_attribute(node: ir.Node, name: str, tensor: ir.TensorProtocol) -> None:
     node.attributes[name] = ir.AttrTensor(name, tensor)
 
 
-_WEIGHT_BYTES = 1024
-# Runtimes infer shapes from lists of sizes and scales, and will not read those from a data file.
-_LIST_BYTES = 1 << 16
-
-
 def is_weight(tensor: ir.TensorProtocol) -> bool:
+    """Tell whether a tensor is large enough to be streamed, and to be stored in a data file."""
     if tensor.dtype == ir.DataType.STRING:
         return False
     is_list = len(tensor.shape) <= 1 and tensor.dtype in (ir.DataType.INT64, ir.DataType.INT32)
-    return tensor.nbytes >= (_LIST_BYTES if is_list else _WEIGHT_BYTES)
+    return tensor.nbytes >= (_LIST_BYTES if is_list else WEIGHT_BYTES)

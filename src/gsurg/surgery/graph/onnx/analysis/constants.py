@@ -1,4 +1,4 @@
-"""Evaluates nodes whose inputs are all constant. Large results are only promised, and computed when read."""
+"""Evaluates nodes whose inputs are all constant. A large result is a lazy tensor, computed when it is read."""
 
 import math
 from collections.abc import Sequence
@@ -14,12 +14,15 @@ from gsurg.surgery.graph.onnx.graphs import RANDOM_OPS, attribute, operand, subg
 from gsurg.surgery.graph.onnx.tensors import TransposedTensor
 
 MOST_ELEMENTS = 1 << 26
-"""No result is computed that is larger than both this and its inputs."""
+"""No result is computed that has more elements than both this (256 MB of float32) and its inputs."""
 _REFERENCE_ELEMENTS = 1 << 22  # onnx.reference runs some operators in plain Python
-_LONGEST_PROMISE = 32
+_MOST_LAZY_STEPS = 32
+"""Each read of a lazy tensor repeats all the steps behind it, so past this many it is computed at once."""
 _UNROUNDED = "unrounded"
 _QUANTIZED = frozenset(ir.DataType[name] for name in ("INT8", "UINT8", "INT4", "UINT4"))
 _MAY_REFUSE = frozenset({"Cast", "Div", "Gather", "Mod", "Pow"})
+_HALF_TOLERANCE, _TOLERANCE = 4e-3, 1e-4
+"""Four roundings of float16, and room in float32 for sums that are taken in another order."""
 
 
 class NotEvaluated(Exception):
@@ -27,7 +30,7 @@ class NotEvaluated(Exception):
 
 
 def is_repeatable(node: ir.Node, known: Knowledge) -> bool:
-    """Whether the same inputs give the same outputs. What a custom operator or a subgraph does is unknown."""
+    """Tell whether equal inputs give equal outputs, which is unknown of custom operators and subgraphs."""
     if node.domain or node.op_type in RANDOM_OPS:
         return False
     if node.op_type == "Dropout" and (training := operand(node, 2)) is not None:
@@ -37,7 +40,7 @@ def is_repeatable(node: ir.Node, known: Knowledge) -> bool:
 
 
 def fold(node: ir.Node, known: Knowledge, outputs: Sequence[Facts]) -> list[ir.TensorProtocol | None]:
-    """`outputs` is what inference found, which the results must agree with. Raises NotEvaluated."""
+    """Compute a node's outputs, which must agree with the inferred `outputs`, or raise NotEvaluated."""
     inputs = [known[value] for value in node.inputs]
     if _is_dequantizing(node, inputs[0] if inputs else Facts()):
         raise NotEvaluated("it belongs to a quantized weight")
@@ -89,13 +92,13 @@ def _with_kernel(
 
     cost = 1 + sum(facts.tensor.meta.get("cost", 0) for facts in inputs if facts.tensor is not None)
     can_fail = node.op_type in _MAY_REFUSE and (node.op_type == "Gather" or not dtype.is_floating_point())
-    if math.prod(shape) > SMALL_ELEMENTS and cost <= _LONGEST_PROMISE and not can_fail:
-        promise = ir.LazyTensor(compute, dtype, ir.Shape(shape))
+    if math.prod(shape) > SMALL_ELEMENTS and cost <= _MOST_LAZY_STEPS and not can_fail:
+        lazy = ir.LazyTensor(compute, dtype, ir.Shape(shape))
         if node.op_type == "Transpose" and len(shape) == 2 and list(attribute(node, "perm", [])) != [0, 1]:
             assert inputs[0].tensor is not None
-            promise = TransposedTensor(inputs[0].tensor)
-        promise.meta["cost"] = cost
-        return promise
+            lazy = TransposedTensor(inputs[0].tensor)
+        lazy.meta["cost"] = cost
+        return lazy
     try:
         if dtype == ir.DataType.FLOAT16 and node.op_type != "Cast":
             return _in_half(node, kernel, inputs, shape)
@@ -107,7 +110,7 @@ def _with_kernel(
 def _in_half(
     node: ir.Node, kernel: kernels.Kernel, inputs: Sequence[Facts], shape: tuple[int, ...]
 ) -> ir.TensorProtocol:
-    """Rounds a chain of float16 arithmetic once, at its end, so that folding it loses nothing."""
+    """Compute float16 arithmetic in float32, so that a chain of it is rounded only once, at its end."""
     arrays = [
         f.array if f.tensor is None or f.dtype != ir.DataType.FLOAT16 else unrounded(f.tensor) for f in inputs
     ]
@@ -119,7 +122,7 @@ def _in_half(
 
 
 def unrounded(tensor: ir.TensorProtocol) -> Array:
-    """A float16 constant in float32, with any digits that folding it has kept."""
+    """Return a float16 constant in float32, with any digits that `_in_half` has kept."""
     return np.asarray(tensor.meta[_UNROUNDED] if _UNROUNDED in tensor.meta else tensor.numpy(), np.float32)
 
 
@@ -138,41 +141,41 @@ def _split(node: ir.Node, whole: Facts, outputs: Sequence[Facts]) -> list[ir.Ten
 def _with_reference(
     node: ir.Node, known: Knowledge, outputs: Sequence[Facts]
 ) -> list[ir.TensorProtocol | None]:
-    """The reference implementation has faults, mostly at older opsets, so onnxruntime must agree if it can run."""
+    """Evaluate with onnx.reference. It has faults, so onnxruntime must agree if it can run the node."""
     feeds = {value: known[value].array for value in node.inputs if value is not None}
     try:
         results = evaluate_in_reference(node, feeds, known.opset)
     except EvaluationError as error:
         raise NotEvaluated("onnx.reference cannot evaluate it") from error
-    witnesses = evaluate_in_onnxruntime(node, feeds, known.opset) or results
+    checks = evaluate_in_onnxruntime(node, feeds, known.opset) or results
 
     tensors: list[ir.TensorProtocol | None] = []
-    for value, facts, result, witness in zip(node.outputs, outputs, results, witnesses, strict=True):
+    for value, facts, result, check in zip(node.outputs, outputs, results, checks, strict=True):
         if not value.name:
             tensors.append(None)
             continue
         if facts.dtype is None or not isinstance(result, np.ndarray | np.generic):
             raise NotEvaluated("its result is not a tensor")
         result = np.asarray(result)
-        if not _agree(result, witness) or (facts.count is not None and result.shape != facts.shape):
+        if not _agree(result, check) or (facts.count is not None and result.shape != facts.shape):
             raise NotEvaluated("onnx.reference and onnxruntime disagree on it")
         tensors.append(_owned(result, facts.dtype))
     return tensors
 
 
-def _agree(result: Array, witness: Any) -> bool:
-    witness = np.asarray(witness)
-    if result.shape != witness.shape:
+def _agree(result: Array, check: Any) -> bool:
+    check = np.asarray(check)
+    if result.shape != check.shape:
         return False
-    if witness.dtype.kind != "f":
-        return result.tobytes() == witness.tobytes() or bool(np.array_equal(result, witness))
-    tolerance = 4e-3 if witness.itemsize == 2 else 1e-4
-    scale = float(np.abs(witness[np.isfinite(witness)]).max(initial=0))
-    return bool(np.allclose(result.astype(np.float64), witness, tolerance, tolerance * scale, equal_nan=True))
+    if check.dtype.kind != "f":
+        return result.tobytes() == check.tobytes() or bool(np.array_equal(result, check))
+    tolerance = _HALF_TOLERANCE if check.itemsize == 2 else _TOLERANCE
+    scale = float(np.abs(check[np.isfinite(check)]).max(initial=0))
+    return bool(np.allclose(result.astype(np.float64), check, tolerance, tolerance * scale, equal_nan=True))
 
 
 def _owned(array: Array, dtype: ir.DataType) -> ir.TensorProtocol:
-    """A copy, since a view would keep all of a large input alive."""
+    """Copy an array into a tensor, since a view would keep all of a large input in memory."""
     if dtype == ir.DataType.STRING:
         texts = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
         return ir.StringTensor(texts, shape=ir.Shape(array.shape))

@@ -1,4 +1,4 @@
-"""Follows the elements of small integer tensors, which is how shapes get computed."""
+"""Follows the elements of small integer tensors symbolically, since graphs compute shapes in them."""
 
 import operator
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from gsurg.surgery.graph.onnx.analysis.sizes import Size, divide_exactly, floor_
 from gsurg.surgery.graph.onnx.graphs import attribute
 
 Binary = Callable[[Size, Size, Knowledge], Any]
-"""Gives None where the answer depends on the sizes."""
+"""An operator on two sizes. It gives None where the answer depends on the input's size."""
 
 
 def _less(a: Size, b: Size, known: Knowledge) -> bool | None:
@@ -37,7 +37,7 @@ def _equal(a: Size, b: Size, known: Knowledge) -> bool | None:
 
 
 def _divide(a: Size, b: Size, known: Knowledge) -> Size | None:
-    """ONNX divides toward zero, which is the floor only for what is not negative."""
+    """Divide sizes. ONNX rounds toward zero, which is the floor only if the dividend is not negative."""
     if (quotient := divide_exactly(a, b)) is not None:
         return quotient
     return floor_divide(a, b) if isinstance(b, int) and b > 0 and known.not_negative(a) else None
@@ -69,7 +69,7 @@ _BINARY: dict[str, Binary] = {
 
 
 def content_of(node: ir.Node, known: Knowledge, shape: tuple[int, ...]) -> Array | None:
-    """The elements of the node's output, which has this shape: sizes, or booleans."""
+    """Return the elements of the node's output, which has this shape, as sizes or booleans."""
     result = _compute(node, known, shape)
     if result is None:
         return None
@@ -85,14 +85,9 @@ def _compute(node: ir.Node, known: Knowledge, shape: tuple[int, ...]) -> Any:
             return None
         return product(dims) if op_type == "Size" else dims[attribute(node, "start") : attribute(node, "end")]
 
-    # The inputs that hold sizes, and the others, which must be constant.
-    followed = (
-        range(len(node.inputs))
-        if op_type in _BINARY or op_type == "Concat"
-        else (1, 2)
-        if op_type == "Where"
-        else (0,)
-    )
+    # These inputs hold sizes. The others must be constant.
+    count = len(node.inputs) if op_type in _BINARY or op_type == "Concat" else 1
+    followed = (1, 2) if op_type == "Where" else range(count)
     arrays = [(known.content if i in followed else known.small)(value) for i, value in enumerate(node.inputs)]
     if any(array is None and value is not None for array, value in zip(arrays, node.inputs, strict=True)):
         return None

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis.facts import Knowledge, Shape
-from gsurg.surgery.graph.onnx.analysis.shapes import Dims
+from gsurg.surgery.graph.onnx.analysis.shapes import Dims, Inferred
 from gsurg.surgery.graph.onnx.graphs import attribute, operand
 
 DOMAIN = "com.microsoft"
 
 
-def infer(node: ir.Node, known: Knowledge) -> list[tuple[ir.DataType | None, Dims | None]]:
-    """The type and shape of each output of a node whose domain is not the standard one."""
+def infer(node: ir.Node, known: Knowledge) -> list[Inferred]:
+    """Infer the type and shape of each output of a node outside the standard domain."""
     first, rule = known[operand(node, 0)], _SHAPES.get(node.op_type) if node.domain == DOMAIN else None
     shapes = rule(node, known, first.shape) if rule and first.shape else []
     found = [(None if shape is None else first.dtype, shape) for shape in shapes]
@@ -30,14 +30,11 @@ def _attention(node: ir.Node, known: Knowledge, query: Shape) -> Sequence[Dims |
     return [(*query[:2], value[2] if len(value) == 3 else value[1] * value[3]), *presents]
 
 
+_ELEMENTWISE = ("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding")
+_SKIP_NORMS = ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 _SHAPES: dict[str, Callable[[ir.Node, Knowledge, Shape], Sequence[Dims | None]]] = {
-    **dict.fromkeys(
-        ("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding"), lambda node, known, x: [x]
-    ),
-    **dict.fromkeys(
-        ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
-        lambda node, known, x: [x, None, None, x],
-    ),
+    **dict.fromkeys(_ELEMENTWISE, lambda node, known, x: [x]),
+    **dict.fromkeys(_SKIP_NORMS, lambda node, known, x: [x, None, None, x]),
     "MultiHeadAttention": _attention,
     "MatMulNBits": lambda node, known, x: [(*x[:-1], attribute(node, "N"))],
 }

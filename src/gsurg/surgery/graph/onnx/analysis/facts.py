@@ -1,11 +1,12 @@
 """What is known about one value, and the questions that inference asks about a node's inputs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
@@ -16,9 +17,9 @@ Array = NDArray[Any]
 Shape = tuple[Size, ...]
 
 SMALL_ELEMENTS = 1024
-"""Constants up to this size are kept in memory."""
+"""Rules read constants up to this size freely, so their arrays are cached; larger ones may be on disk."""
 CONTENT_ELEMENTS = 64
-"""Integer tensors up to this size are followed element by element."""
+"""Integer tensors up to this size are followed element by element: any list of sizes or pads fits."""
 _UNNAMED = ("", "?", "-1", "None")
 
 
@@ -48,22 +49,28 @@ class Facts:
 
     @property
     def count(self) -> int | None:
-        """The number of elements, if it is fixed."""
+        """Return the number of elements, if it is fixed."""
         if self.shape is None or any(isinstance(size, Symbolic) for size in self.shape):
             return None
         return math.prod(size for size in self.shape if isinstance(size, int))
 
+    def type_proto(self, spell: Callable[[Size], str | None] = lambda size: None) -> onnx.TypeProto:
+        """Describe the type and shape for onnx's own functions. `spell` names the dynamic sizes."""
+        dims = None if self.shape is None else [s if isinstance(s, int) else spell(s) for s in self.shape]
+        return onnx.helper.make_tensor_type_proto(self.dtype, dims) if self.dtype else onnx.TypeProto()
+
 
 class Knowledge:
-    """The facts so far. Declared shapes count only for the model's inputs, since others are often stale."""
+    """The facts derived so far. Declared shapes count only for the model's inputs, since others are often stale."""
 
     def __init__(self, model: ir.Model) -> None:
         self.opset: int = model.opset_imports.get("", 0)
         self.facts: dict[ir.Value, Facts] = {}
-        self.meetings: dict[tuple[Size, Size], None] = {}
+        self.matched_sizes: dict[tuple[Size, Size], None] = {}
         """Pairs of sizes that some node needs to be equal, or to broadcast."""
         self._main = model.graph
         self._lowest_offsets: dict[Size, int] = {}
+        """For a size `n`, the lowest `c` for which some node needs `n + c` to be at least 0."""
 
     def __getitem__(self, value: ir.Value | None) -> Facts:
         if value is None:
@@ -77,12 +84,8 @@ class Knowledge:
         if (tensor := constant(value)) is not None:
             return Facts.of_tensor(tensor)
         facts = Facts(value.dtype if isinstance(value.type, ir.TensorType) else None)
-        if (
-            facts.dtype is not None
-            and value.shape is not None
-            and value.is_graph_input()
-            and value.graph is self._main
-        ):
+        is_input = value.is_graph_input() and value.graph is self._main
+        if is_input and facts.dtype is not None and value.shape is not None:
             facts.shape = tuple(_declared_size(value, axis, dim) for axis, dim in enumerate(value.shape))
         return facts
 
@@ -90,41 +93,36 @@ class Knowledge:
         return self[value].shape
 
     def small(self, value: ir.Value | None) -> Array | None:
-        """A constant that is cheap to look at."""
+        """Return the value's array, if it is a constant of at most SMALL_ELEMENTS."""
         facts = self[value]
         return facts.array if facts.tensor is not None and facts.tensor.size <= SMALL_ELEMENTS else None
 
     def content(self, value: ir.Value | None) -> Array | None:
-        """The elements of a small int64 tensor. Those that depend on data are unknowns of either sign."""
+        """Return the elements of a small int64 tensor. Those that depend on data are signed unknowns."""
         facts = self[value]
-        if facts.content is None and facts.dtype == ir.DataType.INT64:
-            count = facts.count
-            if count is not None and count <= CONTENT_ELEMENTS:
-                known = facts.array
-                sizes = (
-                    [unknown("element", value, i, signed=True) for i in range(count)]
-                    if known is None
-                    else known.ravel().tolist()
-                )
-                facts.content = np.array(sizes, object).reshape(static(facts.shape))
+        count = facts.count if facts.content is None and facts.dtype == ir.DataType.INT64 else None
+        if count is not None and count <= CONTENT_ELEMENTS:
+            unknowns = (unknown("element", value, index, signed=True) for index in range(count))
+            sizes = list(unknowns) if facts.array is None else facts.array.tolist()
+            facts.content = np.array(sizes, object).reshape(static(facts.shape))
         return facts.content
 
     def sizes(self, value: ir.Value | None) -> list[Size] | None:
-        """A list of sizes, indices or axes."""
+        """Return the elements of a list of sizes, indices or axes."""
         found = self.small(value)
         if found is None or found.dtype.kind not in "iu":
             found = self.content(value)
         return None if found is None else list(found.ravel().tolist())
 
     def argument(self, node: ir.Node, name: str, index: int, default: Any = None) -> Any:
-        """A list that older opsets give as an attribute and newer ones as an input. None if it is unknown."""
+        """Return a list that is the attribute `name` in old opsets and the input `index` in new ones."""
         if (listed := attribute(node, name)) is not None:
             return list(listed)
         value = operand(node, index)
         return default if value is None else self.sizes(value)
 
     def integers(self, node: ir.Node, name: str, index: int, default: Any = None) -> list[int] | None:
-        """Like `argument`, but only if it is constant."""
+        """Return the list that `argument` does, but only if it is constant."""
         found = self.argument(node, name, index, default)
         return None if found is None or any(isinstance(size, Symbolic) for size in found) else list(found)
 
@@ -133,17 +131,16 @@ class Knowledge:
         return at_least(size, 0) or offset >= self._lowest_offsets.get(size - offset, offset + 1)
 
     def note_not_negative(self, node: ir.Node, sizes: Iterable[Size]) -> None:
-        """`n - 2` is not negative if a node needs that, unless the node is in a branch that may not run."""
+        """Record that sizes such as `n - 2` are at least 0, unless the node may never run."""
         for size in sizes if node.graph is self._main else ():
             if isinstance(size, Symbolic) and not at_least(size, 0):
                 offset = offset_of(size)
-                self._lowest_offsets[size - offset] = min(
-                    offset, self._lowest_offsets.get(size - offset, offset)
-                )
+                base = size - offset
+                self._lowest_offsets[base] = min(offset, self._lowest_offsets.get(base, offset))
 
 
 def static(shape: Shape | None) -> tuple[int, ...]:
-    """For a shape that is known to be fixed."""
+    """Return the sizes of a shape that is known to be fixed."""
     return tuple(size for size in shape or () if isinstance(size, int))
 
 

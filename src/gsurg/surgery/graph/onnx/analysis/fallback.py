@@ -1,10 +1,10 @@
-"""Asks onnx's own inference about one node."""
+"""Falls back on onnx's own shape inference, for the operators that `shapes` does not cover."""
 
 import onnx
 import onnx_ir as ir
 
-from gsurg.surgery.graph.onnx.analysis.facts import Knowledge
-from gsurg.surgery.graph.onnx.analysis.shapes import Dims
+from gsurg.surgery.graph.onnx.analysis.facts import CONTENT_ELEMENTS, Knowledge
+from gsurg.surgery.graph.onnx.analysis.shapes import Inferred
 from gsurg.surgery.graph.onnx.analysis.sizes import Size
 from gsurg.surgery.graph.onnx.graphs import attribute, name_of
 from gsurg.surgery.graph.onnx.schemas import schema
@@ -13,9 +13,9 @@ from gsurg.surgery.graph.onnx.schemas import schema
 _DISPUTED = frozenset({"MaxUnpool", "Resize", "Upsample"})
 
 
-def infer(node: ir.Node, known: Knowledge) -> list[tuple[ir.DataType | None, Dims | None]]:
-    """The type and shape of each output."""
-    nothing: list[tuple[ir.DataType | None, Dims | None]] = [(None, None)] * len(node.outputs)
+def infer(node: ir.Node, known: Knowledge) -> list[Inferred]:
+    """Infer the type and shape of each output of a standard node."""
+    nothing: list[Inferred] = [(None, None)] * len(node.outputs)
     found = schema(node.op_type, known.opset)
     inputs = {name_of(value): known[value] for value in node.inputs if value is not None}
     if found is None or any(facts.dtype is None for facts in inputs.values()):
@@ -24,11 +24,8 @@ def infer(node: ir.Node, known: Knowledge) -> list[tuple[ir.DataType | None, Dim
     names: dict[Size, str] = {}
     types, data = {}, {}
     for name, facts in inputs.items():
-        dims = [s if isinstance(s, int) else names.setdefault(s, f"s{len(names)}") for s in facts.shape or ()]
-        types[name] = onnx.helper.make_tensor_type_proto(
-            int(facts.dtype or 0), None if facts.shape is None else dims
-        )
-        if facts.tensor is not None and facts.tensor.size <= 64:
+        types[name] = facts.type_proto(lambda size: names.setdefault(size, f"s{len(names)}"))
+        if facts.tensor is not None and facts.tensor.size <= CONTENT_ELEMENTS:
             data[name] = ir.serde.serialize_tensor(facts.tensor)
     try:
         opsets = [onnx.helper.make_opsetid("", known.opset)]
@@ -39,22 +36,13 @@ def infer(node: ir.Node, known: Knowledge) -> list[tuple[ir.DataType | None, Dim
         return nothing
 
     sizes = {name: size for size, name in names.items()}
-    trusted = (
-        node.op_type not in _DISPUTED
-        and not attribute(node, "ceil_mode")
-        and attribute(node, "auto_pad", "NOTSET") == "NOTSET"
-    )
-    results = []
+    has_plain_window = not attribute(node, "ceil_mode") and attribute(node, "auto_pad", "NOTSET") == "NOTSET"
+    trusted = has_plain_window and node.op_type not in _DISPUTED
+    results: list[Inferred] = []
     for value in node.outputs:
         kind = inferred.get(name_of(value), onnx.TypeProto()).tensor_type
-        shape = [
-            dim.dim_value if dim.HasField("dim_value") else sizes.get(dim.dim_param) for dim in kind.shape.dim
-        ]
+        shape = [d.dim_value if d.HasField("dim_value") else sizes.get(d.dim_param) for d in kind.shape.dim]
         shape = shape if trusted else [None] * len(shape)
-        results.append(
-            (
-                ir.DataType(kind.elem_type) if kind.elem_type else None,
-                shape if kind.HasField("shape") else None,
-            )
-        )
-    return [*results]
+        dtype = ir.DataType(kind.elem_type) if kind.elem_type else None
+        results.append((dtype, shape if kind.HasField("shape") else None))
+    return results

@@ -25,15 +25,13 @@ def _listed(node: ir.Node, name: str, given: Array | None) -> list[int]:
 
 def _slice(node: ir.Node, _: Any, x: Array, *arguments: Array | None) -> Array:
     names = ("starts", "ends", "axes", "steps")
-    starts, ends, axes, steps = (
-        _listed(node, *pair) for pair in zip(names, (*arguments, *[None] * 4), strict=False)
-    )
+    given = zip(names, (*arguments, *[None] * 4), strict=False)
+    starts, ends, axes, steps = (_listed(node, *pair) for pair in given)
     index = [slice(None)] * x.ndim
     for axis, *cut in zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True):
         taken = selected(x.shape[axis], *cut)
-        index[axis] = (
-            slice(taken.start, taken.stop if taken.stop >= 0 else None, taken.step) if taken else slice(0)
-        )
+        stop = taken.stop if taken.stop >= 0 else None
+        index[axis] = slice(taken.start, stop, taken.step) if taken else slice(0)
     return x[tuple(index)]
 
 
@@ -72,7 +70,7 @@ def _power(node: ir.Node, _: Any, a: Array, b: Array) -> Any:
     return np.power(a, b)
 
 
-def cast(x: Array, dtype: ir.DataType) -> Array:
+def _cast(x: Array, dtype: ir.DataType) -> Array:
     if x.dtype.kind == "f" and dtype.is_integer():
         limits, whole = np.iinfo(dtype.numpy()), np.trunc(x.astype(np.float64))
         if not ((whole >= limits.min) & (whole < float(limits.max + 1))).all():
@@ -91,9 +89,8 @@ def _range(node: ir.Node, shape: tuple[int, ...], start: Array, _: Array, step: 
 
 def _reduction(function: Callable[..., Any]) -> Kernel:
     def kernel(node: ir.Node, _: Any, x: Array, given: Array | None = None) -> Any:
-        axes = tuple(_listed(node, "axes", given)) or (
-            () if attribute(node, "noop_with_empty_axes") else None
-        )
+        no_axes = () if attribute(node, "noop_with_empty_axes") else None
+        axes = tuple(_listed(node, "axes", given)) or no_axes
         wide = x.astype(np.float64) if x.dtype.kind == "f" else x
         return function(wide, axis=axes, keepdims=bool(attribute(node, "keepdims", 1)))
 
@@ -104,38 +101,23 @@ def _elementwise(function: Callable[..., Any]) -> Kernel:
     return lambda node, shape, *arrays: function(*arrays)
 
 
+_NAMED_AS_IN_NUMPY = ["Abs", "Add", "Ceil", "Cos", "Equal", "Exp", "Floor", "Greater", "Less", "Log"]
+_NAMED_AS_IN_NUMPY += ["MatMul", "Reciprocal", "Sin", "Sqrt", "Tanh", "Where"]
 _UFUNCS: dict[str, Callable[..., Any]] = {
-    "Abs": np.abs,
-    "Add": np.add,
-    "And": np.logical_and,
-    "Ceil": np.ceil,
-    "Cos": np.cos,
-    "Equal": np.equal,
-    "Exp": np.exp,
-    "Floor": np.floor,
-    "Greater": np.greater,
+    **{name: getattr(np, name.lower()) for name in _NAMED_AS_IN_NUMPY},
+    **{name: getattr(np, f"logical_{name.lower()}") for name in ("And", "Not", "Or")},
     "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
     "LessOrEqual": np.less_equal,
-    "Log": np.log,
-    "MatMul": np.matmul,
     "Max": lambda *arrays: reduce(np.maximum, arrays),
     "Min": lambda *arrays: reduce(np.minimum, arrays),
     "Mul": np.multiply,
     "Neg": np.negative,
-    "Not": np.logical_not,
-    "Or": np.logical_or,
-    "Reciprocal": np.reciprocal,
-    "Sin": np.sin,
-    "Sqrt": np.sqrt,
     "Sub": np.subtract,
-    "Tanh": np.tanh,
-    "Where": np.where,
 }
 
 ARITHMETIC: dict[str, Kernel] = {
     **{name: _elementwise(function) for name, function in _UFUNCS.items()},
-    "Cast": lambda node, _, x: cast(x, ir.DataType(attribute(node, "to"))),
+    "Cast": lambda node, _, x: _cast(x, ir.DataType(attribute(node, "to"))),
     "ConstantOfShape": _constant_of_shape,
     "Div": _divide,
     "Mod": _mod,

@@ -1,4 +1,4 @@
-"""Guesses how the sizes of a model's inputs must relate, from where they meet in the graph."""
+"""Guesses how the sizes of a model's inputs must relate, from the nodes that need them to match."""
 
 import onnx_ir as ir
 
@@ -16,7 +16,7 @@ from gsurg.surgery.graph.onnx.analysis.sizes import (
 
 
 def needed_shapes(model: ir.Model) -> dict[ir.Value, tuple[int | str, ...]]:
-    """For inputs with a size that follows from others: the shape, with `""` for the sizes that stay free.
+    """Guess the shapes of inputs whose sizes follow from those of others, with `""` for each free size.
 
     Sizes that broadcast are taken to be equal, so this is a guess, to be tried by running the model.
     """
@@ -33,14 +33,13 @@ def needed_shapes(model: ir.Model) -> dict[ir.Value, tuple[int | str, ...]]:
     known = Analysis.of(model)
     free = [found for value in inputs for size in known.shape(value) or () if (found := lone_unknown(size))]
     solved: dict[Unknown, Size] = {}
-    for first, second in known.meetings:
+    for first, second in known.matched_sizes:
         difference = substitute(first - second, solved)
         for each in dict.fromkeys(reversed(free)):
             size = solve(difference, each)
             if size is not None and at_least(size - offset_of(size), 0) and spell(size):
-                solved = {other: substitute(old, {each: size}) for other, old in solved.items()} | {
-                    each: size
-                }
+                solved = {other: substitute(old, {each: size}) for other, old in solved.items()}
+                solved[each] = size
                 break
 
     def spelled(size: Size) -> int | str:

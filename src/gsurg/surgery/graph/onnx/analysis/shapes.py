@@ -1,6 +1,7 @@
 """Output shapes of the common operators. onnx's own inference covers the rest, with less precision."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -20,41 +21,16 @@ from gsurg.surgery.graph.onnx.graphs import attribute, operand
 
 Dims = Sequence[Size | None]
 """None stands for a size that is not known."""
+Inferred = tuple[ir.DataType | None, Dims | None]
 Infer = Callable[[ir.Node, Knowledge, Shape], Dims | None]
-"""Gets the first input's shape, and gives the first output's."""
+"""Maps the shape of a node's first input to that of its first output."""
+Rule = TypeVar("Rule", bound=Infer)
 
 UNARY = frozenset(
-    {
-        "Abs",
-        "Acos",
-        "Asin",
-        "Atan",
-        "Cast",
-        "Ceil",
-        "Celu",
-        "Cos",
-        "Cosh",
-        "Elu",
-        "Erf",
-        "Exp",
-        "Floor",
-        "Gelu",
-    }
-    | {"HardSigmoid", "HardSwish", "IsInf", "IsNaN", "LeakyRelu", "Log", "Mish", "Neg", "Not", "Reciprocal"}
-    | {
-        "Relu",
-        "Round",
-        "Selu",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Sinh",
-        "Softplus",
-        "Softsign",
-        "Sqrt",
-        "Tan",
-        "Tanh",
-    }
+    {"Abs", "Acos", "Asin", "Atan", "Cast", "Ceil", "Celu", "Cos", "Cosh", "Elu", "Erf", "Exp", "Floor"}
+    | {"Gelu", "HardSigmoid", "HardSwish", "IsInf", "IsNaN", "LeakyRelu", "Log", "Mish", "Neg", "Not"}
+    | {"Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign"}
+    | {"Sqrt", "Tan", "Tanh"}
 )
 BROADCASTING = frozenset(
     {"Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min"}
@@ -64,16 +40,14 @@ _KEEPS_SHAPE = UNARY | (
     {"BatchNormalization", "CastLike", "Clip", "CumSum", "Dropout", "GroupNormalization", "Identity", "PRelu"}
     | {"InstanceNormalization", "LayerNormalization", "LogSoftmax", "ScatterElements", "ScatterND", "Softmax"}
 )
-REDUCTIONS = tuple(
-    f"Reduce{name}"
-    for name in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
-)
+_REDUCED = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+REDUCTIONS = tuple(f"Reduce{name}" for name in _REDUCED)
 
 SHAPES: dict[str, Infer] = dict.fromkeys(_KEEPS_SHAPE, lambda node, known, shape: shape)
 
 
-def _infers(*op_types: str) -> Callable[[Infer], Infer]:
-    def register(function: Infer) -> Infer:
+def _infers(*op_types: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
         SHAPES.update(dict.fromkeys(op_types, function))
         return function
 
@@ -88,15 +62,13 @@ def broadcast_shapes(shapes: Iterable[Shape | None], known: Knowledge) -> Shape 
         if shape != result:
             padded = [(1,) * (len(result) - len(shape)) + shape, (1,) * (len(shape) - len(result)) + result]
             pairs = list(zip(*padded, strict=True))
-            known.meetings.update(
-                dict.fromkeys(pair for pair in pairs if pair[0] != pair[1] and 1 not in pair)
-            )
+            known.matched_sizes |= {pair: None for pair in pairs if pair[0] != pair[1] and 1 not in pair}
             result = tuple(broadcast(*pair) for pair in pairs)
     return result
 
 
 def axes_of(listed: Iterable[int], rank: int) -> list[int]:
-    """Counted from the front. Raises IndexError for one that is out of range."""
+    """Count axes from the front, raising IndexError for one that is out of range."""
     return [range(rank)[axis] for axis in listed]
 
 
@@ -112,7 +84,7 @@ def reduced_axes(node: ir.Node, known: Knowledge, rank: int) -> list[int] | None
 
 
 def pad_amounts(node: ir.Node, known: Knowledge, rank: int) -> list[tuple[Size, Size]] | None:
-    """Before and after, for every axis."""
+    """Return what a Pad adds before and after, for every axis."""
     pads, axes = known.argument(node, "pads", 1), known.integers(node, "axes", 3, range(rank))
     if pads is None or axes is None or len(pads) != 2 * len(axes):
         return None
@@ -141,7 +113,7 @@ def _matmul(node: ir.Node, known: Knowledge, left: Shape) -> Dims | None:
     batch = right and broadcast_shapes((left[:-2], right[:-2]), known)
     if not right or batch is None:
         return None
-    known.meetings[left[-1], right[-2:][0]] = None
+    known.matched_sizes[left[-1], right[-2:][0]] = None
     return (*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
 
@@ -162,31 +134,26 @@ def _convolution(node: ir.Node, known: Knowledge, shape: Shape) -> Dims:
     dims: list[Size | None] = [shape[0], weight[1] * attribute(node, "group", 1) if transposed else weight[0]]
     auto_pad = attribute(node, "auto_pad", "NOTSET")
     pads = (attribute(node, "pads") if auto_pad == "NOTSET" else None) or [0] * 2 * spatial
+    strides, dilations = (attribute(node, name) or [1] * spatial for name in ("strides", "dilations"))
+    extra = attribute(node, "output_padding") or [0] * spatial
     for axis, size in enumerate(shape[2:]):
-        stride, dilation = (
-            (attribute(node, name) or [1] * spatial)[axis] for name in ("strides", "dilations")
-        )
-        overhang = (weight[2 + axis] - 1) * dilation + 1 - pads[axis] - pads[spatial + axis]
-        if not transposed:
-            room = size - (1 if "SAME" in auto_pad else overhang)
-            known.note_not_negative(node, [room] * ("SAME" not in auto_pad))  # the kernel has to fit once
-            dims.append(floor_divide(room, stride) + 1)
-        elif "SAME" in auto_pad or attribute(node, "output_shape"):
-            dims.append(None)  # runtimes and the spec disagree
+        overhang = (weight[2 + axis] - 1) * dilations[axis] + 1 - pads[axis] - pads[spatial + axis]
+        if transposed:
+            is_disputed = "SAME" in auto_pad or attribute(
+                node, "output_shape"
+            )  # between runtimes and the spec
+            dims.append(None if is_disputed else (size - 1) * strides[axis] + overhang + extra[axis])
+        elif "SAME" in auto_pad:
+            dims.append(floor_divide(size - 1, strides[axis]) + 1)
         else:
-            dims.append(
-                (size - 1) * stride + overhang + (attribute(node, "output_padding") or [0] * spatial)[axis]
-            )
+            known.note_not_negative(node, [size - overhang])  # the kernel has to fit once
+            dims.append(floor_divide(size - overhang, strides[axis]) + 1)
     return dims
 
 
 @_infers("Reshape")
-def _reshape(node: ir.Node, known: Knowledge, shape: Shape) -> Dims | None:
-    return reshaped(node, known, shape)
-
-
 def reshaped(node: ir.Node, known: Knowledge, shape: Shape | None) -> Dims | None:
-    """A symbolic entry may turn out to be 0 or -1, and mean that."""
+    """Infer a Reshape's output. A symbolic entry may turn out to be 0 or -1, and then means that."""
     entries = known.sizes(node.inputs[1])
     if entries is None:
         return None
@@ -197,11 +164,8 @@ def reshaped(node: ir.Node, known: Knowledge, shape: Shape | None) -> Dims | Non
         if entry == 0 and copies:
             dims.append(copied)
         elif not known.not_negative(entry):
-            dims.append(
-                None
-                if entry == -1 or shape is None
-                else unknown("reshape", shape, tuple(entries), axis, copies)
-            )
+            is_open = entry == -1 or shape is None
+            dims.append(None if is_open else unknown("reshape", shape, tuple(entries), axis, copies))
         elif not copies or at_least(entry, 1):
             dims.append(entry)
         elif shape is None:
@@ -218,7 +182,7 @@ def reshaped(node: ir.Node, known: Knowledge, shape: Shape | None) -> Dims | Non
 
 
 def _is_the_only_zero(entries: Sequence[Size], axis: int, shape: Shape) -> bool:
-    """Then a zero there means an empty input, and whatever gets copied must be zero too."""
+    """Tell whether a 0 at `axis` implies an empty input, so that the size that it copies is 0 too."""
     others = [entry for index, entry in enumerate(entries) if index != axis]
     return all(at_least(entry, 1) for entry in others) and product(entries) == product(shape)
 
@@ -263,7 +227,7 @@ def _concat(node: ir.Node, known: Knowledge, first: Shape) -> Dims:
         if axis == joined:
             dims.append(sum(sizes) if len(shapes) == len(node.inputs) else None)
         else:
-            known.meetings.update(dict.fromkeys((sizes[0], size) for size in sizes if size != sizes[0]))
+            known.matched_sizes.update(dict.fromkeys((sizes[0], size) for size in sizes if size != sizes[0]))
             dims.append(next((size for size in sizes if isinstance(size, int)), sizes[0]))
     return dims
 
@@ -271,10 +235,7 @@ def _concat(node: ir.Node, known: Knowledge, first: Shape) -> Dims:
 @_infers("Slice")
 def _slice(node: ir.Node, known: Knowledge, shape: Shape) -> Dims:
     if (cuts := slices.cuts(node, known)) is not None:
-        return [
-            slices.length(size, cuts[axis], known) if axis in cuts else size
-            for axis, size in enumerate(shape)
-        ]
+        return [slices.length(size, cuts[i], known) if i in cuts else size for i, size in enumerate(shape)]
     axes = known.integers(node, "axes", 3) or range(len(shape))
     return [None if axis in axes_of(axes, len(shape)) else size for axis, size in enumerate(shape)]
 

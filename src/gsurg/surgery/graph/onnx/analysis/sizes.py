@@ -11,10 +11,13 @@ import weakref
 from collections.abc import Hashable, Iterable, Mapping
 
 _MOST_TERMS = 24
+"""A longer polynomial becomes one unknown, since products of sums would otherwise grow exponentially."""
+_DEEPEST_SUBSTITUTED, _DEEPEST_SPELLED = 4, 2
+"""Levels of unknowns inside unknowns. They bound the time for a guess, and the length of a dimension's name."""
 
 
 class Unknown:
-    """There is one object for each key, so unknowns compare by identity however deeply they nest."""
+    """A size that has no formula. Equal keys give the same object, so nested unknowns compare by identity."""
 
     __slots__ = ("__weakref__", "key", "serial", "signed")
     _serials = itertools.count()
@@ -71,7 +74,7 @@ Size = int | Symbolic
 
 
 def unknown(*key: Hashable, signed: bool = False) -> Symbolic:
-    """It is zero or more, unless `signed`."""
+    """Return the unknown with this key. It is at least 0, unless `signed`."""
     found = _unknowns.get(key)
     if found is None:
         found = _unknowns[key] = Unknown(key, signed)
@@ -86,16 +89,14 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def at_least(size: Size, bound: int) -> bool:
-    """Whether this can be proved."""
+    """Tell whether the size can be proved to be at least `bound`."""
     terms = _terms(size)
-    grows = all(
-        c > 0 and not any(each.signed for each in monomial) for monomial, c in terms.items() if monomial
-    )
+    grows = all(c > 0 and not any(each.signed for each in term) for term, c in terms.items() if term)
     return grows and terms.get((), 0) >= bound
 
 
 def divide_exactly(size: Size, divisor: Size) -> Size | None:
-    """The quotient, if the divisor is one term that divides each of the size's."""
+    """Return the quotient, if the divisor is one term that divides each term of the size."""
     if size == divisor != 0:
         return 1
     if len(_terms(divisor)) != 1:
@@ -115,7 +116,10 @@ def divide_exactly(size: Size, divisor: Size) -> Size | None:
 
 
 def floor_divide(size: Size, divisor: int) -> Size:
-    """For a positive divisor. Whole multiples come out, so `(2*n + 5) // 2` is `n + 2`."""
+    """Divide by a positive number, rounding down. Whole multiples come out: `(2*n + 5)
+
+    2` is `n + 2`.
+    """
     whole = _collect((monomial, c // divisor) for monomial, c in _terms(size).items())
     rest = size - whole * divisor
     if isinstance(rest, int):
@@ -128,25 +132,26 @@ def floor_divide(size: Size, divisor: int) -> Size:
 
 
 def broadcast(first: Size, second: Size) -> Size:
-    """Either of two different unknowns may be 1, so the result is neither of them."""
+    """Broadcast two sizes. Either of two different unknowns may be 1, so the result is a new unknown."""
     if first == second or second == 1:
         return first
     if first == 1 or isinstance(second, int):
         return second
     if isinstance(first, int):
         return first
-    members = frozenset((*_broadcast_members(first), *_broadcast_members(second)))
+    members = broadcast_members(first) | broadcast_members(second)
     return unknown("broadcast", members) if len(members) <= _MOST_TERMS else unknown("pair", first, second)
 
 
-def _broadcast_members(size: Symbolic) -> Iterable[Hashable]:
+def broadcast_members(size: Size) -> frozenset[Hashable]:
+    """Return the sizes of which this one is the broadcast, or else just the size."""
     found = lone_unknown(size)
     members = found.key[1] if found and found.key[0] == "broadcast" else None
-    return members if isinstance(members, frozenset) else [size]
+    return members if isinstance(members, frozenset) else frozenset([size])
 
 
 def vanishes_with(size: Size, cause: Size) -> bool:
-    """Whether `size` is zero whenever `cause` is."""
+    """Tell whether `size` is zero whenever `cause` is."""
     if size == cause or at_least(cause, 1):
         return True
     causes = list(_terms(cause))
@@ -154,12 +159,12 @@ def vanishes_with(size: Size, cause: Size) -> bool:
 
 
 def offset_of(size: Size) -> int:
-    """Its constant term."""
+    """Return the size's constant term."""
     return _terms(size).get((), 0)
 
 
 def as_linear(size: Size, base: Size) -> tuple[int, int] | None:
-    """`a` and `b` such that `size` is `a * base + b`."""
+    """Return `a` and `b` such that `size` is `a * base + b`, if there are such integers."""
     for monomial, coefficient in _terms(base - offset_of(base)).items():
         factor = _terms(size).get(monomial, 0) // coefficient
         rest = size - base * factor
@@ -168,7 +173,7 @@ def as_linear(size: Size, base: Size) -> tuple[int, int] | None:
 
 
 def solve(zero: Size, wanted: Unknown) -> Size | None:
-    """What `wanted` must be for `zero` to vanish, if that is a polynomial in the others."""
+    """Solve `zero == 0` for `wanted`, if that gives a polynomial in the other unknowns."""
     coefficient = _terms(zero).get((wanted,))
     rest = zero - Symbolic({(wanted,): coefficient}) if coefficient else zero
     if not coefficient or any(wanted in monomial for monomial in _terms(rest)):
@@ -177,13 +182,13 @@ def solve(zero: Size, wanted: Unknown) -> Size | None:
 
 
 def substitute(size: Size, values: Mapping[Unknown, Size], depth: int = 0) -> Size:
-    """Also takes each broadcast to be of equal sizes, so it suits guesses only."""
+    """Replace unknowns by sizes. It also takes each broadcast to be of equal sizes, so it suits only guesses."""
 
     def value(each: Unknown) -> Size:
         match each.key:
-            case ("broadcast", frozenset() as members) if depth < 4:
+            case ("broadcast", frozenset() as members) if depth < _DEEPEST_SUBSTITUTED:
                 return substitute(min(members, key=lambda member: spell(member) or "~"), values, depth + 1)
-            case ("floor", Symbolic() as inner, int(divisor)) if depth < 4:
+            case ("floor", Symbolic() as inner, int(divisor)) if depth < _DEEPEST_SUBSTITUTED:
                 return floor_divide(substitute(inner, values, depth + 1), divisor)
         return values.get(each, Symbolic({(each,): 1}))
 
@@ -198,7 +203,7 @@ def lone_unknown(size: Size) -> Unknown | None:
 
 
 def spell(size: Size, depth: int = 0) -> str | None:
-    """As arithmetic on the names of the inputs' dimensions, if it is that."""
+    """Write the size as arithmetic on the names of the inputs' dimensions, if it is that."""
     spelled = []
     for monomial, coefficient in sorted(_terms(size).items(), key=lambda term: not term[0]):
         factors = [_spell_unknown(each, depth) for each in monomial]
@@ -213,7 +218,9 @@ def _spell_unknown(each: Unknown, depth: int) -> str | None:
     match each.key:
         case ("named", str(name)):
             return name if name.isidentifier() else f"({name})"
-        case ("floor", Symbolic() as size, int(divisor)) if depth < 2 and (inner := spell(size, depth + 1)):
+        case ("floor", Symbolic() as size, int(divisor)) if depth < _DEEPEST_SPELLED and (
+            inner := spell(size, depth + 1)
+        ):
             return f"(({inner})//{divisor})"
     return None
 

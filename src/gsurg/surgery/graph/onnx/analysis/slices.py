@@ -1,4 +1,4 @@
-"""Slice's arguments, and how many elements they select."""
+"""Reads a Slice's arguments, and works out how many elements they select."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from gsurg.surgery.graph.onnx.analysis.facts import Knowledge
 from gsurg.surgery.graph.onnx.analysis.sizes import Size, at_least, floor_divide, unknown
 
 TO_THE_END = 2**63 - 1
-_BEYOND_ANY_SIZE = 2**31 - 1
+_BEYOND_ANY_SIZE = 2**31 - 1  # exporters write this for "to the end" too
 
 
 class Cut(NamedTuple):
@@ -17,16 +17,15 @@ class Cut(NamedTuple):
     step: int
 
     def runs_to_the_end(self, size: Size | None) -> bool:
-        return self.step > 0 and (
-            self.end == size or _is_far(self.end) or (isinstance(size, int) and at_least(self.end, size))
-        )
+        is_past = isinstance(size, int) and at_least(self.end, size)
+        return self.step > 0 and (self.end == size or _is_far(self.end) or is_past)
 
     def takes_all(self, size: Size | None) -> bool:
         return self.start == 0 and self.step == 1 and self.runs_to_the_end(size)
 
 
 def cuts(node: ir.Node, known: Knowledge) -> dict[int, Cut] | None:
-    """By axis. Axes count from the front if the rank is known."""
+    """Return a Slice's bounds by axis, with axes counted from the front if the rank is known."""
     starts, ends = known.argument(node, "starts", 1), known.argument(node, "ends", 2)
     if starts is None or ends is None:
         return None
@@ -43,7 +42,7 @@ def cuts(node: ir.Node, known: Knowledge) -> dict[int, Cut] | None:
 
 
 def selected(size: int, start: int, end: int, step: int) -> range:
-    """Clamped as ONNX does, which differs from Python for a negative step that starts before the front."""
+    """Clamp bounds as ONNX does, which differs from Python for a negative step that starts before the front."""
     start, end = (bound + size if bound < 0 else bound for bound in (start, end))
     if step > 0:
         return range(min(max(start, 0), size), min(max(end, 0), size), step)
@@ -62,7 +61,7 @@ def length(size: Size, cut: Cut, known: Knowledge) -> Size:
 
 
 def _position(bound: Size, size: Size, known: Knowledge) -> Size | None:
-    """Where a bound lands, if it is certain whether it gets clamped."""
+    """Return the index at which a bound lands, if it is certain whether it gets clamped."""
     if _is_far(bound) or (known.not_negative(bound) and known.not_negative(bound - size)):
         return size
     position = bound + size if at_least(-bound, 1) else bound if known.not_negative(bound) else None

@@ -1,8 +1,8 @@
-"""Converts a model between opsets. It honours the number, or fails and names the operator.
+"""Converts a model between opsets, or fails and names the operator that has no form at the target.
 
-onnx's own converter has few adapters downward, and drops metadata. Here the schemas decide whether a node
-fits, `changes` lists the operators whose spelling or meaning changed, and `expansions` spells out those that
-the target does not have.
+onnx's own converter has few adapters downward, and drops metadata. Here the schemas decide whether a node fits,
+`changes` adapts the operators that changed, and `expansions` spells out those that the target lacks. May import
+`graph.onnx`'s own modules and `analysis`.
 """
 
 from collections import deque
@@ -12,32 +12,29 @@ import onnx_ir as ir
 
 from gsurg.surgery.errors import CheckError, InputError
 from gsurg.surgery.graph.onnx.analysis import Analysis
+from gsurg.surgery.graph.onnx.analysis.engine import FIRST_OPSET
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import prune
-from gsurg.surgery.graph.onnx.graphs import nested_graphs, subgraphs
+from gsurg.surgery.graph.onnx.graphs import inline_functions, nested_graphs, subgraphs
 from gsurg.surgery.graph.onnx.opsets.changes import CHANGES
 from gsurg.surgery.graph.onnx.opsets.expansions import expand
 from gsurg.surgery.graph.onnx.opsets.site import Site, Unconvertible
 from gsurg.surgery.graph.onnx.rows import describe_node, dtype_name
 from gsurg.surgery.graph.onnx.schemas import LATEST_OPSET, schema, type_name
 
-OLDEST_OPSET = 7
 _FIRST_IR_WITH_CONSTANT_WEIGHTS = 4
 
 
 def convert(model: ir.Model, version: int) -> ir.Model:
-    """Changes the model in place, and returns it."""
+    """Convert the model to the opset `version` in place, and return it."""
     source = model.opset_imports.get("", version)
-    if not OLDEST_OPSET <= min(source, version) <= max(source, version) <= LATEST_OPSET:
+    if not FIRST_OPSET <= min(source, version) <= max(source, version) <= LATEST_OPSET:
         raise InputError(
-            f"cannot go from opset {source} to {version}: both must be {OLDEST_OPSET} to {LATEST_OPSET}."
+            f"cannot go from opset {source} to {version}: both must be {FIRST_OPSET} to {LATEST_OPSET}."
         )
     if source == version:
         return model
-    if model.functions:
-        from onnx_ir.passes.common import InlinePass
-
-        InlinePass()(model)
+    inline_functions(model)
 
     known, builder = Analysis.of(model), Builder(model.graph)
     worklist = deque(node for graph in nested_graphs(model.graph) for node in graph)
@@ -81,6 +78,7 @@ def _convert_node(site: Site, source: int, target: int) -> list[ir.Node]:
 
 
 def _check_fit(site: Site, source: int, target: int) -> None:
+    """Drop the attributes that the target lacks if they change nothing, and refuse any other misfit."""
     node = site.node
     old, new = schema(node.op_type, source), schema(node.op_type, target)
     if new is None or new.deprecated:
@@ -88,11 +86,7 @@ def _check_fit(site: Site, source: int, target: int) -> None:
     for name in [name for name in node.attributes if name not in new.attributes]:
         default = old.attributes[name].default_value if old and name in old.attributes else None
         value = node.attributes[name].value
-        is_default = (
-            default is not None
-            and bool(default.name)
-            and ir.serde.deserialize_attribute(default).value == value
-        )
+        is_default = default and default.name and ir.serde.deserialize_attribute(default).value == value
         if not (is_default or (name == "dilations" and set(value) == {1})):
             raise Unconvertible(f"it has no attribute {name} there")
         del node.attributes[name]

@@ -18,7 +18,7 @@ from gsurg.surgery.graph.onnx.opsets.site import Site, Unconvertible
 Adapter = Callable[[Site], None]
 
 
-class Change(NamedTuple):
+class Adapters(NamedTuple):
     up: Adapter = lambda site: None
     down: Adapter = lambda site: None
 
@@ -41,7 +41,7 @@ def _lacks(name: str, *choices: str) -> Adapter:
     return adapter
 
 
-def _became_inputs(*names: str, floats: tuple[str, ...] = (), as_list: bool = False) -> Change:
+def _became_inputs(*names: str, floats: tuple[str, ...] = (), as_list: bool = False) -> Adapters:
     """Adapt attributes that became the inputs after the first. Those in `floats` have the first input's type."""
 
     def up(site: Site) -> None:
@@ -64,7 +64,7 @@ def _became_inputs(*names: str, floats: tuple[str, ...] = (), as_list: bool = Fa
                 site.set(name, array.item() if as_list else array.tolist() or None)
             site.set_input(index, None)
 
-    return Change(up, down)
+    return Adapters(up, down)
 
 
 def _axes_from_the_front(site: Site) -> None:
@@ -292,7 +292,7 @@ def _grid_sample_down(site: Site) -> None:
     site.set("mode", mode if mode == "nearest" else f"bi{mode}")
 
 
-def _became_attributes(**implied: Any) -> Change:
+def _became_attributes(**implied: Any) -> Adapters:
     """Adapt new attributes whose defaults differ from the values that the older operator implied."""
 
     def up(site: Site) -> None:
@@ -305,7 +305,7 @@ def _became_attributes(**implied: Any) -> Change:
                 raise Unconvertible(f"its {name} is always {value} there")
             site.set(name, None)
 
-    return Change(up, down)
+    return Adapters(up, down)
 
 
 def _broadcasts(site: Site) -> bool:
@@ -325,65 +325,67 @@ def _scans_from_the_back(site: Site) -> bool:
 
 
 _AXES = _became_inputs("axes")
-_NEGATIVE_AXES = Change(down=_axes_from_the_front)
-_REDUCE = Change(_AXES.up, _reduce_down)
+_NEGATIVE_AXES = Adapters(down=_axes_from_the_front)
+_REDUCE = Adapters(_AXES.up, _reduce_down)
 _REGROUPED = _refuse("its scale is for each group before opset 21, and for each channel from then on")
 _UNBATCHED = _refuse("it scans a batch before opset 9, and one sequence from then on")
 
-CHANGES: dict[str, dict[int, Change]] = {
+CHANGES: dict[str, dict[int, Adapters]] = {
     **{name: {11: _NEGATIVE_AXES, 13 if name == "ReduceSum" else 18: _REDUCE} for name in REDUCTIONS},
     **{
         name: {11: _NEGATIVE_AXES} for name in ("ArgMax", "ArgMin", "Compress", "Concat", "Flatten", "OneHot")
     },
     **{name: {11: _NEGATIVE_AXES, 13: _AXES} for name in ("Squeeze", "Unsqueeze")},
     **{
-        name: {11: _NEGATIVE_AXES, 13: Change(_softmax_up, _softmax_down)}
+        name: {11: _NEGATIVE_AXES, 13: Adapters(_softmax_up, _softmax_down)}
         for name in ("Hardmax", "LogSoftmax", "Softmax")
     },
     **{
-        name: {8: Change(down=_refuse("it does not broadcast there", _broadcasts))}
+        name: {8: Adapters(down=_refuse("it does not broadcast there", _broadcasts))}
         for name in ("Max", "Mean", "Min", "Sum")
     },
-    **{name: {13: Change(down=_per_tensor_only)} for name in ("DequantizeLinear", "QuantizeLinear")},
+    **{name: {13: Adapters(down=_per_tensor_only)} for name in ("DequantizeLinear", "QuantizeLinear")},
     **{
-        name: {18: Change(down=_lacks("reduction", "max", "min"))}
+        name: {18: Adapters(down=_lacks("reduction", "max", "min"))}
         for name in ("ScatterElements", "ScatterND")
     },
-    "AveragePool": {19: Change(_short_average("Mul"), _short_average("Div"))},
+    "AveragePool": {19: Adapters(_short_average("Mul"), _short_average("Div"))},
     "Clip": {11: _became_inputs("min", "max", floats=("min", "max"))},
-    "Constant": {12: Change(down=_constant_down)},
-    "DFT": {20: Change(_dft_up, _dft_down)},
-    "Dropout": {12: Change(lambda site: site.set("ratio", None), _dropout_down)},  # the ratio is for training
-    "Gather": {11: Change(down=_gather_from_the_front)},
-    "Gemm": {29: Change(down=_refuse("it multiplies only matrices there", lambda site: site.rank() != 2))},
-    "GridSample": {20: Change(_grid_sample_up, _grid_sample_down)},
-    "GroupNormalization": {21: Change(_REGROUPED, _REGROUPED)},
+    "Constant": {12: Adapters(down=_constant_down)},
+    "DFT": {20: Adapters(_dft_up, _dft_down)},
+    "Dropout": {
+        12: Adapters(lambda site: site.set("ratio", None), _dropout_down)
+    },  # the ratio is for training
+    "Gather": {11: Adapters(down=_gather_from_the_front)},
+    "Gemm": {29: Adapters(down=_refuse("it multiplies only matrices there", lambda site: site.rank() != 2))},
+    "GridSample": {20: Adapters(_grid_sample_up, _grid_sample_down)},
+    "GroupNormalization": {21: Adapters(_REGROUPED, _REGROUPED)},
     "HammingWindow": {
         29: _became_attributes(alpha=float(np.float32(25 / 46)), beta=float(np.float32(21 / 46)))
     },
     "MeanVarianceNormalization": {29: _NEGATIVE_AXES},
-    "Mod": {28: Change(down=_refuse("it takes floats only with fmod=1 there", _floors_floats))},
+    "Mod": {28: Adapters(down=_refuse("it takes floats only with fmod=1 there", _floors_floats))},
     "Pad": {
         11: _became_inputs("pads", "value", floats=("value",)),
-        18: Change(down=_pad_every_axis),
-        19: Change(down=_lacks("mode", "wrap")),
+        18: Adapters(down=_pad_every_axis),
+        19: Adapters(down=_lacks("mode", "wrap")),
     },
-    "Reshape": {14: Change(down=_reshape_down)},
+    "Reshape": {14: Adapters(down=_reshape_down)},
     "Resize": {
-        11: Change(_resize_up, _refuse("it has no coordinate modes there")),
-        13: Change(_lacks("coordinate_transformation_mode", "tf_half_pixel_for_nn"), _resize_down),
-        18: Change(down=_resize_every_axis),
-        19: Change(down=_lacks("coordinate_transformation_mode", "half_pixel_symmetric")),
+        11: Adapters(_resize_up, _refuse("it has no coordinate modes there")),
+        13: Adapters(_lacks("coordinate_transformation_mode", "tf_half_pixel_for_nn"), _resize_down),
+        18: Adapters(down=_resize_every_axis),
+        19: Adapters(down=_lacks("coordinate_transformation_mode", "half_pixel_symmetric")),
     },
     "RoiAlign": {16: _became_attributes(coordinate_transformation_mode="output_half_pixel")},
     "Scan": {
-        9: Change(_UNBATCHED, _UNBATCHED),
-        11: Change(down=_refuse("it takes no negative axes there", _scans_from_the_back)),
+        9: Adapters(_UNBATCHED, _UNBATCHED),
+        11: Adapters(down=_refuse("it takes no negative axes there", _scans_from_the_back)),
     },
     "Slice": {
-        10: Change(_became_inputs("starts", "ends", "axes").up, _slice_down),
-        11: Change(down=_slice_from_the_front),
+        10: Adapters(_became_inputs("starts", "ends", "axes").up, _slice_down),
+        11: Adapters(down=_slice_from_the_front),
     },
-    "Split": {11: _NEGATIVE_AXES, 13: _became_inputs("split"), 18: Change(_split_up, _split_down)},
+    "Split": {11: _NEGATIVE_AXES, 13: _became_inputs("split"), 18: Adapters(_split_up, _split_down)},
     "TopK": {10: _became_inputs("k", as_list=True), 11: _NEGATIVE_AXES},
 }

@@ -12,9 +12,9 @@ from gsurg.surgery.graph.onnx.schemas import schema
 
 
 def expand(site: Site, source: int, target: int) -> bool:
-    """Returns whether the node was replaced."""
+    """Replace the node if the target opset cannot express it, and tell whether it was replaced."""
     node = site.node
-    found = schema(node.op_type, target)
+    found, is_float32 = schema(node.op_type, target), site.known[operand(node, 0)].dtype == ir.DataType.FLOAT
     if node.op_type == "Shape" and node.attributes and target < 15:
         results = _sliced_shape(site)
     elif found is not None and not found.deprecated:
@@ -24,11 +24,7 @@ def expand(site: Site, source: int, target: int) -> bool:
         return False
     elif node.op_type == "CastLike":
         results = _cast(site)
-    elif (
-        node.op_type == "LayerNormalization"
-        and len(node.outputs) == 1
-        and site.known[node.inputs[0]].dtype == ir.DataType.FLOAT
-    ):
+    elif node.op_type == "LayerNormalization" and len(node.outputs) == 1 and is_float32:
         results = _layer_norm(site, source)
     else:
         results = _function_body(site, source)
@@ -45,8 +41,9 @@ def _sliced_shape(site: Site) -> list[ir.Value]:
 
 
 def _modernize(site: Site) -> None:
+    """Turn a deprecated Upsample or Scatter into its successor."""
     if (scales := attribute(site.node, "scales")) is not None:
-        site.set_input(1, site.write.constant(scales, ir.DataType.FLOAT))
+        site.set_input(1, site.write.floats(scales))
         site.set("scales", None)
     site.node.op_type = "Resize" if site.node.op_type == "Upsample" else "ScatterElements"
 
@@ -59,7 +56,7 @@ def _cast(site: Site) -> list[ir.Value]:
 
 
 def _layer_norm(site: Site, source: int) -> list[ir.Value]:
-    """Its function body flattens and reshapes; this is the form that toolchains recognise."""
+    """Spell out LayerNormalization as toolchains recognise it, without its definition's reshapes."""
     node, write, axis = site.node, site.write, attribute(site.node, "axis", -1)
     if axis >= 0 and site.rank() is None:
         return _function_body(site, source)
@@ -69,28 +66,22 @@ def _layer_norm(site: Site, source: int) -> list[ir.Value]:
         return write.op("ReduceMean", value, axes=axes)
 
     centered = write.op("Sub", node.inputs[0], mean(node.inputs[0]))
-    two, epsilon = (
-        write.constant(number, ir.DataType.FLOAT) for number in (2, attribute(node, "epsilon", 1e-5))
-    )
+    two, epsilon = write.floats(2), write.floats(attribute(node, "epsilon", 1e-5))
     deviation = write.op("Sqrt", write.op("Add", mean(write.op("Pow", centered, two)), epsilon))
     scaled = write.op("Mul", write.op("Div", centered, deviation), node.inputs[1])
     return [scaled if operand(node, 2) is None else write.op("Add", scaled, node.inputs[2])]
 
 
 def _function_body(site: Site, source: int) -> list[ir.Value]:
-    """Many operators are defined in the spec as a function of others."""
+    """Write the nodes by which the spec defines the operator."""
     node = site.node
     function = ir.serde.deserialize_function(_definition(site, source))
     if any(subgraphs(inner) for inner in function):
         raise Unconvertible("that opset does not have the operator")
     found = schema(node.op_type, source)
     assert found is not None
-    given = {
-        name: ir.serde.deserialize_attribute(a.default_value)
-        for name, a in found.attributes.items()
-        if a.default_value.name
-    }
-    given |= dict(node.attributes)
+    defaults = {name: a.default_value for name, a in found.attributes.items() if a.default_value.name}
+    given = {name: ir.serde.deserialize_attribute(a) for name, a in defaults.items()} | dict(node.attributes)
 
     values: dict[ir.Value | None, ir.Value | None] = dict(zip(function.inputs, node.inputs, strict=False))
     for inner in function:
@@ -108,28 +99,15 @@ def _function_body(site: Site, source: int) -> list[ir.Value]:
 
 
 def _definition(site: Site, source: int) -> onnx.FunctionProto:
-    node = site.node
+    node, serialized = site.node, None
     found: Any = schema(node.op_type, source)  # onnx's type stubs leave out its functions
-    serialized = None
-    if found is not None and (versions := [v for v in found.function_opset_versions if v <= source]):
+    if found and (versions := [v for v in found.function_opset_versions if v <= source]):
         serialized = found.get_function_with_opset_version(max(versions))
-    elif found is not None and (
-        versions := [v for v in found.context_dependent_function_opset_versions if v <= source]
-    ):
-        types = []
-        for value in node.inputs:
-            facts = site.known[value]
-            dims = None if facts.shape is None else [s if isinstance(s, int) else None for s in facts.shape]
-            kind = (
-                onnx.helper.make_tensor_type_proto(int(facts.dtype), dims)
-                if facts.dtype
-                else onnx.TypeProto()
-            )
-            types.append(kind.SerializeToString())
+    elif found and (versions := [v for v in found.context_dependent_function_opset_versions if v <= source]):
+        types = [site.known[value].type_proto().SerializeToString() for value in node.inputs]
         proto = ir.serde.serialize_node(node).SerializeToString()
         serialized = found.get_context_dependent_function_with_opset_version(max(versions), proto, types)
     if not serialized:
         raise Unconvertible("that opset does not have the operator")
-    definition = onnx.FunctionProto()
-    definition.ParseFromString(serialized)
+    definition: onnx.FunctionProto = onnx.FunctionProto.FromString(serialized)
     return definition

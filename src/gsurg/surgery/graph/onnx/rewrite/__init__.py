@@ -1,4 +1,7 @@
-"""The engine behind `fold` and `optimize`: one worklist, rules indexed by their root operator."""
+"""The engine that folds constants and runs rewrite rules, for `fold`, `optimize`, `fuse` and others.
+
+May import `graph.onnx`'s own modules and `analysis`. The rules themselves live with the passes.
+"""
 
 from gsurg.surgery.graph.onnx.rewrite.editor import Editor
 from gsurg.surgery.graph.onnx.rewrite.engine import rewrite

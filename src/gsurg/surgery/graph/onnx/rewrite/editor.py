@@ -9,16 +9,18 @@ from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.facts import Array, Shape
 from gsurg.surgery.graph.onnx.analysis.sizes import Size
 from gsurg.surgery.graph.onnx.builder import Builder
+from gsurg.surgery.graph.onnx.dead_code import is_read
 from gsurg.surgery.graph.onnx.graphs import Names, constant, name_of, op
 from gsurg.surgery.graph.onnx.rewrite.pool import Pool
 
 
 class Sweep:
-    """What one pass over one graph has met so far. All of it comes before the current node."""
+    """What one walk over one graph has met so far, all of which comes before the current node."""
 
     def __init__(self) -> None:
         self.visited: set[ir.Node] = set()
         self.twins: dict[Hashable, ir.Node] = {}
+        """The first node with each operator, inputs and attributes."""
         self.holders: dict[Hashable, ir.Value] = {}
         """For the shape and elements of an integer tensor, a value that holds them."""
         self.measured: dict[Size, tuple[ir.Value, int]] = {}
@@ -26,17 +28,18 @@ class Sweep:
 
 
 class Editor(Builder):
+    """A builder that also answers a rule's questions about the graph. Rules call it `g`."""
+
     def __init__(self, known: Analysis, pool: Pool, names: Names, dead: set[ir.Node], growth: Growth) -> None:
         super().__init__(pool.graph, names)
         self.known, self.growth, self._pool, self._dead = known, growth, pool, dead
         self.sweep = Sweep()
         self.root: ir.Node
         self.also_replaced: list[tuple[ir.Node, ir.Value]] = []
+        """Other nodes that the rule replaces along with its root, each with its new output."""
 
     def start(self, root: ir.Node, sweep: Sweep) -> None:
         self.root, self.sweep, self.written, self.also_replaced = root, sweep, [], []
-
-    # Reading
 
     def shape(self, value: ir.Value | None) -> Shape | None:
         return self.known.shape(value)
@@ -48,16 +51,14 @@ class Editor(Builder):
         return self.known.small(value)
 
     def scalar(self, value: ir.Value | None) -> float | None:
-        """A constant with one element, of any rank."""
+        """Return the number in a constant of one element, of any rank."""
         array = self.small(value)
-        return (
-            float(array.item())
-            if array is not None and array.size == 1 and array.dtype.kind in "biuf"
-            else None
-        )
+        if array is None or array.size != 1 or array.dtype.kind not in "biuf":
+            return None
+        return float(array.item())
 
     def stored(self, value: ir.Value | None) -> ir.TensorProtocol | None:
-        """A constant that the file holds, as opposed to one that folding chose to leave computed."""
+        """Return a constant that the file holds, but not one that folding chose to leave computed."""
         return constant(value)
 
     def producer(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
@@ -65,35 +66,34 @@ class Editor(Builder):
         return node if op(node) in op_types else None
 
     def private_producer(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
-        """The producer, if it goes when its one consumer does. One outside a loop stays outside."""
+        """Return the value's producer if it is in the root's graph and nothing else needs it."""
         node = self.producer(value, *op_types)
         if node is None or value is None or node.graph is not self.root.graph or value.is_graph_output():
             return None
-        others = any(each.uses() or each.is_graph_output() for each in node.outputs if each is not value)
+        others = any(is_read(each) for each in node.outputs if each is not value)
         return node if len(value.consumers()) == 1 and not others else None
 
     def either_order(self, node: ir.Node) -> Iterator[tuple[ir.Value | None, ir.Value | None]]:
-        """The two inputs, and swapped too if the operator commutes."""
+        """Yield the node's two inputs, and then swapped if the operator commutes."""
         first, second = node.inputs
         yield first, second
         if node.op_type in ("Add", "And", "Mul", "Or"):
             yield second, first
 
     def keeps_shape(self, node: ir.Node, value: ir.Value | None) -> bool:
-        """Whether the node's other inputs leave this one's shape as it is when they broadcast."""
+        """Tell whether broadcasting with the node's other inputs leaves this input's shape as it is."""
         shape = self.shape(value)
         if shape is not None and shape == self.shape(node.outputs[0]):
             return True
         return all(self.shape(other) == () for other in node.inputs if other is not value)
 
     def holder(self, shape: tuple[int, ...], elements: Sequence[Size]) -> ir.Value | None:
+        """Return an earlier integer tensor that has these elements."""
         found = self.sweep.holders.get((shape, tuple(elements)))
         return found if found is not None and self.is_alive(found) else None
 
     def is_alive(self, value: ir.Value) -> bool:
         return value.producer() not in self._dead
-
-    # Writing
 
     def insert(self, node: ir.Node) -> None:
         """Hold the node back. The engine names and places it if the rule returns a replacement."""
@@ -104,7 +104,7 @@ class Editor(Builder):
         return self._pool.add(tensor, f"{name_of(self.root.outputs[0])}_const")
 
     def take_over(self, graph: ir.Graph) -> list[ir.Value]:
-        """Moves a subgraph's nodes to where the root is, and returns the values that were its outputs."""
+        """Move a subgraph's nodes to where the root is, and return the values that were its outputs."""
         results, nodes = list(graph.outputs), [node for node in graph if node not in self._dead]
         graph.outputs.clear()
         graph.remove(nodes)

@@ -17,27 +17,28 @@ import onnx_ir as ir
 from gsurg.surgery.graph.growth import ALLOWANCE_BYTES, Growth
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.constants import is_repeatable
+from gsurg.surgery.graph.onnx.analysis.engine import FIRST_OPSET
+from gsurg.surgery.graph.onnx.analysis.facts import CONTENT_ELEMENTS
 from gsurg.surgery.graph.onnx.analysis.sizes import Symbolic
 from gsurg.surgery.graph.onnx.dead_code import DeadCode, is_read
-from gsurg.surgery.graph.onnx.graphs import Names, capturing_subgraphs, name_of, nested_graphs, op
+from gsurg.surgery.graph.onnx.graphs import Names, capturing_subgraphs, constant, name_of, nested_graphs, op
 from gsurg.surgery.graph.onnx.rewrite import folding
 from gsurg.surgery.graph.onnx.rewrite.editor import Editor, Sweep
 from gsurg.surgery.graph.onnx.rewrite.pool import Pool
 from gsurg.surgery.graph.onnx.rewrite.rules import Decline, Replacement, RuleSet
+from gsurg.surgery.graph.onnx.rewrite.splicing import Splicer
 from gsurg.surgery.graph.onnx.rewrite.storing import choose_stored
-from gsurg.surgery.graph.onnx.rewrite.surgeon import Surgeon
 
 if TYPE_CHECKING:
     from gsurg.surgery.run.context import Context
 
-_MOST_SWEEPS = 30
+_MOST_SWEEPS = 30  # a guard against rules that undo one another
 _TINY_BYTES = 256
 """A result this small takes about as much room as the node that it replaces, so it does not count as growth."""
-_FIRST_OPSET = 7  # before it, arithmetic broadcasts by other rules
 
 
 def rewrite(model: ir.Model, rules: RuleSet, context: Context, *, max_growth_mb: float, merge: bool) -> None:
-    """Folds constants, removes what is dead and applies `rules`. With `merge`, equal things become one."""
+    """Fold constants, remove dead code and apply `rules`. With `merge`, also merge equal nodes and weights."""
     _Engine(model, rules, context, Growth(max_growth_mb), merge).run()
 
 
@@ -48,10 +49,10 @@ class _Engine:
         self._graph, self._context, self._merge = model.graph, context, merge
         names = Names(model.graph)
         self._known = Analysis(model)
-        self._rules = RuleSet(rules, folding.RULES).by_root if self._known.opset >= _FIRST_OPSET else {}
+        self._rules = RuleSet(rules, folding.RULES).by_root if self._known.opset >= FIRST_OPSET else {}
         self._pool = Pool(model.graph, names)
         self._dead = DeadCode()
-        self._surgeon = Surgeon(names, self._known.opset, self._dead)
+        self._splicer = Splicer(names, self._known.opset, self._dead)
         self._editor = Editor(self._known, self._pool, names, self._dead.nodes, growth)
         self._growth = growth
         self._unstored: list[ir.Node] = []
@@ -106,17 +107,14 @@ class _Engine:
                 worklist.extendleft(reversed(written))
 
     def _settle(self, node: ir.Node, sweep: Sweep) -> list[ir.Node] | None:
-        """Replaces the node if anything can. Returns the new nodes then."""
+        """Fold, merge or rewrite the node. Return the new nodes, or None if it stays."""
         editor = self._editor
         editor.start(node, sweep)
         tensors = self._results(node)
         if tensors is not None and all(map(_is_tiny, tensors)):
             return self._fold(node, tensors)
-        if (
-            self._merge
-            and (twin := self._twin(node, sweep))
-            and (written := self._apply("common-subexpression", node, twin)) is not None
-        ):
+        twin = self._twin(node, sweep) if self._merge else None
+        if twin and (written := self._apply("common-subexpression", node, twin)) is not None:
             return written
         for rule in self._rules.get(op(node), ()):
             try:
@@ -128,10 +126,7 @@ class _Engine:
                 if editor.written or self._known.shape(node.outputs[0]) is not None:
                     raise
                 continue  # an invalid node, as in a branch that these shapes never take
-            if (
-                replacement is not None
-                and (written := self._apply(rule.__name__, node, replacement)) is not None
-            ):
+            if (written := self._apply(rule.__name__, node, replacement)) is not None:
                 return written
         if tensors is not None:
             self._unstored.append(node)
@@ -139,16 +134,14 @@ class _Engine:
 
     def _results(self, node: ir.Node) -> list[ir.TensorProtocol | None] | None:
         tensors = [self._known[value].tensor for value in node.outputs]
-        is_known = all(
-            tensor is not None or not value.name for tensor, value in zip(tensors, node.outputs, strict=True)
-        )
-        return tensors if is_known else None
+        named = (tensor for tensor, value in zip(tensors, node.outputs, strict=True) if value.name)
+        return tensors if all(tensor is not None for tensor in named) else None
 
     def _fold(self, node: ir.Node, tensors: Sequence[ir.TensorProtocol | None]) -> list[ir.Node] | None:
         in_main = node.graph is self._graph
         constants = [
             self._pool.add(tensor, name_of(value), name_is_free=in_main and not value.is_graph_output())
-            if tensor is not None and (value.uses() or value.is_graph_output())
+            if tensor is not None and is_read(value)
             else None
             for value, tensor in zip(node.outputs, tensors, strict=True)
         ]
@@ -157,12 +150,8 @@ class _Engine:
     def _store(self) -> None:
         nodes = [node for node in self._unstored if node not in self._dead.nodes]
         for node, reason in choose_stored(nodes, self._known, self._growth).items():
-            if (
-                op(node) == "Identity"
-                and node.outputs[0].is_graph_output()
-                and self._editor.stored(node.inputs[0])
-            ):
-                continue
+            if op(node) == "Identity" and node.outputs[0].is_graph_output() and constant(node.inputs[0]):
+                continue  # an output needs a node of its own
             if reason is None:
                 self._editor.start(node, Sweep())
                 self._fold(node, self._results(node) or ())
@@ -170,26 +159,25 @@ class _Engine:
                 self._declined[node] = reason
 
     def _apply(self, rule: str, node: ir.Node, replacement: Replacement) -> list[ir.Node] | None:
-        news = [replacement] if isinstance(replacement, ir.Value) else replacement or ()
+        if replacement is None:
+            return None
+        news = [replacement] if isinstance(replacement, ir.Value) else replacement
         pairs = [(old, new) for old, new in zip(node.outputs, news, strict=False) if new is not None]
         pairs += [(other.outputs[0], new) for other, new in self._editor.also_replaced]
         names = [name_of(old) for old, _ in pairs]
-        written = self._surgeon.replace(node, pairs, self._editor.written)
+        written = self._splicer.replace(node, pairs, self._editor.written)
         if written is not None:
             self._changed = True
             self._context.changed(rule.replace("_", "-"), names)
         return written
 
     def _twin(self, node: ir.Node, sweep: Sweep) -> Sequence[ir.Value] | None:
-        """Earlier values that are the same as the node's: by how they are computed, or by their elements."""
+        """Find earlier values that equal the node's outputs, by how they are computed or by their elements."""
         if op(node) == "Identity" or not is_repeatable(node, self._known):
             return None
         content = self._known[node.outputs[0]].content
-        if (
-            content is not None
-            and len(node.outputs) == 1
-            and (holder := self._editor.holder(content.shape, content.ravel().tolist()))
-        ):
+        holder = None if content is None else self._editor.holder(content.shape, content.ravel().tolist())
+        if holder and len(node.outputs) == 1:
             return [holder]
         twin = sweep.twins.get(key := _signature(node))
         if twin is None or twin in self._dead.nodes:
@@ -226,5 +214,5 @@ def _signature(node: ir.Node) -> Hashable:
 def _hashable(attribute: ir.Attr) -> Hashable:
     value = attribute.value
     if attribute.type == ir.AttributeType.TENSOR:
-        return value.dtype, repr(value.numpy().tolist()) if value.size <= 16 else id(value)
+        return value.dtype, repr(value.numpy().tolist()) if value.size <= CONTENT_ELEMENTS else id(value)
     return repr(value)  # which tells 0.0 from -0.0

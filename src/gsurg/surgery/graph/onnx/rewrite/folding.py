@@ -1,4 +1,4 @@
-"""The rules that belong to folding itself, and so to every use of the engine."""
+"""The rules that constant folding needs, which every use of the engine therefore gets."""
 
 import onnx_ir as ir
 
@@ -10,14 +10,16 @@ RULES = RuleSet()
 
 @RULES.at("Identity")
 def alias_of_a_weight(node: ir.Node, g: Editor) -> Replacement:
-    """The legacy exporter shares a weight through Identity nodes."""
+    """Remove the Identity nodes through which the legacy exporter shares a weight."""
     return node.inputs[0] if g.stored(node.inputs[0]) is not None else None
 
 
 @RULES.at("CastLike")
 def constant_cast_like(node: ir.Node, g: Editor) -> Replacement:
-    """Only the type of its second input matters, so that need not be constant."""
+    """Turn CastLike of a constant into Cast, which can be folded."""
+    return None if g.known[node.inputs[0]].tensor is None else cast_like_a_known_type(node, g)
+
+
+def cast_like_a_known_type(node: ir.Node, g: Editor) -> Replacement:
     dtype = g.dtype(node.inputs[1])
-    if dtype is None or g.known[node.inputs[0]].tensor is None:
-        return None
-    return g.op("Cast", node.inputs[0], to=int(dtype), **dict(node.attributes))
+    return None if dtype is None else g.op("Cast", node.inputs[0], to=int(dtype), **dict(node.attributes))

@@ -8,10 +8,17 @@ import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis.constants import unrounded
 from gsurg.surgery.graph.onnx.builder import Builder
-from gsurg.surgery.graph.onnx.graphs import Names, capturing_subgraphs, constant, name_of, nested_graphs
+from gsurg.surgery.graph.onnx.graphs import (
+    Names,
+    capturing_subgraphs,
+    constant,
+    name_of,
+    nested_graphs,
+    redirect,
+)
 from gsurg.surgery.graph.onnx.tensors import FileTensor, chunks, is_weight
 
-_GLANCE_BYTES = 4096
+_PREFIX_BYTES = 4096  # one page of a file, which tells nearly all unequal weights apart
 
 
 class Pool:
@@ -20,6 +27,7 @@ class Pool:
         self._small: dict[Hashable, ir.Value] = {}
 
     def add(self, tensor: ir.TensorProtocol, name: str, *, name_is_free: bool = False) -> ir.Value:
+        """Return the initializer with this small tensor's content, or add one. `name_is_free` keeps `name` as it is."""
         key = _content(tensor)
         if key is not None and key in self._small:
             return self._small[key]
@@ -29,23 +37,23 @@ class Pool:
         return value
 
     def gather(self) -> list[ir.Value]:
-        """Takes in all constants, from subgraphs too. Returns the Constant nodes that are no longer read."""
+        """Move all constants into the pool, from subgraphs too, and return the values that they replaced."""
         for value in list(self.graph.initializers.values()):
             if (tensor := constant(value)) is not None and (key := _content(tensor)) is not None:
-                _redirect(value, self._small.setdefault(key, value))
-        spent = []
+                redirect(value, self._small.setdefault(key, value))
+        replaced = []
         for graph in nested_graphs(self.graph, capturing_subgraphs):
             is_main = graph is self.graph
             literals = [node.outputs[0] for node in graph if node.op_type == "Constant"]
             for value in literals + ([] if is_main else list(graph.initializers.values())):
                 if (tensor := constant(value)) is None or value.is_graph_output():
                     continue
-                _redirect(value, self.add(tensor, name_of(value), name_is_free=is_main))
-                spent.append(value)
-        return spent
+                redirect(value, self.add(tensor, name_of(value), name_is_free=is_main))
+                replaced.append(value)
+        return replaced
 
     def merge_weights(self, most_bytes: float) -> list[str]:
-        """Lets equal weights be one. Only those that start alike are read whole. Returns what reads them."""
+        """Merge equal weights, reading in full only those that start alike. Return their readers' names."""
         merged = []
         weights = [
             v
@@ -53,17 +61,12 @@ class Pool:
             if (t := constant(v)) is not None and is_weight(t) and t.nbytes <= most_bytes and v.uses()
         ]
         for same_shape in _groups(weights, lambda tensor: (tensor.dtype, tensor.shape.numpy())):
-            for same_start in _groups(same_shape, _glance):
+            for same_start in _groups(same_shape, _prefix):
                 for first, *others in _groups(same_start, _digest):
                     for other in others:
                         merged += [name_of(output) for user in other.consumers() for output in user.outputs]
-                        _redirect(other, first)
+                        redirect(other, first)
         return merged
-
-
-def _redirect(old: ir.Value, new: ir.Value) -> None:
-    for node, index in old.uses() if old is not new else ():
-        node.replace_input_with(index, new)
 
 
 def _content(tensor: ir.TensorProtocol) -> Hashable | None:
@@ -81,10 +84,10 @@ def _groups(values: Iterable[ir.Value], key: Callable[[ir.TensorProtocol], Hasha
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _glance(tensor: ir.TensorProtocol) -> bytes:
+def _prefix(tensor: ir.TensorProtocol) -> bytes:
     if isinstance(tensor, FileTensor):
-        return tensor.file.read(tensor.offset, min(tensor.nbytes, _GLANCE_BYTES)).tobytes()
-    return bytes(next(chunks(tensor))[:_GLANCE_BYTES])
+        return tensor.file.read(tensor.offset, min(tensor.nbytes, _PREFIX_BYTES)).tobytes()
+    return bytes(next(chunks(tensor))[:_PREFIX_BYTES])
 
 
 def _digest(tensor: ir.TensorProtocol) -> bytes:

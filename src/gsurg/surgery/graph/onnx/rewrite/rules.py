@@ -1,4 +1,4 @@
-"""How a rule is declared."""
+"""Declares rewrite rules, and indexes them by the operator at their root."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Decline(Exception):
 
 
 class RuleSet:
-    """A rule's root is the last node of its pattern, so it only ever looks back at nodes that are final.
+    """Rules by their root: the last node of their pattern, so that they look only at nodes that are final.
 
     Each rule must leave fewer nodes, or move the root nearer to the inputs, so that rewriting ends.
     """

@@ -24,10 +24,10 @@ def choose_stored(nodes: Sequence[ir.Node], known: Analysis, growth: Growth) -> 
 
     Returns those that the rest of the graph reads, last first, each with the reason not to store it, if any.
     """
-    return growth.plan(lambda: _Ledger(nodes, known, growth).choose())
+    return growth.plan(lambda: _Chooser(nodes, known, growth).choose())
 
 
-class _Ledger:
+class _Chooser:
     def __init__(self, nodes: Sequence[ir.Node], known: Analysis, growth: Growth) -> None:
         self._nodes, self._known, self._growth = nodes, known, growth
         self._folding = set(nodes)

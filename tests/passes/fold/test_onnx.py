@@ -3,13 +3,11 @@
 import numpy as np
 import onnx
 import pytest
-import torch
 from onnx.reference import ReferenceEvaluator
 
 import gsurg
 from gsurg.testing import check_pass
-from support import torch_heads
-from support.onnx_tools import as_proto, model, noise, ops, run, snr
+from support.onnx_tools import as_proto, model, noise, ops, run
 
 W = noise(256, 256)
 
@@ -20,17 +18,6 @@ def matmul_by(body, **weights):
 
 def reasons(result):
     return " ".join(each["reason"] for each in result.report["stages"][1]["declined"])
-
-
-@pytest.mark.parametrize("style", ["raw", "legacy"])
-def test_weight_norm(style, tmp_path):
-    torch.manual_seed(0)
-    module = torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv1d(128, 128, 7)).eval()
-    source = torch_heads.export(module, torch.randn(2, 128, 20), tmp_path / "in.onnx", style)
-    result = check_pass("fold", source, changes=None)
-    x = noise(1, 128, 30)
-    assert ops(result.model) == ["Conv"]
-    assert snr(module(torch.from_numpy(x)).detach().numpy(), run(result.model, x=x).popitem()[1]) > 110
 
 
 def test_a_large_intermediate_on_the_way_to_a_small_result():

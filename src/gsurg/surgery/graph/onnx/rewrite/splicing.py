@@ -1,29 +1,29 @@
-"""Applies replacements to the graph, and clears away what they leave unused."""
+"""Splices the nodes that a rule wrote into the graph, in place of those that it matched."""
 
 from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.dead_code import DeadCode
-from gsurg.surgery.graph.onnx.graphs import Names, constant, inherit, name_of, op
+from gsurg.surgery.graph.onnx.graphs import Names, constant, inherit, name_of, op, redirect
 from gsurg.surgery.graph.onnx.tensors import is_weight
 
 
-class Surgeon:
+class Splicer:
     def __init__(self, names: Names, opset: int, dead: DeadCode) -> None:
         self._names, self._opset, self._dead = names, opset, dead
 
     def replace(
         self, root: ir.Node, pairs: Iterable[tuple[ir.Value, ir.Value]], written: list[ir.Node]
     ) -> list[ir.Node] | None:
-        """Lets each new value take an old one's place. Returns the nodes inserted, or None if nothing changed."""
+        """Put each new value in an old one's place. Return the nodes inserted, or None if nothing changed."""
         assert root.graph is not None
         fresh = {value for node in written for value in node.outputs}
         olds, changed = [], bool(written)
         for old, new in pairs:
             olds.append(old)
             if old.is_graph_output() and not (new in fresh or _can_become_output(new, root.graph)):
-                changed |= _rewire(old, new)
+                changed |= redirect(old, new)
                 # A graph's output keeps its name, so it needs a node of its own in that graph.
                 if (tensor := self._literal(new)) is not None:
                     written.append(ir.node("Constant", [], {"value": tensor}))
@@ -47,22 +47,20 @@ class Surgeon:
         return written
 
     def _literal(self, value: ir.Value) -> ir.TensorProtocol | None:
-        """What a Constant node may hold: no weight that something else reads, and before opset 9 only floats."""
+        """Return the value's tensor if a Constant node may hold it: no shared weight, no integers before opset 9."""
         tensor = constant(value)
         if tensor is None or (is_weight(tensor) and value.uses()):
             return None
         return tensor if self._opset >= 9 or tensor.dtype.is_floating_point() else None
 
     def _name(self, nodes: Sequence[ir.Node], root: ir.Node) -> None:
-        """After the root, whose name holds the module's path in legacy exports."""
+        """Name new nodes after the root, since in legacy exports a node's name holds its module's path."""
         stem = name_of(root.outputs[0])
         for node in nodes:
-            if node.name is None:
-                node.name = (
-                    root.name
-                    if node is nodes[-1] and root.name
-                    else self._names.fresh(f"{root.name or stem}_{node.op_type}")
-                )
+            if node.name is None and node is nodes[-1] and root.name:
+                node.name = root.name
+            elif node.name is None:
+                node.name = self._names.fresh(f"{root.name or stem}_{node.op_type}")
             for value in node.outputs:
                 if value.name is None:
                     value.name = self._names.fresh(f"{stem}_{node.op_type.lower()}")
@@ -71,10 +69,3 @@ class Surgeon:
 def _can_become_output(value: ir.Value, graph: ir.Graph) -> bool:
     node = value.producer()
     return node is not None and node.graph is graph and not value.is_graph_output()
-
-
-def _rewire(old: ir.Value, new: ir.Value) -> bool:
-    uses = old.uses()
-    for node, index in uses:
-        node.replace_input_with(index, new)
-    return bool(uses)

@@ -214,6 +214,7 @@ def test_a_real_export_goes_down_once_its_istft_is_gone():
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_minilm_goes_up_and_then_fuses():
     result = gsurg.apply(hub.fetch("minilm"), ["set-opset:version=20", "optimize"]).model
     counts = [sum(node.op_type == op for node in result.graph) for op in ("LayerNormalization", "Gelu")]
