@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from gsurg.host.formula import Array
 from gsurg.passes._shared.istft_head.head import Head
@@ -10,7 +9,7 @@ from gsurg.passes._shared.spectral.synthesis import SMALLEST_ENVELOPE, Synthesis
 from gsurg.passes.lower_istft import search
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import prune
-from gsurg.surgery.graph.onnx.graphs import clone, replace_value
+from gsurg.surgery.graph.onnx.graphs import clone, inline_functions, replace_value
 from gsurg.surgery.run.context import PassContext
 
 _FIRST_OPSET = 11  # from here on, Pad takes computed amounts
@@ -21,7 +20,7 @@ def run(model: ir.Model, context: PassContext, *, form: str) -> ir.Model:
     if model.opset_imports.get("", 0) < _FIRST_OPSET:
         context.decline("the model", f"its opset is below {_FIRST_OPSET}; raise it with set-opset first")
         return model
-    inlined = InlinePass()(clone(model)).model if model.functions else model
+    inlined = inline_functions(clone(model)) if model.functions else model
     heads, closest = search.find(context, context.program.succeeded_by(inlined))
     if not heads:
         context.note(f"found no iSTFT. {closest}")

@@ -1,7 +1,6 @@
 """`strip-istft` on ONNX."""
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from gsurg.passes._shared.istft_head import sizes
 from gsurg.passes._shared.istft_head.head import Head
@@ -9,7 +8,7 @@ from gsurg.passes._shared.istft_head.search import HeadSearch
 from gsurg.passes.strip_istft.report import record, require
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import prune
-from gsurg.surgery.graph.onnx.graphs import Names, nested_graphs, values_of
+from gsurg.surgery.graph.onnx.graphs import Names, inline_functions, nested_graphs, values_of
 from gsurg.surgery.run.context import PassContext
 
 
@@ -17,7 +16,7 @@ def run(model: ir.Model, context: PassContext, *, at: str) -> None:
     search = HeadSearch(context, at)
     heads = search.heads(context.program.succeeded_by(model))
     if not heads and model.functions:
-        InlinePass()(model)
+        inline_functions(model)
         heads = search.heads(context.program.succeeded_by(model))
         if heads:
             context.note("inlined the model's functions, since the head was inside one")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from gsurg.passes._shared.lossy.keep import Label
 from gsurg.surgery.graph.onnx import graphs
@@ -38,7 +37,7 @@ def inline_products(model: ir.Model) -> bool:
     """Inline the local functions if one holds a matrix product, whose weights depend on the call."""
     needed = any(op(node) in _PRODUCTS for f in model.functions.values() for node in nodes_of(f.graph))
     if needed:
-        InlinePass()(model)
+        graphs.inline_functions(model)
     return needed
 
 

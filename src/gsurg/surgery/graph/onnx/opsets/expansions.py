@@ -85,16 +85,15 @@ def _function_body(site: Site, source: int) -> list[ir.Value]:
 
     values: dict[ir.Value | None, ir.Value | None] = dict(zip(function.inputs, node.inputs, strict=False))
     for inner in function:
-        attributes = [
-            ir.Attr(name, each.type, given[each.ref_attr_name].value) if each.ref_attr_name else each
+        attributes = {
+            name: ir.Attr(name, each.type, given[each.ref_attr_name].value) if each.ref_attr_name else each
             for name, each in inner.attributes.items()
             if not each.ref_attr_name or each.ref_attr_name in given
-        ]
-        new = ir.Node(
-            "", inner.op_type, map(values.get, inner.inputs), attributes, num_outputs=len(inner.outputs)
+        }
+        inputs, count = map(values.get, inner.inputs), len(inner.outputs)
+        values |= zip(
+            inner.outputs, site.write.ops(inner.op_type, *inputs, outputs=count, **attributes), strict=True
         )
-        site.write.insert(new)
-        values |= zip(inner.outputs, new.outputs, strict=True)
     return [value for output in function.outputs if (value := values[output]) is not None]
 
 

@@ -165,7 +165,7 @@ class _Engine:
         pairs = [(old, new) for old, new in zip(node.outputs, news, strict=False) if new is not None]
         pairs += [(other.outputs[0], new) for other, new in self._editor.also_replaced]
         names = [name_of(old) for old, _ in pairs]
-        written = self._splicer.replace(node, pairs, self._editor.written)
+        written = self._splicer.replace(node, pairs, self._editor)
         if written is not None:
             self._changed = True
             self._context.changed(rule.replace("_", "-"), names)

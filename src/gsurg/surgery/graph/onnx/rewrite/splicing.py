@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
+from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import DeadCode
 from gsurg.surgery.graph.onnx.graphs import Names, constant, inherit, name_of, op, redirect
 from gsurg.surgery.graph.onnx.tensors import is_weight
@@ -14,10 +15,11 @@ class Splicer:
         self._names, self._opset, self._dead = names, opset, dead
 
     def replace(
-        self, root: ir.Node, pairs: Iterable[tuple[ir.Value, ir.Value]], written: list[ir.Node]
+        self, root: ir.Node, pairs: Iterable[tuple[ir.Value, ir.Value]], write: Builder
     ) -> list[ir.Node] | None:
         """Put each new value in an old one's place. Return the nodes inserted, or None if nothing changed."""
         assert root.graph is not None
+        written = write.written
         fresh = {value for node in written for value in node.outputs}
         olds, changed = [], bool(written)
         for old, new in pairs:
@@ -26,12 +28,11 @@ class Splicer:
                 changed |= redirect(old, new)
                 # A graph's output keeps its name, so it needs a node of its own in that graph.
                 if (tensor := self._literal(new)) is not None:
-                    written.append(ir.node("Constant", [], {"value": tensor}))
+                    new = write.op("Constant", value=tensor)
                 elif op(root) == "Identity" and root.inputs[0] is new:
                     continue
                 else:
-                    written.append(ir.node("Identity", [new]))
-                new = written[-1].outputs[0]
+                    new = write.op("Identity", new)
                 fresh.add(new)
             if new in fresh or old.is_graph_output():
                 inherit(new, old)
