@@ -24,11 +24,8 @@ def istft(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
     if wave.size:
         wave = evaluate(step["then"], {"wave": wave})
     result = shaped(wave, step["result"])
-    return {
-        step["output"] if name == step["input"] else name: result if name == step["input"] else array
-        for name, array in arrays.items()
-        if name != step["length"]
-    }
+    kept = [each for each in arrays.items() if each[0] != step["length"]]
+    return dict((step["output"], result) if each[0] == step["input"] else each for each in kept)
 
 
 def spectrum(step: dict[str, Any], spec: Array) -> Array:

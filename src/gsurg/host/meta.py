@@ -70,7 +70,5 @@ def fingerprint(model: Path) -> dict[str, Any]:
 
 def belongs_to(document: dict[str, Any], model: Path) -> bool:
     """Return whether the meta file was written for exactly this model."""
-    recorded = document["model"]
-    return bool(
-        recorded["bytes"] == model.stat().st_size and recorded["sha256"] == fingerprint(model)["sha256"]
-    )
+    same_size = document["model"]["bytes"] == model.stat().st_size
+    return bool(same_size and document["model"]["sha256"] == fingerprint(model)["sha256"])

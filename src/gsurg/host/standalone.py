@@ -93,29 +93,19 @@ def _python(kinds: list[str], data: dict[str, Any]) -> str:
         imports |= {line for line in map(ast.unparse, heads) if "gsurg" not in line}
         about = textwrap.indent(ast.get_docstring(tree) or "", "# ", lambda _: True).replace("# \n", "#\n")
         bodies.append(about + "\n" + "\n".join(text.split("\n")[heads[-1].end_lineno :]))
-    table = ", ".join(f'"{kind}": {kind}' for kind in kinds)
-    return "\n".join(
-        [
-            _PYTHON_HEAD.format(mark=MARK),
-            *sorted(imports, key=lambda line: ("numpy" in line, line.startswith("from"), line)),
-            f"\n{api}",
-            *(f"\n{body}" for body in bodies),
-            f"\n_STEPS = {{{table}}}\n",
-            *(f"{name} = {_literal(value, ascii)}\n" for name, value in data.items()),
-        ]
-    )
+    ordered = sorted(imports, key=lambda line: ("numpy" in line, line.startswith("from"), line))
+    table = "_STEPS = {" + ", ".join(f'"{kind}": {kind}' for kind in kinds) + "}\n"
+    code = [f"\n{each}" for each in (api, *bodies, table)]
+    constants = [f"{name} = {_literal(value, ascii)}\n" for name, value in data.items()]
+    return "\n".join([_PYTHON_HEAD.format(mark=MARK), *ordered, *code, *constants])
 
 
 def _javascript(kinds: list[str], data: dict[str, Any]) -> str:
     module_syntax = re.compile(r"^import [^;]*;\n+|^export ", re.MULTILINE)
-    return "\n".join(
-        [
-            _JS_HEAD.format(mark=MARK) + _JS_API + (_JS_STREAM if "istft" in kinds else ""),
-            *(module_syntax.sub("", text) for text in _sources(map(_module_of, kinds), "js/{}.js").values()),
-            f"const STEPS = {{ {', '.join(kinds)} }};\n",
-            *(f"export const {name} = {_literal(value, _in_javascript)};\n" for name, value in data.items()),
-        ]
-    )
+    head = _JS_HEAD.format(mark=MARK) + _JS_API + (_JS_STREAM if "istft" in kinds else "")
+    code = [module_syntax.sub("", text) for text in _sources(map(_module_of, kinds), "js/{}.js").values()]
+    constants = [f"export const {name} = {_literal(each, _in_javascript)};\n" for name, each in data.items()]
+    return "\n".join([head, *code, f"const STEPS = {{ {', '.join(kinds)} }};\n", *constants])
 
 
 def _module_of(kind: str) -> str:

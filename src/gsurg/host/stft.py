@@ -23,9 +23,7 @@ def stft(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
 
 def bands(step: dict[str, Any], audio: Array) -> Array:
     """Compute [batch, frames, bands], or with no `power`, [batch, frames, bins, real and imaginary]."""
-    clips = audio.reshape(-1, audio.shape[-1]).astype(np.float64)
-    clips = clips if step["length"] is None else pad_or_cut(clips, 1, step["length"])
-    clips = np.pad(clips, ((0, 0), step["pad"]), step["pad_mode"])
+    clips = padded(step, audio.reshape(-1, audio.shape[-1]).astype(np.float64))
     frames = np.lib.stride_tricks.sliding_window_view(clips, len(step["window"]), axis=1)
     frames = frames[:, :: step["hop_length"]]
     frames = frames[:, : frames.shape[1] - step["drop_frames"]]
@@ -34,3 +32,8 @@ def bands(step: dict[str, Any], audio: Array) -> Array:
         return np.stack([spectrum.real, spectrum.imag], -1)
     power = (spectrum.real**2 + spectrum.imag**2 + step["epsilon"]) ** (step["power"] / 2)
     return np.asarray(power if step["filters"] is None else power @ np.asarray(step["filters"]).T)
+
+
+def padded(step: dict[str, Any], clips: Array) -> Array:
+    clips = clips if step["length"] is None else pad_or_cut(clips, 1, step["length"])
+    return np.pad(clips, ((0, 0), step["pad"]), step["pad_mode"])

@@ -33,19 +33,16 @@ def run(program: ExportedProgram, context: PassContext, *, form: str) -> Exporte
 
     real = context.program.succeeded_by(Splitter(unstack(editor.program)).split())
     mirror = OnnxMirror(real)
-    heads, closest = search.find(context, real, mirror)
-    if not heads:
-        context.note(f"found no iSTFT. {closest}")
+    if not (found := search.find(context, real, mirror)):
         return program
     if context.program.is_complex():
         context.note("split the complex numbers, since the iSTFT starts among them")
     editor = Editor(real.model)
-    for head in heads:
-        synthesis, end = Synthesis.of_step(head.step), mirror.sources[head.output]
+    for head in found:
+        synthesis, end = search.lower(head, form, context), mirror.sources[head.output]
         measured = head.length and editor.inputs()[head.length.input]
         sources = [mirror.sources[value] for value in head.sources]
         editor.replace(end, editor.trace(partial(_lowered, head, synthesis, form), sources, measured, at=end))
-        search.report(head, synthesis, form, context)
     return editor.finish()
 
 

@@ -21,15 +21,11 @@ def run(model: ir.Model, context: PassContext, *, form: str) -> ir.Model:
         context.decline("the model", f"its opset is below {_FIRST_OPSET}; raise it with set-opset first")
         return model
     inlined = inline_functions(clone(model)) if model.functions else model
-    heads, closest = search.find(context, context.program.succeeded_by(inlined))
-    if not heads:
-        context.note(f"found no iSTFT. {closest}")
+    if not (found := search.find(context, context.program.succeeded_by(inlined))):
         return model
     builder = Builder(inlined.graph)
-    for head in heads:
-        synthesis = Synthesis.of_step(head.step)
-        search.report(head, synthesis, form, context)
-        _Synthesizer(head, synthesis, form, builder).replace()
+    for head in found:
+        _Synthesizer(head, search.lower(head, form, context), form, builder).replace()
     prune(inlined.graph)
     return inlined
 
@@ -55,9 +51,8 @@ class _Synthesizer:
         spectrum = self._transposed(joined, search.spectrum_order(head))
         if sorted(axes) == ["batch", "channels", "frames"]:
             return spectrum
-        shape = self._op(
-            "Concat", [-1, len(self._synthesis.basis)], self._size(spectrum, len(axes) - 1), axis=0
-        )
+        frames = self._size(spectrum, len(axes) - 1)
+        shape = self._op("Concat", [-1, len(self._synthesis.basis)], frames, axis=0)
         return self._op("Reshape", spectrum, shape)
 
     def _wave(self, spectrum: ir.Value) -> ir.Value:

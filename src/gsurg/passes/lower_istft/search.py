@@ -17,23 +17,28 @@ from gsurg.surgery.run.context import PassContext
 _MOST_ENDS = 16  # each costs a round of probing, and the iSTFT ends within the last few linear nodes
 
 
-def find(context: PassContext, program: Program, view: GraphView | None = None) -> tuple[list[Head], str]:
-    """Return the heads that are linear from their sources to their output, and a sentence on the closest miss."""
+def find(context: PassContext, program: Program, view: GraphView | None = None) -> list[Head]:
+    """Find the heads that are linear from their sources to their output, or tell the user why there is none."""
     search = HeadSearch(context, "arithmetic", lambda *where: itertools.islice(_ends(*where), _MOST_ENDS))
-    heads = []
+    found = []
     for head in search.heads(program, view):
-        if head.step["then"] != "wave" or not all(map(_is_linear, head.step["activations"].values())):
-            context.decline(name_of(head.output), "it is an iSTFT, but no tensor holds its plain spectrum")
-        elif "magnitude" not in head.step["activations"]:
-            heads.append(head)
-    return heads, search.closest()
+        name, activations = name_of(head.output), head.step["activations"]
+        if head.step["then"] != "wave" or not all(map(_is_linear, activations.values())):
+            context.decline(name, "it is an iSTFT, but no tensor holds its plain spectrum")
+        elif "magnitude" not in activations:
+            found.append(head)
+    if not found:
+        context.note(f"found no iSTFT. {search.closest()}")
+    return found
 
 
-def report(head: Head, synthesis: Synthesis, form: str, context: PassContext) -> None:
-    name = name_of(head.output)
+def lower(head: Head, form: str, context: PassContext) -> Synthesis:
+    """Make the kernels that replace a head, and tell the user."""
+    name, synthesis = name_of(head.output), Synthesis.of_step(head.step)
     context.changed("lower-istft", [name])
     context.note(f"lowered the iSTFT of {name!r}: {synthesis.describe(form, head.examples[0].itemsize)}")
     allow_for_inexact(head, context, "the lowered one")
+    return synthesis
 
 
 def spectrum_order(head: Head) -> list[int]:

@@ -9,8 +9,9 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from gsurg.host.formula import Array
-from gsurg.passes.slice_mean.reasoning import Layer, slice_mean
+from gsurg.passes.slice_mean.reasoning import LastLayer, slice_mean
 from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten.arrays import to_tensor
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.rebuild import clone, drop_dead_nodes
 from gsurg.surgery.run.context import PassContext
@@ -52,7 +53,7 @@ class _AtenEncoder(Editor):
     def permutation(self, value: Node) -> Sequence[int] | None:
         return nodes.permutation(value)
 
-    def layer(self, value: Node) -> Layer | None:
+    def layer(self, value: Node) -> LastLayer | None:
         if nodes.op(value) not in ("conv1d", "conv2d", "conv3d", "linear"):
             return None
         given = nodes.arguments(value)
@@ -61,13 +62,16 @@ class _AtenEncoder(Editor):
             return None
         is_unpadded = isinstance(padding := given.get("padding", ()), str) or not any(padding)
         is_pointwise = is_unpadded and {*weight.shape[2:], *given.get("stride", ())} == {1}
-        return Layer(weight, bias, nodes.example(value).ndim - weight.ndim + 1, -weight.ndim, is_pointwise)
+        return LastLayer(
+            weight, bias, nodes.example(value).ndim - weight.ndim + 1, -weight.ndim, is_pointwise
+        )
 
     def start(self, value: Node, axis: int) -> int | None:
         if nodes.op(value) == "getitem":
             return int(sum(piece.shape[axis] for piece in nodes.example(value.args[0])[: value.args[1]]))
         given = nodes.arguments(value)
-        return given["start"] or 0 if given.get("step", 1) == 1 else None
+        start = given["start"] or 0
+        return start if isinstance(start, int) and given.get("step", 1) == 1 else None
 
     def needs(self, value: Node, given: Collection[Node]) -> set[Node]:
         return nodes.ancestors([value], given.__contains__)
@@ -95,12 +99,8 @@ class _AtenEncoder(Editor):
         total.replace_all_uses_with(term)
 
     def copy(self, value: Node, *operands: Any, at: Node) -> Node:
-        given = [
-            self.constant(torch.from_numpy(each), f"{value.name}_mean")
-            if isinstance(each, np.ndarray)
-            else each
-            for each in operands
-        ]
+        name = f"{value.name}_mean"
+        given = [self.constant(to_tensor(x), name) if isinstance(x, np.ndarray) else x for x in operands]
         return self.trace(lambda *x: value.target(*x, *value.args[len(x) :], **value.kwargs), *given, at=at)
 
 

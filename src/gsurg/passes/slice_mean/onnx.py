@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from gsurg.host.formula import Array
 from gsurg.passes._shared.cleanup import casts, control, no_ops, slices
-from gsurg.passes.slice_mean.reasoning import Layer, slice_mean
+from gsurg.passes.slice_mean.reasoning import LastLayer, slice_mean
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.shapes import permutation
 from gsurg.surgery.graph.onnx.analysis.slices import cuts
@@ -69,22 +69,19 @@ class _OnnxEncoder:
     def permutation(self, value: ir.Value) -> Sequence[int] | None:
         return permutation(_node(value), len(self.shape(value))) if self.op(value) == "transpose" else None
 
-    def layer(self, value: ir.Value) -> Layer | None:
-        if (
-            self.op(value) not in ("conv", "gemm", "matmul")
-            or attribute(node := _node(value), "group", 1) != 1
-        ):
+    def layer(self, value: ir.Value) -> LastLayer | None:
+        if self.op(value) not in ("conv", "gemm", "matmul") or attribute(_node(value), "group", 1) != 1:
             return None
+        node = _node(value)
         weight, *biases = map(self.array, reads(node)[1:])
         if weight is None or weight.ndim < 2 or any(each is None for each in biases):
             return None
         bias = biases[0] if biases else None
         if op(node) != "Conv":
-            return Layer(
-                weight, bias, len(self.shape(value)) - 1, -2 if attribute(node, "transB") else -1, False
-            )
+            weight_axis = -2 if attribute(node, "transB") else -1
+            return LastLayer(weight, bias, len(self.shape(value)) - 1, weight_axis, False)
         is_pointwise = {*weight.shape[2:], *attribute(node, "strides", ())} == {1}
-        return Layer(weight, bias, 1, -weight.ndim, is_pointwise and not any(attribute(node, "pads", ())))
+        return LastLayer(weight, bias, 1, -weight.ndim, is_pointwise and not any(attribute(node, "pads", ())))
 
     def start(self, value: ir.Value, axis: int) -> int | None:
         if op(node := _node(value)) == "Split":

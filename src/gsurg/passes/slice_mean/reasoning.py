@@ -32,7 +32,7 @@ _NOISE_DEPTH = 5  # room for a few casts and factors between the noise and the s
 
 
 @dataclass(frozen=True)
-class Layer:
+class LastLayer:
     """A linear layer or an ungrouped convolution, with constant parameters."""
 
     weight: Array
@@ -61,7 +61,7 @@ class Encoder(Protocol[V]):
     def is_noise(self, value: V) -> bool: ...
     def has_one_reader(self, value: V) -> bool: ...
     def permutation(self, value: V) -> Sequence[int] | None: ...
-    def layer(self, value: V) -> Layer | None: ...
+    def layer(self, value: V) -> LastLayer | None: ...
     def start(self, value: V, axis: int) -> int | None:
         """Return the index at which a slice, or a piece of a split, starts. None unless its step is 1."""
 
@@ -101,9 +101,8 @@ def slice_mean(graph: Encoder[V], context: PassContext, channels: int | None) ->
     outputs = graph.outputs()
     means = {name: half for name, value in outputs.items() if (half := _half_behind(graph, value, channels))}
     # Without noise to tell them apart, the first half is the mean and the second the scale.
-    means = {
-        name: half for name, half in means.items() if not half.span.start or (noises and len(means) == 1)
-    }
+    if not (noises and len(means) == 1):
+        means = {name: half for name, half in means.items() if not half.span.start}
     if not means:
         raise CheckError(
             "no output is one half of a layer's channels, sampled or not. "
@@ -219,12 +218,9 @@ def _narrowed(graph: Encoder[V], value: V, axis: int, half: _Half[V]) -> Callabl
     return lambda: graph.copy(value, source, part(weight, layer.weight_axis), part(biases, -1), at=half.value)
 
 
-def _merged(first: Layer, pointwise: Layer) -> tuple[Array, Array]:
+def _merged(first: LastLayer, pointwise: LastLayer) -> tuple[Array, Array]:
     """Return the weight and bias of one convolution that equals `first` followed by `pointwise`."""
-    matrix, dtype = (
-        pointwise.weight.reshape(pointwise.weight.shape[:2]).astype(np.float64),
-        first.weight.dtype,
-    )
+    matrix = pointwise.weight.reshape(pointwise.weight.shape[:2]).astype(np.float64)
     bias = np.zeros(len(matrix)) if first.bias is None else matrix @ first.bias
     bias += 0 if pointwise.bias is None else pointwise.bias
-    return np.tensordot(matrix, first.weight, 1).astype(dtype), bias.astype(dtype)
+    return np.tensordot(matrix, first.weight, 1).astype(first.weight.dtype), bias.astype(first.weight.dtype)

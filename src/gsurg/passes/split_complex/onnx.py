@@ -184,12 +184,10 @@ def _shape_source(node: ir.Node) -> ir.Value | None:
 
 
 def _ends_in_unit_axis(value: ir.Value | None, depth: int = _UNIT_AXIS_DEPTH) -> bool:
-    if (
-        value is None
-        or _before_unsqueeze(value)
-        or (value.shape is not None and list(value.shape)[-1:] == [1])
-    ):
-        return value is not None
+    if value is None:
+        return False
+    if _before_unsqueeze(value) or list(value.shape or ())[-1:] == [1]:
+        return True
     if (tensor := constant(value)) is not None or (node := value.producer()) is None or not depth:
         return tensor is not None and tensor.size == 1
     if op(node) == "Slice":

@@ -41,12 +41,11 @@ def find(context: PassContext) -> list[Norm]:
     """Record a host step for each normalised input, and return what each replaces. Raises CheckError if none is."""
     program = context.program
     signature, found = program.signature(), []
+    outputs = [each.name for each in signature.outputs]
     for port in signature.inputs:
         if port.type != "float32" or port.optional or not port.shape:
             continue
-        candidates = cut_points(
-            program.rows(), port.name, [each.name for each in signature.outputs], _is_layer
-        )
+        candidates = cut_points(program.rows(), port.name, outputs, _is_layer)
         if candidates and (match := _match(context, port.name, candidates[:_MOST_CUTS])):
             norm, step = match
             found.append(norm)

@@ -1,6 +1,7 @@
 """Runs the start of a model on noise, and finds the deepest value that an `stft` host step reproduces."""
 
-from typing import Any
+from itertools import dropwhile
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -38,30 +39,22 @@ def probe_behind(source: ir.Value, view: GraphView, context: PassContext) -> "Fr
     values, outputs = {name_of(value): value for value in values_of(graph)}, list(map(name_of, graph.outputs))
     names = cut_points(rows_of(graph, view.model), name_of(source), outputs, is_past_the_filters)
     cuts = [values[name] for name in names[:_MOST_CUTS]]
-    transform = next((node for cut in cuts if (node := cut.producer()) and op(node) in _TRANSFORMS), None)
-    if transform is None:
-        return None
+    cuts = list(dropwhile(lambda cut: op(cut.producer()) not in _TRANSFORMS, cuts))
     try:
-        return FrontEndProbe(view, context, source, transform, cuts[cuts.index(transform.outputs[0]) :])
+        return FrontEndProbe(view, context, source, cuts) if cuts else None
     except RunError:
         return None
 
 
 class FrontEndProbe:
-    def __init__(
-        self,
-        view: GraphView,
-        context: PassContext,
-        source: ir.Value,
-        transform: ir.Node,
-        cuts: list[ir.Value],
-    ) -> None:
-        self.transform, self._source, self._cuts = transform, source, cuts
-        model, needed = view.model, ancestors(cuts)
-        self._flow, self._opset = SignalFlow(model.graph), model.opset_imports.get("", 0)
+    def __init__(self, view: GraphView, context: PassContext, source: ir.Value, cuts: list[ir.Value]) -> None:
+        """Run the graph from the input `source` up to the cut points, of which the first is the transform's output."""
+        self._source, self._cuts = source, cuts
+        self.transform = cast(ir.Node, cuts[0].producer())
+        model, needed, self._flow = view.model, ancestors(cuts), SignalFlow(view.model.graph)
         self._nodes = [node for node in model.graph if node in needed]
         run = view.session(Probe(fetch=names_around(self._nodes)))
-        # The largest batch tells the axes apart, and a sample of another length tells a fixed length from padding.
+        # The largest batch tells the axes apart, and another length shows whether the audio is cut to a fixed one.
         feeds = sorted(
             context.sampler.feeds_for(context.program),
             key=lambda each: (-len(each[name_of(source)]), -each[name_of(source)].size),
@@ -128,9 +121,7 @@ class FrontEndProbe:
         clips = audio.size // audio.shape[-1]
         if not isinstance(value, np.ndarray) or value.size != recorded[name_of(anchor)].size:
             return None
-        tracer = FormulaTracer(
-            self._flow, recorded, self._opset, leaf, lambda each: each is anchor, per_bin=False
-        )
+        tracer = FormulaTracer(self._flow, recorded, leaf, lambda each: each is anchor, per_bin=False)
         try:
             return formulas.to_json(tracer.term(cut, np.arange(value.size).reshape(clips, -1)), {"x": "x"})
         except Inexpressible:

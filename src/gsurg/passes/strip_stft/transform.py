@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gsurg.host.formula import Array
-from gsurg.host.inputs import pad_or_cut
+from gsurg.host.stft import padded
 from gsurg.surgery.graph.onnx.graphs import attribute, name_of, op, operand
 from gsurg.surgery.graph.ports import Arrays
 
@@ -49,14 +49,8 @@ def padding(node: ir.Node, runs: list[tuple[Array, Array]]) -> dict[str, Any]:
     for before in starts:
         length = len(fed) - 2 * before if is_fixed else None
         pad = [before, before if is_fixed else len(fed) - len(audio) - before]
-        for mode in ("constant", "reflect", "edge"):
+        for mode in ("constant", "reflect", "edge") if min(*pad, length or 0) >= 0 else ():
             step = {"length": length, "pad": pad, "pad_mode": mode}
-            if all(np.array_equal(_padded(each, step), result) for each, result in clips):
+            if all(np.array_equal(padded(step, x[None])[0], y) for x, y in clips):
                 return step
     raise NoFrontEnd("more than padding happens to the audio before it")
-
-
-def _padded(audio: Array, step: dict[str, Any]) -> Array:
-    if (length := step["length"]) is not None:
-        audio = pad_or_cut(audio, 0, length)
-    return np.pad(audio, step["pad"], step["pad_mode"]) if min(step["pad"]) >= 0 else audio

@@ -37,14 +37,12 @@ def schema_of(operator: Any) -> Any:
     return getattr(operator, "_schema", None)
 
 
-def copy_program(
-    program: ExportedProgram, module: GraphModule, signature: ExportGraphSignature
-) -> ExportedProgram:
+def copy_program(old: ExportedProgram, graph: GraphModule, specs: ExportGraphSignature) -> ExportedProgram:
     """Copy a program around another graph. The constructor would verify it and rebuild its guards."""
-    duplicate = copy.copy(program)
-    duplicate._graph_module, duplicate._graph_signature = module, signature
+    duplicate = copy.copy(old)
+    duplicate._graph_module, duplicate._graph_signature = graph, specs
     for field in ("_state_dict", "_constants", "_range_constraints", "_module_call_graph"):
-        setattr(duplicate, field, copy.copy(getattr(program, field)))
+        setattr(duplicate, field, copy.copy(getattr(old, field)))
     return duplicate
 
 

@@ -28,9 +28,8 @@ def _call(operator: Any, arguments: Arguments) -> Any:
     declared = schema_of(operator).arguments
     real = arguments | {k: v.to_real() for k, v in arguments.items() if isinstance(v, torch.dtype)}
     named = [each.name for each in declared if each.kwarg_only and real[each.name] is not None]
-    return operator(
-        *(real[each.name] for each in declared if not each.kwarg_only), **{k: real[k] for k in named}
-    )
+    positional = [real[each.name] for each in declared if not each.kwarg_only]
+    return operator(*positional, **{name: real[name] for name in named})
 
 
 def _part_by_part(operator: Any, arguments: Arguments) -> Any:

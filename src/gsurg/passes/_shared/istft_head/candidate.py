@@ -34,9 +34,7 @@ class Candidate:
 
     @property
     def spectrum(self) -> list[ir.Value]:
-        return list(
-            dict.fromkeys(value for node in self.transform for value in self.flow.signal_inputs(node))
-        )
+        return self.flow.feeding(self.transform)
 
     def values(self) -> list[str]:
         """List the values that probing needs from a run of the model."""
@@ -51,6 +49,8 @@ class Spectrum:
     real: Term
     imag: Term
     bins: int
+    fields: Step
+    """The iSTFT that takes this many bins, as the linear part of a host step."""
 
     @property
     def parts(self) -> list[Part]:
@@ -59,13 +59,10 @@ class Spectrum:
 
 class CandidateProbe:
     def __init__(self, program: GraphView, candidate: Candidate, recorded: Arrays) -> None:
-        self._program, self._candidate, self._recorded = program, candidate, recorded
-        self._opset = program.model.opset_imports.get("", 0)
-        flow = candidate.flow
-        nodes = flow.between(candidate.transform, candidate.output)
-        self._linear = flow.linear_part(
-            candidate.transform, nodes, lambda v: not np.any(recorded[name_of(v)])
-        )
+        self._program, self.candidate, self._recorded = program, candidate, recorded
+        flow, transform = candidate.flow, candidate.transform
+        nodes = flow.between(transform, candidate.output)
+        self._linear = flow.linear_part(transform, nodes, lambda value: not np.any(recorded[name_of(value)]))
         self._linear_values = {value for node in self._linear for value in node.outputs}
         self.min_snr = _HALF_MIN_SNR if recorded[name_of(candidate.spectrum[0])].itemsize < 4 else _MIN_SNR
         self.obstacle: str | None = None
@@ -92,9 +89,7 @@ class CandidateProbe:
             self._wave_reads.append((value, index))
             return "wave"
 
-        tracer = FormulaTracer(
-            self._candidate.flow, self._recorded, self._opset, wave, linear.__contains__, per_bin=False
-        )
+        tracer = FormulaTracer(self.candidate.flow, self._recorded, wave, linear.__contains__, per_bin=False)
         index = np.moveaxis(np.arange(output.size).reshape(output.shape), self.time_axis, -1)
         term = tracer.term(end, index.reshape(self.batch, -1))
         # Branches may read the waveform through reshapes of their own.
@@ -111,7 +106,7 @@ class CandidateProbe:
         given = {name: self._recorded[name] for name in read}
         wave, wave_index = self._wave_reads[0]
         run = self._program.session(Probe(fetch=[name_of(wave)], override=given))
-        names = [name_of(value) for value in self._candidate.spectrum]
+        names = [name_of(value) for value in self.candidate.spectrum]
         arrays = [given[name] for name in names]
         others = [each for name, each in given.items() if name not in names]
         constants = [each for each in others if isinstance(each, np.ndarray) and each.dtype.kind == "f"]
@@ -133,9 +128,9 @@ class CandidateProbe:
                 best = max(best, refusal, key=lambda each: each.failed_at)
         raise best
 
-    def spectra(self, grids: tuple[Grid, Grid], fit: IstftFit, at: str) -> Iterator[tuple[Spectrum, Step]]:
-        """Trace the spectrum back to where `at` says, and yield its formulas with the step's fields."""
-        flow, values = self._candidate.flow, self._candidate.spectrum
+    def spectra(self, grids: tuple[Grid, Grid], fit: IstftFit, at: str) -> Iterator[Spectrum]:
+        """Trace the spectrum back to where `at` says, and yield each way to compute it from there."""
+        flow, values = self.candidate.flow, self.candidate.spectrum
 
         def leaf(value: ir.Value, index: Array) -> Part:
             return part_of(value, self._recorded[name_of(value)], index)
@@ -147,17 +142,17 @@ class CandidateProbe:
             return at == "spectrum" or flow.is_projection(node)
 
         whole = [(grids[0][1].shape[2], fit.fields)]
-        for bins, fields in whole if at == "spectrum" else self._bin_counts(grids, fit):
-            tracer = FormulaTracer(flow, self._recorded, self._opset, leaf, stop, per_bin=True)
+        for bins, fields in whole if at == "spectrum" else [*self._fewer_bins(grids, fit), *whole]:
+            tracer = FormulaTracer(flow, self._recorded, leaf, stop, per_bin=True)
             try:
                 real, imag = (tracer.term(values[which], grid[..., :bins]) for which, grid in grids)
             except Inexpressible:
                 continue
-            yield Spectrum(real, formulas.simplify(("neg", imag)) if fit.conjugate else imag, bins), fields
+            yield Spectrum(real, formulas.simplify(("neg", imag)) if fit.conjugate else imag, bins, fields)
 
-    def _bin_counts(self, grids: tuple[Grid, Grid], fit: IstftFit) -> Iterator[tuple[int, Step]]:
-        """Yield the numbers of bins to trace: first without those that the graph only pads or mirrors on, then all."""
-        arrays = [self._recorded[name_of(value)].ravel() for value in self._candidate.spectrum]
+    def _fewer_bins(self, grids: tuple[Grid, Grid], fit: IstftFit) -> Iterator[tuple[int, Step]]:
+        """Yield a smaller iSTFT if the graph only pads or mirrors the last bins on, which a trace cannot pass."""
+        arrays = [self._recorded[name_of(value)].ravel() for value in self.candidate.spectrum]
         real, imag = (arrays[which][grid] for which, grid in grids)
         n_fft, bins = fit.fields["n_fft"], real.shape[2]
         gains = np.array(fit.fields["bin_gains"] or [1.0] * bins)
@@ -174,7 +169,6 @@ class CandidateProbe:
                 yield half, fit.fields | {"bin_gains": _unless_plain(gains[:half])}
         elif bins > 2 and not (real[..., -1].any() or imag[..., -1].any()):
             yield bins - 1, fit.fields | {"bin_gains": _unless_plain(gains[:-1])}
-        yield bins, fit.fields
 
 
 def _unless_plain(gains: Array) -> list[float] | None:

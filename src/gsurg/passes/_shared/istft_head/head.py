@@ -46,18 +46,18 @@ class Head:
 
 
 def find_head(
-    program: GraphView, candidate: Candidate, feeds: Sequence[Arrays], at: str, can_grow: bool
+    view: GraphView, candidate: Candidate, feeds: Sequence[Arrays], at: str, can_grow: bool
 ) -> Head:
     """Describe the candidate as a head. Raises NoHead if it is none, or TooShort if `can_grow`."""
-    run = program.session(Probe(fetch=candidate.values()))
-    recordings = [run(each) for each in feeds]
-    outputs = [recorded[name_of(candidate.output)] for recorded in recordings]
+    run = view.session(Probe(fetch=candidate.values()))
+    runs = [run(each) for each in feeds]
+    outputs = [each[name_of(candidate.output)] for each in runs]
     if not all(isinstance(each, np.ndarray) and each.ndim for each in outputs):
         raise NoHead("it does not lead to a waveform", FailedAt.FLOW)
 
     # A batch tells the batch axis from the others, and a long clip tells the middle from the edges.
     ranks = [(each.size > max(each.shape) > _LONGER_THAN_A_BATCH, each.size) for each in outputs]
-    probe = CandidateProbe(program, candidate, recordings[ranks.index(max(ranks))])
+    probe = CandidateProbe(view, candidate, runs[ranks.index(max(ranks))])
     fixed_length = len({each.shape[probe.time_axis] for each in outputs if each.ndim > probe.time_axis}) == 1
     can_grow = can_grow and not (fixed_length or probe.obstacle)
     refusal = NoHead("its spectrum does not keep batch, frames and bins on axes of their own", FailedAt.HOST)
@@ -68,10 +68,10 @@ def find_head(
         fell_back = None
         for cut in dict.fromkeys((at, "spectrum")):
             for fit in fits:
-                for spectrum, fields in probe.spectra(grids, fit, cut):
+                for spectrum in probe.spectra(grids, fit, cut):
                     try:
                         _check_joinable(candidate, spectrum.parts, cut)
-                        head = _assemble(candidate, probe, spectrum, fields, feeds, recordings)
+                        head = _assemble(probe, spectrum, feeds, runs)
                     except NoHead as error:
                         refusal = error
                         continue
@@ -91,27 +91,19 @@ def _check_joinable(candidate: Candidate, parts: list[Part], cut: str) -> None:
             raise NoHead(f"part of its spectrum comes from the {describe_node(node)}", FailedAt.HOST)
 
 
-def _assemble(
-    candidate: Candidate,
-    probe: CandidateProbe,
-    spectrum: Spectrum,
-    fields: Step,
-    feeds: Sequence[Arrays],
-    recordings: Sequence[Arrays],
-) -> Head:
-    parts, output = spectrum.parts, name_of(candidate.output)
+def _assemble(probe: CandidateProbe, spectrum: Spectrum, feeds: Sequence[Arrays], runs: list[Arrays]) -> Head:
+    candidate, fields, parts = probe.candidate, spectrum.fields, spectrum.parts
+    output = name_of(candidate.output)
     widths = {part.value: part.channels for part in parts}
     offsets = dict(zip(widths, np.cumsum([0, *widths.values()]).tolist(), strict=False))
     axes = parts[0].axes
     axis = axes.index("channels")
     try:
-        examples = [
-            np.concatenate([recorded[name_of(value)] for value in widths], axis) for recorded in recordings
-        ]
+        examples = [np.concatenate([each[name_of(value)] for value in widths], axis) for each in runs]
         frames = [istft.by_role(example, list(axes)).shape[1] for example in examples]
     except ValueError:
         raise NoHead("the layout of its spectrum changes with the input", FailedAt.HOST) from None
-    waves = [recorded[output] for recorded in recordings]
+    waves = [each[output] for each in runs]
     shape = sizes.result_shape(waves, probe.time_axis)
     length, trim = sizes.ending(fields, frames, waves, probe.time_axis, feeds)
 

@@ -1,6 +1,7 @@
 """Follows the signal through an ONNX graph, ignoring the arithmetic on shapes."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import filterfalse
 from typing import Any, Protocol
 
 import onnx_ir as ir
@@ -26,6 +27,7 @@ class SignalFlow:
     """Knows which values are signal: those that depend on the inputs' content, and not only on their sizes."""
 
     def __init__(self, graph: ir.Graph) -> None:
+        self.opset: int = graph.opset_imports.get("", 0)
         self.order = {node: index for index, node in enumerate(graph)}
         self.signal: set[ir.Value] = set(graph.inputs)
         for node in graph:
@@ -35,6 +37,9 @@ class SignalFlow:
     def signal_inputs(self, node: ir.Node) -> list[ir.Value]:
         return [value for value in _data_inputs(node) if value in self.signal]
 
+    def feeding(self, nodes: Iterable[ir.Node]) -> list[ir.Value]:
+        return list(dict.fromkeys(value for node in nodes for value in self.signal_inputs(node)))
+
     def candidates(self, output: ir.Value) -> Iterator[Transform]:
         """Yield the nodes that may be the inverse transform of an iSTFT behind `output`, nearest first.
 
@@ -43,12 +48,8 @@ class SignalFlow:
         seen: list[Transform] = []
         values = [output]
         for _ in range(_LAYERS_SEARCHED):
-            frontier = tuple(
-                node
-                for node in self.upstream(values, _keeps_channels_apart)
-                if not _keeps_channels_apart(node)
-            )
-            values = list(dict.fromkeys(value for node in frontier for value in self.signal_inputs(node)))
+            frontier = tuple(filterfalse(_keeps_channels_apart, self.upstream(values, _keeps_channels_apart)))
+            values = self.feeding(frontier)
             if 0 < len(values) <= 2 and all(op(node) in _MIXES_CHANNELS for node in frontier):
                 seen.append(frontier)
                 yield frontier
@@ -95,11 +96,8 @@ class SignalFlow:
         if node is None or len(signals := self.signal_inputs(node)) != 1:
             return False
         source = op(signals[0].producer())
-        if op(node) == "Add":
-            return source in _MIXES_CHANNELS or "MatMul" in source
-        return (
-            op(node) in _MIXES_CHANNELS or "MatMul" in op(node) or (op(node), source) == ("Reshape", "Gemm")
-        )
+        layer = source if op(node) == "Add" else op(node)
+        return layer in _MIXES_CHANNELS or "MatMul" in layer or (op(node), source) == ("Reshape", "Gemm")
 
 
 def names_around(nodes: Iterable[ir.Node]) -> list[str]:

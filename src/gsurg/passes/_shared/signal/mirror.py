@@ -73,9 +73,7 @@ class OnnxMirror:
 
         body = [self._mirrored(node) for node in exported.graph.nodes if node.op == "call_function"]
         outputs = {ir.Value(name=name): node for name, node in interface.output_nodes(exported).items()}
-        body += [
-            ir.node("Identity", [self._values[node]], outputs=[value]) for value, node in outputs.items()
-        ]
+        body += [ir.node("Identity", [self._values[n]], outputs=[value]) for value, n in outputs.items()]
         self.sources |= outputs
         inputs = [self._values[node] for node in nodes.user_inputs(exported)]
         self.model = ir.Model(ir.Graph(inputs, [*outputs], nodes=body, opset_imports={"": 18}), ir_version=10)
@@ -104,9 +102,8 @@ class OnnxMirror:
     def _move(self, node: Node, feeds: Mapping[ir.Value, Any]) -> list[Any]:
         try:
             values = {n: to_value(feeds[self._values[n]], nodes.example(n)) for n in node.all_input_nodes}
-            return [
-                to_array(values[node.args[0]] if nodes.op(node) == "dropout" else nodes.compute(node, values))
-            ]
+            moved = values[node.args[0]] if nodes.op(node) == "dropout" else nodes.compute(node, values)
+            return [to_array(moved)]
         except (RuntimeError, TypeError, IndexError, ValueError) as error:
             raise EvaluationError(brief(error)) from error
 

@@ -24,9 +24,7 @@ _MOVES = frozenset(
 
 def moves_data(node: ir.Node) -> bool:
     if op(node) == "If":  # the legacy exporter's `squeeze` of an axis with an unknown size
-        return all(
-            op(each) in _MOVES or op(each) == "Constant" for graph in subgraphs(node) for each in graph
-        )
+        return {op(each) for graph in subgraphs(node) for each in graph} <= _MOVES | {"Constant"}
     return op(node) in _MOVES
 
 

@@ -42,7 +42,6 @@ class FormulaTracer:
     flow: SignalFlow
     recorded: Mapping[str, Any]
     """The values of one run, by name."""
-    opset: int
     leaf: Callable[[ir.Value, Array], Term]
     """Returns the variable that stands for these elements of a value, or raises Inexpressible."""
     stop: Callable[[ir.Value], bool]
@@ -95,12 +94,10 @@ class FormulaTracer:
         starts = np.cumsum([_FIRST_NUMBER, *(_flat(self.recorded[name_of(each)]).size for each in sources)])
         if node not in self._origins:
             feeds = {each: self.recorded[name_of(each)] for each in reads(node)}
-            feeds |= {
-                each: _numbered(feeds[each], start) for each, start in zip(sources, starts, strict=False)
-            }
+            feeds |= {each: _numbered(feeds[each], starts[place]) for place, each in enumerate(sources)}
             try:
                 own = node.meta.get(EVALUATE)
-                self._origins[node] = own(feeds) if own else evaluate(node, feeds, self.opset)
+                self._origins[node] = own(feeds) if own else evaluate(node, feeds, self.flow.opset)
             except EvaluationError as error:
                 raise Inexpressible(f"gsurg cannot follow the {describe_node(node)}") from error
         origin = _flat(self._origins[node][value.index() or 0])[index].astype(np.int64)

@@ -26,15 +26,12 @@ def rules_for(*, force: bool) -> RuleSet:
         if hop is None or window is None or shape is None or (len(shape) == 3 and shape[2] != 1):
             raise Decline("it needs a real signal, and a constant window and step")
         check(node, len(window))
-        waves = dft.analysis(window, one_sided=attribute(node, "onesided", 1)).T
-        kernel = _constant(_paired(waves).T[:, None], x, g)
+        waves = dft.analysis(window, one_sided=attribute(node, "onesided", 1))
+        kernel = _constant(np.stack([waves.real, waves.imag], 1).reshape(-1, 1, len(window)), x, g)
         rows = g.op("Transpose", x, perm=[0, 2, 1]) if len(shape) == 3 else g.op("Unsqueeze", x, axes=[1])
-        frames = g.op(
-            "Transpose",
-            g.op("Conv", rows, kernel, kernel_shape=[len(window)], strides=[int(hop)]),
-            perm=[0, 2, 1],
-        )
-        return g.op("Reshape", frames, [0, 0, waves.shape[1], 2])
+        bins = g.op("Conv", rows, kernel, kernel_shape=[len(window)], strides=[int(hop)])
+        frames = g.op("Transpose", bins, perm=[0, 2, 1])
+        return g.op("Reshape", frames, [0, 0, len(waves), 2])
 
     @rules.at("DFT")
     def dft_as_matmul(node: ir.Node, g: Editor) -> Replacement:
@@ -62,18 +59,13 @@ def rules_for(*, force: bool) -> RuleSet:
 
 
 def _dft_matrix(size: int, parts: int, n_fft: int, inverse: bool, one_sided: bool) -> Array:
-    """[size, parts, outputs, their parts]: the transform of each unit input."""
+    """Transform each unit input, giving [size, its parts, outputs, their parts]."""
     units = np.eye(size, min(size, n_fft))[:, None] * np.array([1, 1j])[:parts, None]
     if inverse and one_sided:
         return np.asarray(np.fft.irfft(units, n_fft)[..., None])
     waves = np.fft.ifft(units, n_fft) if inverse else np.fft.fft(units, n_fft)
     waves = waves[..., : n_fft // 2 + 1] if one_sided else waves
     return np.stack([waves.real, waves.imag], -1)
-
-
-def _paired(waves: Array) -> Array:
-    """Each complex column as a real and an imaginary one."""
-    return np.stack([waves.real, waves.imag], -1).reshape(len(waves), -1)
 
 
 def _constant(array: Array, like: ir.Value | None, g: Editor) -> ir.Value:

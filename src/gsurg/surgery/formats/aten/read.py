@@ -56,16 +56,9 @@ class _Archive:
         document = json.loads(self._read(_PROGRAM))
         screen(document)
         # Given dicts and tuples in place of bytes, torch's deserializer unpickles nothing.
-        return (
-            serializer()
-            .ExportedProgramDeserializer()
-            .deserialize(
-                from_json("ExportedProgram", document),
-                self._tensors("weights"),
-                self._tensors("constants"),
-                self._examples(),
-            )
-        )
+        stored = self._tensors("weights"), self._tensors("constants"), self._examples()
+        deserializer = serializer().ExportedProgramDeserializer()
+        return deserializer.deserialize(from_json("ExportedProgram", document), *stored)
 
     def _read(self, name: str) -> bytes:
         return self._file.read(self._entries[name])
@@ -106,6 +99,5 @@ def _view(data: bytearray, meta: Any) -> torch.Tensor:
     if not data:
         return torch.zeros(shape, dtype=dtype)
     offset = serialize.deserialize_storage_offset(meta.storage_offset)
-    return torch.frombuffer(data, dtype=dtype).as_strided(
-        shape, serialize.deserialize_stride(meta.strides), offset
-    )
+    strides = serialize.deserialize_stride(meta.strides)
+    return torch.frombuffer(data, dtype=dtype).as_strided(shape, strides, offset)

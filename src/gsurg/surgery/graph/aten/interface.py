@@ -110,14 +110,10 @@ class Interface:
     def _stored(cls, program: ExportedProgram) -> Self | None:
         try:
             stored = program.graph_module.meta["custom"][_KEY]
-            return cls(
-                {
-                    name: tuple(dim if isinstance(dim, int) else str(dim) for dim in shape)
-                    for name, shape in stored["inputs"].items()
-                },
-                tuple(map(str, stored["outputs"])),
-                {name: (int(low), high and int(high)) for name, (low, high) in stored["ranges"].items()},
-            )
+            shapes = stored["inputs"].items()
+            inputs = {name: tuple(d if isinstance(d, int) else str(d) for d in dims) for name, dims in shapes}
+            ranges = {name: (int(low), high and int(high)) for name, (low, high) in stored["ranges"].items()}
+            return cls(inputs, tuple(map(str, stored["outputs"])), ranges)
         except (KeyError, TypeError, ValueError, AttributeError):
             return None
 

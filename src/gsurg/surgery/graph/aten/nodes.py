@@ -112,11 +112,8 @@ def placeholders(program: ExportedProgram) -> list[tuple[Node, Any]]:
 
 def user_inputs(program: ExportedProgram) -> list[Node]:
     """Return the placeholders that a caller feeds, without the arguments that the export fixed."""
-    return [
-        node
-        for node, spec in placeholders(program)
-        if spec.kind == InputKind.USER_INPUT and not isinstance(spec.arg, ConstantArgument)
-    ]
+    given = [(node, spec) for node, spec in placeholders(program) if spec.kind == InputKind.USER_INPUT]
+    return [node for node, spec in given if not isinstance(spec.arg, ConstantArgument)]
 
 
 def user_outputs(program: ExportedProgram) -> list[Node]:

@@ -6,38 +6,20 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
-from torch.export.graph_signature import (
-    ConstantArgument,
-    ExportGraphSignature,
-    InputKind,
-    OutputKind,
-    OutputSpec,
-    TensorArgument,
-)
+from torch.export import ExportedProgram, ExportGraphSignature, ModuleCallEntry, ModuleCallSignature
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind, OutputSpec, TensorArgument
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.nodes import compute
-from gsurg.surgery.private_api.torch import (
-    FakeTensorMode,
-    copy_program,
-    detect_fake_mode,
-    drop_input_guards,
-    enable_python_dispatcher,
-    pytree,
-)
+from gsurg.surgery.private_api import torch as private
 
 
 def clone(program: ExportedProgram) -> ExportedProgram:
     """Copy a program, sharing nothing but its tensors and symbols."""
-    signature = ExportGraphSignature(
-        *(
-            [replace(spec, arg=copy.copy(spec.arg)) for spec in specs]
-            for specs in (program.graph_signature.input_specs, program.graph_signature.output_specs)
-        )
-    )
-    return copy_program(program, _clone_module(program.graph_module), signature)
+    sides = program.graph_signature.input_specs, program.graph_signature.output_specs
+    specs = ([replace(spec, arg=copy.copy(spec.arg)) for spec in side] for side in sides)
+    return private.copy_program(program, _clone_module(program.graph_module), ExportGraphSignature(*specs))
 
 
 def _clone_module(module: GraphModule) -> GraphModule:
@@ -54,9 +36,11 @@ def _clone_module(module: GraphModule) -> GraphModule:
     return duplicate
 
 
-def fake_mode(program: ExportedProgram) -> FakeTensorMode:
-    found = detect_fake_mode([nodes.example(node) for node in program.graph.find_nodes(op="placeholder")])
-    return found or FakeTensorMode(allow_non_fake_inputs=True)
+def fake_mode(program: ExportedProgram) -> private.FakeTensorMode:
+    found = private.detect_fake_mode(
+        [nodes.example(node) for node in program.graph.find_nodes(op="placeholder")]
+    )
+    return found or private.FakeTensorMode(allow_non_fake_inputs=True)
 
 
 def settle(program: ExportedProgram) -> None:
@@ -64,7 +48,7 @@ def settle(program: ExportedProgram) -> None:
     graph = program.graph
     for node in graph.nodes:
         if node.op == "call_function" and "val" not in node.meta and not nodes.is_assertion(node):
-            with fake_mode(program), enable_python_dispatcher():
+            with fake_mode(program), private.enable_python_dispatcher():
                 node.meta["val"] = compute(node, {each: nodes.example(each) for each in node.all_input_nodes})
     for spec, node in zip(program.graph_signature.output_specs, graph.output_node().args[0], strict=True):
         if isinstance(node, Node):
@@ -118,7 +102,9 @@ def set_outputs(program: ExportedProgram, outputs: Sequence[Node]) -> None:
     output.meta["val"] = tuple(map(nodes.example, output.args[0]))
     specs[:] = [spec for _, spec in state]
     specs += [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None) for node in outputs]
-    _set_call(program, out_spec=pytree.tree_structure(0 if len(outputs) == 1 else (0,) * len(outputs)))
+    _set_call(
+        program, out_spec=private.pytree.tree_structure(0 if len(outputs) == 1 else (0,) * len(outputs))
+    )
 
 
 def flatten_call(program: ExportedProgram) -> None:
@@ -130,10 +116,10 @@ def flatten_call(program: ExportedProgram) -> None:
     specs = program.graph_signature.input_specs
     specs[:] = [spec for spec in specs if not isinstance(spec.arg, ConstantArgument)]
     inputs = nodes.user_inputs(program)
-    tree = pytree.tree_structure(((0,) * len(inputs), {}))
+    tree = private.pytree.tree_structure(((0,) * len(inputs), {}))
     _set_call(program, in_spec=tree, forward_arg_names=[node.name for node in inputs])
     program.example_inputs = tuple(_zeros_like(nodes.example(node)) for node in inputs), {}
-    drop_input_guards(program)  # they name the inputs by their old places
+    private.drop_input_guards(program)  # they name the inputs by their old places
     if all(map(nodes.is_tensor, outputs := nodes.user_outputs(program))):
         set_outputs(program, outputs)
     settle(program)
@@ -142,9 +128,7 @@ def flatten_call(program: ExportedProgram) -> None:
 def replace_with_literal(node: Node, literal: Any) -> None:
     """Make the node's readers take a plain Python value instead."""
     for user in list(node.users):
-        user.args, user.kwargs = map_arg(
-            (user.args, user.kwargs), lambda each: literal if each is node else each
-        )
+        user.args, user.kwargs = map_arg((user.args, user.kwargs), lambda n: literal if n is node else n)
 
 
 def _set_call(program: ExportedProgram, **changes: Any) -> None:

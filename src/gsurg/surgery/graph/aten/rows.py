@@ -27,9 +27,8 @@ def rows_of(program: ExportedProgram, interface: Interface) -> list[Row]:
     for output, node in zip(interface.signature(program).outputs, nodes.user_outputs(program), strict=True):
         fixed = {names[node]: constants[node]} if node in constants else {}
         where = nodes.scope_of(node), nodes.source_of(node)
-        rows.append(
-            Row(output.name, "output", {}, [names[node]], [output.name], [str(output)], fixed, *where)
-        )
+        row = Row(output.name, "output", {}, [names[node]], [output.name], [str(output)], fixed, *where)
+        rows.append(row)
     return rows
 
 
