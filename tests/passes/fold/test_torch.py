@@ -1,25 +1,46 @@
-"""`fold` on torch programs and their exports."""
+"""`fold` on a torch program."""
 
 import pytest
 import torch
 
 import gsurg
-from gsurg.testing import check_pass
-from support import torch_heads
-from support.onnx_tools import noise, ops, run, snr
+from support.torch_tools import Lambda, convolution, noise, ops, program_of, snr, stage
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("style", ["raw", "legacy"])
-def test_weight_norm(style, tmp_path):
-    torch.manual_seed(0)
-    module = torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv1d(128, 128, 7)).eval()
-    source = torch_heads.export(module, torch.randn(2, 128, 20), tmp_path / "in.onnx", style)
-    result = check_pass("fold", source, changes=None)
-    x = noise(1, 128, 30)
-    assert ops(result.model) == ["Conv"]
-    assert snr(module(torch.from_numpy(x)).detach().numpy(), run(result.model, x=x).popitem()[1]) > 110
+def folded(module, *inputs):
+    result = gsurg.apply(program_of(module, *inputs), "fold:max_growth_mb=0")
+    return result.model, stage(result, "fold")
+
+
+def test_fold_computes_weight_norm():
+    module, x = convolution(), noise(1, 4, 9)
+    program, _ = folded(module, x)
+    assert ops(program) == ["conv1d", "relu"]
+    assert len(program.state_dict) + len(program.constants) == 2
+    assert snr(module(x), program.module()(x)) > 130
+
+
+def test_fold_leaves_noise_state_and_what_would_grow():
+    def forward(m, x):
+        m.count.add_(1)
+        return x + torch.randn(200) + m.row.repeat(200, 1) + m.count * 2
+
+    program, report = folded(Lambda(forward, row=noise(200), count=torch.zeros(1)), noise(200, 200))
+    assert {"randn", "repeat", "mul"} <= set(ops(program))
+    assert "0.16 MB" in report["declined"][0]["reason"]
+
+
+def test_fold_leaves_a_split_whose_piece_is_an_output():
+    def forward(m, x):
+        first, second = (2 * m.table).chunk(2)
+        return x + first, second
+
+    module, x = Lambda(forward, table=noise(8)), noise(4, seed=1)
+    program, _ = folded(module, x)
+    assert ops(program) == ["chunk", "add"]
+    assert all(map(torch.equal, module(x), program.module()(x)))
 
 
 class Tables(torch.nn.Module):
