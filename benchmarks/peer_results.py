@@ -9,7 +9,7 @@ from measure import gsurg
 
 from gsurg import Error
 from gsurg.surgery.programs.loading import load_program
-from gsurg.surgery.runtimes.session import Probe
+from gsurg.surgery.runtimes.onnxruntime import SHIPPED
 from gsurg.surgery.storage.scratch import Scratch
 from gsurg.surgery.verify.floor import Distance
 from gsurg.surgery.verify.metrics import EXACT_SNR
@@ -49,7 +49,7 @@ def _accuracy(path, scratch, original, feeds, truth):
         result = load_program(path, scratch)
         found |= _outline(result)
         result.follow(original)
-        result.session(Probe(as_shipped=True))(feeds)
+        result.session(runtime=SHIPPED)(feeds)
         distance = Distance.between(truth, result.session()(feeds))
     except Error as error:
         return found | {"snr": "does not run", "cause": str(error)}

@@ -5,7 +5,10 @@ import random
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import helper, numpy_helper
+
+import gsurg
 
 HOSTILE = ["[red]x[/]", "<script>alert(1)</script>", "\x1b[31mred\x1b]0;title\x07", "a|b`c*d[e](http://f)"]
 
@@ -109,3 +112,15 @@ def saved(folder, **models):
     for name, model in models.items():
         onnx.save(model, folder / f"{name}.onnx")
     return [folder / f"{name}.onnx" for name in models]
+
+
+def replaced_by(other, **declared):
+    """A pass whose result is `other`."""
+
+    def rewrite(model, context):
+        if "min_snr" in declared:
+            context.budget(declared["min_snr"])
+        return ir.from_proto(copy.deepcopy(other))
+
+    traits = {key: value for key, value in declared.items() if key != "min_snr"}
+    return gsurg.Pass("rewrite", "", {"onnx": rewrite}, **traits)

@@ -9,6 +9,7 @@ from gsurg.cli.terminal import Terminal
 from gsurg.inspect.text import counted, size
 from gsurg.recipes.outcome import Outcome
 from gsurg.recipes.recipe import JobSpec, Recipe
+from gsurg.surgery.run.closing import closing_line
 
 _STYLES = {"passed": "green", "warned": "yellow", "failed": "bold red", "skipped": "yellow"}
 
@@ -35,14 +36,13 @@ class JobPrinter:
         for note in outcome.notes:
             line((note, "yellow"))
         if outcome.status == "passed":
-            count, kind = len(report["samples"]), "made-up" if report["made_up"] else "given"
-            against = ", against eager torch" if report["against_eager"] else ""
-            checked = f"verified on {counted(count, f'{kind} sample')} in {report['runtime']}{against}"
+            headline, details = closing_line(report)
             line(
                 ("Cached" if outcome.cached else "Wrote", "bold green"),
                 (f" {self._folder / outcome.output}", "bold"),
-                f", {size(outcome.bytes or 0)}; ",
-                checked + "." if report["verified"] else ("not verified.", "yellow"),
+                f", {size(outcome.bytes or 0)}. ",
+                (headline, "" if report["verified"] else "yellow"),
+                details,
             )
         else:
             first, *rest = (outcome.error or "").split("\n")

@@ -9,6 +9,7 @@ from rich.status import Status
 
 from gsurg.cli.terminal import Piece, Terminal
 from gsurg.inspect.text import size
+from gsurg.surgery.run.closing import closing_line
 
 if TYPE_CHECKING:
     from gsurg.surgery.run.report import Report, Stage
@@ -81,15 +82,6 @@ class StagePrinter(Spinner):
     def summarize(self, report: Report) -> None:
         line = self._terminal.line
         line()
-        if report.verified:
-            count, kind = len(report.samples), "made-up" if report.made_up else "given"
-            line(
-                ("Verified", "bold green"),
-                f" on {count} {kind} sample{'s' * (count != 1)} in {report.runtime}",
-                ", against eager torch." if report.against_eager else ".",
-            )
-        else:
-            line(("Not verified", "bold yellow"), ": --no-verify skipped the numeric checks.")
         line(
             "Wrote ", (str(report.output), "bold"), f" and {report.meta}; the report is in {report.run_dir}."
         )
@@ -97,6 +89,8 @@ class StagePrinter(Spinner):
             line(
                 f"Host steps: {', '.join(report.host_steps)}. Run them with gsurg.host.load({report.meta!r})."
             )
+        headline, rest = closing_line(document := report.to_json())
+        line((headline, "bold green" if document["verified"] else "bold yellow"), rest)
 
     def _row(self, name: tuple[str, str], cells: list[tuple[str, str]], *rest: Piece) -> None:
         aligned = [(text.rjust(width), style) for (text, style), width in zip(cells, _WIDTHS, strict=True)]

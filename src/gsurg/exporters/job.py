@@ -15,13 +15,12 @@ from gsurg.exporters.settings import ExportSettings
 from gsurg.exporters.specs import InputSpecs
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.aten import nodes
-from gsurg.surgery.graph.ports import Arrays, Port
+from gsurg.surgery.graph.ports import Arrays, Port, sizes_in
 from gsurg.surgery.run.job import Job
 from gsurg.surgery.run.protocol import DEFAULT_OPSET
 from gsurg.surgery.run.report import Listener
 from gsurg.surgery.samples.given import read_arrays, read_samples
 from gsurg.surgery.samples.invent import Inventor
-from gsurg.surgery.samples.sampler import sizes_in
 
 # The size to try for a first axis on which a small batch fails, so that it may be time: a typical count of frames.
 _LEADING_LENGTH = 64
@@ -48,7 +47,10 @@ def prepare(settings: ExportSettings, job: Job, folder: Path, listener: Listener
         capture_legacy(flat, example, inputs, eager.names, opset, folder / "legacy.onnx")
         eager.notes.append("captured by the legacy ONNX exporter")
         calls = [find(f"set-opset:{opset}")] if opset > LAST_LEGACY_OPSET else []
-        return replace(job, model=folder / "legacy.onnx", calls=calls).with_dims(_sample_ranges(inputs))
+        job = replace(
+            job, model=folder / "legacy.onnx", calls=calls, declared_ranges=interface_of(inputs, []).ranges
+        )
+        return job.with_dims(_sample_ranges(inputs))
     program = capture(flat, example, inputs, eager.names, eager.notes)
     eager.pins_noise = any(map(nodes.is_random, nodes.calls(program.graph_module)))
     is_onnx = settings.opset is not None or (job.output is not None and job.output.suffix.lower() == ".onnx")
@@ -110,7 +112,7 @@ def _example(eager: EagerRunner, inputs: InputSpecs, job: Job) -> Arrays:
 
     for ranges in _sizes_to_try(inputs):
         try:
-            return Inventor(ports, {}, run, ranges).cases()[0].sample.feeds
+            return Inventor(ports, {}, run, ranges).family().first.sample.feeds
         except InputError as error:
             if not str(error).startswith("no made-up"):
                 raise

@@ -12,8 +12,8 @@ import numpy as np
 from gsurg.host.steps import describe
 from gsurg.inspect.diff import sides
 from gsurg.inspect.diff.matching import Matching, match
-from gsurg.inspect.diff.numerics import DivergenceSearch, Numerics, judge_outputs
-from gsurg.inspect.diff.sides import Incomparable, Side
+from gsurg.inspect.diff.numerics import DivergenceSearch, Numerics
+from gsurg.inspect.diff.sides import Incomparable, Side, pair_up
 from gsurg.inspect.diff.sketch import Sketch, as_audio, has_audio, sketch
 from gsurg.inspect.diff.tracing import OnProgress, Survey, survey
 from gsurg.inspect.run_reader import read_run
@@ -23,7 +23,8 @@ from gsurg.surgery.graph.lineage import Row, flatten
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.samples import saved
-from gsurg.surgery.samples.sampler import Case, Sampler, stated_rate
+from gsurg.surgery.samples.sample import Case
+from gsurg.surgery.samples.sampler import Sampler, stated_rate
 from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.storage import meta
 from gsurg.surgery.storage.scratch import Scratch
@@ -44,7 +45,7 @@ def _quietly(text: str, share: float) -> None:
 
 
 class Workbench:
-    """Stages go by their place in `snapshots`."""
+    """Its methods name a stage by its index in `snapshots`."""
 
     def __init__(self, request: WorkbenchSettings) -> None:
         self._request = request
@@ -52,14 +53,20 @@ class Workbench:
         self._programs: dict[Path, Program] = {}
         self._cases: dict[Path | None, list[Case]] = {}
         self._snapshots: list[Snapshot] = []
-        self.input_notes: list[str] = []
-        """What the user should know about how `--inputs` were read."""
+        self._samplers: dict[Path | None, Sampler] = {}
+        self._search: tuple[tuple[int, int], DivergenceSearch] | None = None
+        """The pair that was compared last, whose verdict holds for each of its samples."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._scratch.__exit__()
+
+    @property
+    def input_notes(self) -> list[str]:
+        """What the user should know about how their inputs were read."""
+        return list(dict.fromkeys(note for sampler in self._samplers.values() for note in sampler.notes))
 
     def snapshots(self, progress: OnProgress = _quietly) -> list[Snapshot]:
         paths = self._request.paths
@@ -108,25 +115,30 @@ class Workbench:
         )
 
     def compare(self, a: int, b: int, sample: int | None = None, progress: OnProgress = _quietly) -> Numerics:
-        first, second = self._side(a), self._side(b)
-        matching = match(first.snapshot, second.snapshot)
-        progress("running both models", 0.0)
-        try:
-            trials = sides.trials(first, second, matching, self._cases_of)
-        except Incomparable as error:
-            return Numerics(matching, notes=[*self.input_notes, str(error)])
-        found = DivergenceSearch(first, second, matching, trials, self._budget, progress).run(
-            self._request.min_snr, sample
+        if self._search is None or self._search[0] != (a, b):
+            first, second = self._side(a), self._side(b)
+            matching = match(first.snapshot, second.snapshot)
+            progress("running both models", 0.0)
+            try:
+                pairing = pair_up(first, second, matching, self._cases_of)
+            except Incomparable as error:
+                return Numerics(matching, notes=[*self.input_notes, str(error)])
+            sampler = self._samplers[pairing.source.snapshot.path]
+            self._search = (
+                (a, b),
+                DivergenceSearch(pairing, matching, sampler, self._request.min_snr, self._budget),
+            )
+        found = self._search[1].run(sample, progress)
+        return replace(
+            found, sample_rate=self._sample_rate(self._side(a)), notes=[*self.input_notes, *found.notes]
         )
-        return replace(found, sample_rate=self._sample_rate(first), notes=[*self.input_notes, *found.notes])
 
     def output_snr(self, a: int, b: int, progress: OnProgress = _quietly) -> float | None:
-        """The lowest over outputs and samples."""
+        """Return the lowest SNR over outputs and samples, or None if the two cannot be compared."""
         first, second = self._side(a), self._side(b)
         progress(f"running {second.snapshot.name}", 0.0)
         with suppress(Error):
-            trials = sides.trials(first, second, match(first.snapshot, second.snapshot), self._cases_of)
-            return min((each.snr for row in judge_outputs(trials) for each in row), default=None)
+            return pair_up(first, second, match(first.snapshot, second.snapshot), self._cases_of).lowest_snr()
         return None
 
     @property
@@ -145,9 +157,10 @@ class Workbench:
         return Side(replace(snapshot, **_ports(program)), program, meta.inherited_steps(snapshot.path)[0])
 
     def _sampler(self, side: Side) -> Sampler:
-        sampler = Sampler(side.program, self._request.samples)
-        self.input_notes += [note for note in sampler.notes if note not in self.input_notes]
-        return sampler
+        path = side.snapshot.path
+        if path not in self._samplers:
+            self._samplers[path] = Sampler(side.program, self._request.samples)
+        return self._samplers[path]
 
     def _cases_of(self, side: Side) -> list[Case]:
         path = side.snapshot.path
@@ -191,7 +204,7 @@ def _digest(value: Any) -> int:
 
 
 def _with_digests(row: Row, digest_of: Callable[[str], int | None]) -> Row:
-    """Rows tell weights apart by identity, which means nothing between two files."""
+    """Describe weights by their content. Rows tell them apart by identity, which means nothing between two files."""
     constants = {
         name: text
         if (digest := digest_of(name)) is None

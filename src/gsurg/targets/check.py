@@ -16,7 +16,7 @@ from gsurg.surgery.run.job import Job
 from gsurg.surgery.run.report import Listener, Stage
 from gsurg.surgery.run.state import RunState
 from gsurg.surgery.runtimes import providers
-from gsurg.surgery.runtimes.session import Probe
+from gsurg.surgery.runtimes.onnxruntime import OnnxRuntime
 from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.storage.scratch import Scratch
 from gsurg.targets.findings import LOSSY, Assessment, Finding, in_order, of_model, pass_name
@@ -65,9 +65,7 @@ def _assess_file(sampler: Sampler, program: Program, target: Target) -> Assessme
     if program.level != target.level or target.name not in ("cpu", "xnnpack"):
         return assessment
     try:
-        cpu = providers.choose(["cpu"])
-        with cpu.in_use():
-            run = program.session(Probe(as_shipped=True))
+        run = program.session(runtime=OnnxRuntime(False, providers.choose(["cpu"])))
         cases = []
         with suppress(*([InputError] if sampler.is_made_up else [])):  # only real inputs run some models
             cases = sampler.cases(program)

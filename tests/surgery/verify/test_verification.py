@@ -262,6 +262,7 @@ def test_what_counts_as_rounding(reference, result, holds):
     assert compare("y", "", np.float32(reference), np.float32(result)).holds() == holds
 
 
+@pytest.mark.slow
 def test_a_deep_floor_does_not_excuse_a_wrong_pte(tmp_path):
     """XNNPACK takes a half-precision addmm and drops its factors."""
     import torch

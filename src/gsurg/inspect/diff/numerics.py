@@ -5,23 +5,21 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from gsurg.host.steps import describe
 from gsurg.inspect.diff import blame, resemblance
 from gsurg.inspect.diff.drift import Drift, Trace, measure
 from gsurg.inspect.diff.matching import Matching
-from gsurg.inspect.diff.sides import Side, Trial, own_steps
+from gsurg.inspect.diff.sides import Pairing, Trial, compare_trials
 from gsurg.inspect.diff.sketch import as_audio, has_audio
 from gsurg.inspect.diff.tracing import OnProgress, Survey, survey
-from gsurg.surgery.errors import RunError
-from gsurg.surgery.samples.sample import Sample
-from gsurg.surgery.verify import conversion
-from gsurg.surgery.verify.floor import Run, measure_floor
-from gsurg.surgery.verify.metrics import ROUNDING_SNR, Comparison, compare_runs, worst
-from gsurg.surgery.verify.verdict import Verdict
+from gsurg.surgery.graph.edit import Edit
+from gsurg.surgery.samples.sample import Case, Gap
+from gsurg.surgery.samples.sampler import Sampler
+from gsurg.surgery.verify.check import Check
+from gsurg.surgery.verify.inside import look_inside
+from gsurg.surgery.verify.metrics import ROUNDING_SNR, Comparison, worst
+from gsurg.surgery.verify.tolerance import Tolerance
+from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
 
-_NUDGED_TYPES = ("float16", "float32", "float64")
 _AS_TELLING = 20.0
 """A sample within this many dB of the worst shows the fault as well, and the first ones are the richest."""
 
@@ -33,9 +31,9 @@ class Numerics:
     matching: Matching
     samples: list[str] = field(default_factory=list)
     sample: str = ""
-    """The one that the inner values are from."""
+    """The sample that the inner values are from."""
     outputs: list[Comparison] = field(default_factory=list)
-    """The worst of each, over all samples."""
+    """The worst comparison of each output, over all samples."""
     drifts: list[Drift] = field(default_factory=list)
     surveys: tuple[Survey, Survey] = field(default_factory=lambda: (Survey(), Survey()))
     audio: dict[str, tuple[Any, Any]] = field(default_factory=dict)
@@ -44,9 +42,19 @@ class Numerics:
     agree: bool = False
     floor_snr: float | None = None
     notes: list[str] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    fault: Comparison | None = None
+    """Where the models part on a sample that cannot be traced, such as a run of many steps."""
 
     def first_divergence(self) -> Drift | None:
-        """The first node that introduces an error, or else the first value in which small ones have added up."""
+        """Find the first node that introduces an error, or else the first value in which small ones have added up."""
+        if self.fault is not None:
+            return Drift(
+                self.fault.value,
+                self.matching.to_b.get(self.fault.value, self.fault.value),
+                self.fault,
+                self.fault,
+            )
         found = next((each for each in self.drifts if each.kind == "introduces"), None)
         if found is not None or self.floor_snr is not None or all(each.holds() for each in self.outputs):
             return found
@@ -56,39 +64,87 @@ class Numerics:
         return next(chain((each for each in self.drifts if each.kind != "agrees"), beyond), as_drift)
 
 
-def judge_outputs(trials: Sequence[Trial]) -> list[list[Comparison]]:
-    labels, references, results = zip(*((t.label, t.reference, t.result) for t in trials), strict=True)
-    return compare_runs(labels, references, results)
-
-
 class DivergenceSearch:
-    def __init__(
-        self, a: Side, b: Side, matching: Matching, trials: Sequence[Trial], budget: int, progress: OnProgress
-    ) -> None:
-        self._a, self._b, self._matching = a, b, matching
-        self._trials, self._budget, self._progress = trials, budget, progress
-        self._table = judge_outputs(trials)
+    """Has the check decide whether two models agree, and traces every value of both on a sample that shows why."""
 
-    def run(self, min_snr: float | None, sample: int | None) -> Numerics:
-        """Looks inside on the given sample, or else on one where the outputs differ."""
-        failing = [i for i, row in enumerate(self._table) if not all(each.holds(min_snr) for each in row)]
-        chosen = self._most_telling(failing) if sample is None else sample % len(self._trials)
-        found = self._trace(chosen)
-        found.agree = not failing
-        if failing and not any(trial.failure for trial in self._trials):
-            found = self._against_floor(found, chosen, failing, keep=sample is not None)
-        found.notes += [trial.failure for trial in self._trials if trial.failure][:1]
+    def __init__(
+        self, pairing: Pairing, matching: Matching, sampler: Sampler, min_snr: float | None, budget: int
+    ) -> None:
+        self._pairing, self._matching, self._sampler, self._budget = pairing, matching, sampler, budget
+        self._tolerance = Tolerance.loss(min_snr)
+        self._trials = list(pairing.trials)
+        self._table = compare_trials(self._trials)
+        self._decided: tuple[Verdict, BrokenPromise | None] | None = None
+
+    def run(self, sample: int | None, progress: OnProgress) -> Numerics:
+        """Look inside on the given sample, or else on one where the outputs differ."""
+        self._progress = progress
+        failing = [index for index, row in enumerate(self._table) if not self._tolerance.admits(row)]
+        found = self._trace(self._most_telling(failing) if sample is None else sample % len(self._trials))
+        if failure := next((trial.failure for trial in self._trials if trial.failure), None):
+            return replace(found, notes=[*found.notes, failure])
+        if self._decided is None:
+            self._decided = self._decide(found)
+            shown = self._show(self._decided[1])
+            if (
+                shown is not None
+                and sample is None
+                and (shown not in failing or found.first_divergence() is None)
+            ):
+                found = self._trace(shown)
+        verdict, fault = self._decided
+        found.agree = fault is None and not verdict.is_shapes_only
+        if fault is None:
+            found.floor_snr, found.gaps = verdict.floor_snr, verdict.gaps
+            found.notes += verdict.notes if verdict.is_shapes_only else []
+        elif self._tolerance.admits(found.outputs):
+            found.fault, found.notes = fault.first, [*found.notes, *str(fault).splitlines()]
         return found
 
+    def _decide(self, traced: Numerics) -> tuple[Verdict, BrokenPromise | None]:
+        pairing, a, b = self._pairing, self._pairing.a.snapshot, self._pairing.b.snapshot
+        self._progress("checking further samples", 0.0)
+        edit = None if "pte" in (a.level, b.level) else Edit.between(a.rows, b.rows, _alike_pairs(traced))
+        check, is_conversion = Check(pairing.reference, pairing.candidate, edit), a.level != b.level
+        try:
+            check.judge_all(pairing.cases, [trial.result for trial in pairing.trials], self._tolerance)
+            explorer = self._sampler.explorer(pairing.source.program, pairing.run_reference, pairing.cases)
+            check.explore(explorer, self._tolerance, is_conversion=is_conversion)
+            if pairing.source is pairing.a and not (is_conversion or pairing.is_fed_from_inside):
+                look_inside(check, explorer, self._tolerance)
+        except BrokenPromise as fault:
+            return check.verdict, fault
+        return check.verdict, None
+
+    def _show(self, fault: BrokenPromise | None) -> int | None:
+        """Return the place of a fault's sample among the trials, adding it if it is new and can be traced."""
+        if (
+            fault is None
+            or fault.sample is None
+            or fault.sample.injected
+            or fault.sample.feedback
+            or fault.sample.may_crash
+        ):
+            return None
+        labels = [trial.case.sample.label for trial in self._trials]
+        if fault.sample.label in labels:
+            return labels.index(fault.sample.label)
+        self._trials.append(
+            self._pairing.trial(Case(fault.sample, self._pairing.run_reference(fault.sample)))
+        )
+        self._table = compare_trials(self._trials)
+        return len(labels)
+
     def _most_telling(self, failing: Sequence[int]) -> int:
-        """Among the samples that show the difference, the first that is long enough to be heard."""
+        """Pick, among the samples that show the difference, the first that is long enough to be heard."""
         lowest = {index: min(each.snr for each in self._table[index]) for index in failing}
         telling = [index for index, snr in lowest.items() if snr <= min(lowest.values()) + _AS_TELLING]
         candidates = telling or range(len(self._trials))
-        return min(candidates, key=lambda index: not has_audio(self._trials[index].reference))
+        return min(candidates, key=lambda index: not has_audio(self._trials[index].case.outputs))
 
     def _trace(self, index: int) -> Numerics:
-        trial, a, b = self._trials[index], self._a, self._b
+        trial, a, b = self._trials[index], self._pairing.a, self._pairing.b
+        label = trial.case.sample.label
         first, second = [
             Trace(
                 side.program,
@@ -102,22 +158,22 @@ class DivergenceSearch:
         trust_names = a.snapshot.record is not None and a.snapshot.level == b.snapshot.level
         rows = a.snapshot.rows, b.snapshot.rows
         matching = resemblance.refine(*rows, surveys, self._matching, trust_names=trust_names)
-        drifts = measure(first, second, matching, trial.label, self._budget, self._step("comparing", trial))
+        drifts = measure(first, second, matching, label, self._budget, self._step("comparing", trial))
         if false := blame.false_pairs(a.snapshot, b.snapshot, matching, drifts):
             for name in false:
                 matching.drop(name)
             again = self._step("comparing again", trial)
-            drifts = measure(first, second, matching, trial.label, self._budget, again)
+            drifts = measure(first, second, matching, label, self._budget, again)
 
         outputs = [worst(column) or column[0] for column in zip(*self._table, strict=True)]
         audio = {
             name: (as_audio(value), as_audio(trial.result.get(name)))
-            for name, value in trial.reference.items()
+            for name, value in trial.case.outputs.items()
         }
         return Numerics(
             matching,
-            [each.label for each in self._trials],
-            trial.label,
+            [each.case.sample.label for each in self._trials],
+            label,
             outputs,
             drifts,
             surveys,
@@ -127,44 +183,18 @@ class DivergenceSearch:
             ],
         )
 
-    def _against_floor(self, found: Numerics, traced: int, failing: list[int], *, keep: bool) -> Numerics:
-        """The model's floor excuses a difference only if no node introduces one, on any failing sample."""
-        if _has_culprit(found):
-            return found
-        self._progress("measuring the model's floor", 0.0)
-        if (floor := self._floor(found, [self._trials[index] for index in failing])) is None:
-            return found
-        for index in failing:
-            if index != traced and found.drifts and _has_culprit(other := self._trace(index)):
-                return found if keep else other
-        found.agree, found.floor_snr = True, floor
-        return found
-
-    def _floor(self, found: Numerics, trials: Sequence[Trial]) -> float | None:
-        program, sketches = self._a.program, found.surveys[0].sketches
-        # A floor is measured on A's own outputs, which its host steps would hide.
-        if program.level == "pte" or describe(own_steps(self._a, self._b)[0])["after"]:
-            return None
-        runs = [Run(Sample(t.label, t.feeds[0]), t.feeds[0], t.reference, t.result) for t in trials]
-        try:
-            if not found.drifts:
-                verdict = Verdict(previous=found.outputs)
-                return verdict.floor_snr if conversion.within_floor(program, runs, verdict) else None
-            inexact = [d.a for d in found.drifts if d.own and d.own.max_error and d.a in sketches]
-            nudged = {n: np.zeros(0, sketches[n].type) for n in inexact if sketches[n].type in _NUDGED_TYPES}
-            floor = measure_floor(program, nudged, runs)
-        except RunError:
-            return None
-        return floor.distance.snr if floor.reached else None
-
     def _step(self, what: str, trial: Trial) -> Callable[[float], None]:
-        return lambda share: self._progress(f"{what} on {trial.label}", share)
+        return lambda share: self._progress(f"{what} on {trial.case.sample.label}", share)
 
 
-def _has_culprit(found: Numerics) -> bool:
-    """Half precision is a loss, and no rounding that a floor could excuse."""
-    return any(
-        each.own is None or not (each.total.holds() or each.own.holds()) or each.own.rounding != ROUNDING_SNR
-        for each in found.drifts
-        if each.total.max_error or each.total.problem
-    )
+def _alike_pairs(traced: Numerics) -> dict[str, str]:
+    """Keep the matched values that can stand in for each other: those of one type and shape."""
+    first, second = (survey.sketches for survey in traced.surveys)
+    pairs = traced.matching.to_b.items()
+    return {
+        a: b
+        for a, b in pairs
+        if a not in first
+        or b not in second
+        or (first[a].type, first[a].shape) == (second[b].type, second[b].shape)
+    }

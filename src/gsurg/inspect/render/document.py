@@ -55,6 +55,7 @@ def comparison(findings: Findings) -> Document:
         "operators": operators(findings.a.rows, findings.b.rows),
         "changes": [_change(item) for item in findings.items if item.kind != "same"],
         "notes": numerics.notes if numerics else [],
+        "not_reached": [asdict(gap) for gap in numerics.gaps] if numerics else [],
     }
 
 

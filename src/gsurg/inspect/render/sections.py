@@ -86,12 +86,15 @@ def verdict(findings: Findings) -> Section:
     lowest = worst(numerics.outputs)
     if lowest is None:
         return Section("The models differ", numerics.notes, tone="bad")
-    figure = lowest.problem or text.snr(lowest.snr)
+    figure = lowest.problem or lowest.quiet_channel or text.snr(lowest.snr)
     lines = [f"Lowest of {text.counted(len(numerics.samples), 'sample')}: {figure}, at {lowest.value!r}."]
     if numerics.floor_snr is not None:
         floor = text.snr(numerics.floor_snr)
-        lines.append(f"No node introduces more than rounding, and rounding alone moves A as far ({floor}).")
+        lines.append(
+            f"This model amplifies rounding, which alone moves A as far ({floor}). No node adds more."
+        )
     if numerics.agree:
+        lines += [f"Not reached: {gap.what} ({gap.how})." for gap in numerics.gaps]
         return Section("The outputs agree", lines + numerics.notes, tone="good")
     return Section("The outputs differ", lines + numerics.notes, tone="bad")
 

@@ -8,7 +8,6 @@ from torch.fx import Node
 
 from gsurg.passes._shared.lossy.aten import (
     add_cast,
-    decisions,
     drop_type_assertions,
     dtype_of,
     retype,
@@ -23,7 +22,6 @@ from gsurg.surgery.graph.aten import nodes, rebuild
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.verify.gauge import Decisions
 
 
 def run(
@@ -60,9 +58,6 @@ class _AtenConvertible:
         )
         self.flow = AtenFlow(editor)
         self.ops: Sequence[Op] = list(self.flow.nodes)
-
-    def decisions(self) -> Decisions:
-        return decisions(self._original.model)
 
     def version(self, plan: HalfPlan) -> Program:
         editor = Editor(rebuild.clone(self._model))

@@ -13,9 +13,9 @@ from gsurg.passes.fp16.flow import Op, Value, values_of
 from gsurg.passes.fp16.plan import HalfPlan, large_weights, place
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.verify.floor import MARGIN
-from gsurg.surgery.verify.gauge import Decisions, Gauge, Reading, lowest
+from gsurg.surgery.verify.gauge import Gauge, Reading, lowest
 from gsurg.surgery.verify.metrics import EXACT_SNR
+from gsurg.surgery.verify.tolerance import MARGIN
 
 DEFAULT_SNR = 45.0
 """The budget in dB if the user sets none. A higher one would leave more of a model in float32."""
@@ -42,8 +42,6 @@ class Convertible(Protocol):
     ops: Sequence[Op]
     """In topological order."""
 
-    def decisions(self) -> Decisions: ...
-
     def version(self, plan: HalfPlan) -> Program:
         """Return a copy of the model with the plan carried out."""
 
@@ -57,7 +55,7 @@ def choose(
     wide = {op: KEPT for op in ops if op.label in named}
     gauge = None
     if context.verify or min_snr is not None or context.program.size() <= _MOST_BYTES_RUN_UNASKED:
-        gauge = open_gauge(context, level.decisions(), min_snr)
+        gauge = open_gauge(context, min_snr)
     else:
         context.note(_BY_RULE_ALONE)
     peaks = ranges.peaks(level.program, ops, gauge.feeds) if gauge else {}
@@ -102,7 +100,7 @@ class _BudgetFitter:
             context.note(
                 f"rounding the weights alone gives {least:.1f} dB; min_snr= would keep some in float32"
             )
-        # The verifier may have further samples, on which rounded weights alone cost more than on these.
+        # The user named no budget, and a CPU that runs the file in float32 makes another draw of the same loss.
         return self._widen(Budget(self._gauge, targets), context, leeway=MARGIN)
 
     def to(self, min_snr: float, context: PassContext) -> HalfPlan:

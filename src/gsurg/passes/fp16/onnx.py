@@ -5,7 +5,7 @@ from functools import cache
 
 import onnx_ir as ir
 
-from gsurg.passes._shared.lossy.onnx import decisions, inline_products, with_ports
+from gsurg.passes._shared.lossy.onnx import inline_products, with_ports
 from gsurg.passes._shared.lossy.ports import bridge_types
 from gsurg.passes.fp16.choose import DELICATE_PORT, choose
 from gsurg.passes.fp16.flow import Op
@@ -17,7 +17,6 @@ from gsurg.surgery.graph.onnx.graphs import name_of
 from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.verify.gauge import Decisions
 
 
 def run(
@@ -51,9 +50,6 @@ class _OnnxConvertible:
         self.ops: Sequence[Op] = list(self._flow.nodes)
         # All versions share each halved tensor, so that it is written to disk once for all their runs.
         self._halve = cache(_halve)
-
-    def decisions(self) -> Decisions:
-        return decisions(self._original.model.graph)
 
     def version(self, plan: HalfPlan) -> Program:
         copy = graphs.clone(self._model)

@@ -7,7 +7,6 @@ from torch.nn import Parameter
 
 from gsurg.passes._shared.lossy.aten import (
     CASTS,
-    decisions,
     drop_type_assertions,
     dtype_of,
     match_examples,
@@ -41,7 +40,7 @@ def run(model: ExportedProgram, context: PassContext, *, keep_io: bool) -> Expor
     match_examples(program)
 
     as_declared = with_ports(program, declared)
-    check(context.program.succeeded_by(as_declared), context, decisions(context.program.model))
+    check(context.program.succeeded_by(as_declared), context)
     if keep_io:
         return as_declared
     bridge_types(context, context.program.succeeded_by(program).signature())

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from gsurg.passes._shared.lossy.onnx import SPARED, decisions, nodes_of, with_ports
+from gsurg.passes._shared.lossy.onnx import SPARED, nodes_of, with_ports
 from gsurg.passes._shared.lossy.ports import bridge_types
 from gsurg.passes.fp32.check import check
 from gsurg.surgery.graph.onnx import graphs, tensors
@@ -23,7 +23,7 @@ def run(model: ir.Model, context: PassContext, *, keep_io: bool) -> ir.Model | N
         return None
     _drop_idle_casts(graph)
     as_declared = with_ports(model, declared)
-    check(context.program.succeeded_by(as_declared), context, decisions(context.program.model.graph))
+    check(context.program.succeeded_by(as_declared), context)
     if keep_io:
         return as_declared
     bridge_types(context, context.program.succeeded_by(model).signature())

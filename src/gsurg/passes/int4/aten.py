@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
-from gsurg.passes._shared.lossy.aten import decisions
 from gsurg.passes._shared.quantization.grid import Quantized, Scheme
 from gsurg.passes._shared.quantization.matrix import Matrix, Results
 from gsurg.passes.int4.aten_find import find, operands
@@ -20,7 +19,6 @@ from gsurg.surgery.graph.aten import nodes, rebuild
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.verify.gauge import Decisions
 
 _SMALLEST_BLOCK = 32
 """XNNPACK needs a block size that is a multiple of this."""
@@ -50,9 +48,6 @@ def run(model: ExportedProgram, context: PassContext, **options: Any) -> Exporte
 class _AtenQuantizable:
     def __init__(self, original: Program, model: ExportedProgram, matrices: Sequence[Matrix]) -> None:
         self._original, self.program, self.matrices = original, original.succeeded_by(model), matrices
-
-    def decisions(self) -> Decisions:
-        return decisions(self._original.model)
 
     def version(self, results: Results) -> Program:
         editor = Editor(self.program.copy_model())

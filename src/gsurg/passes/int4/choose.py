@@ -17,14 +17,12 @@ from gsurg.surgery.errors import CheckError, InputError, RunError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.verify.floor import MARGIN
 from gsurg.surgery.verify.gauge import Gauge, Reading, lowest
-from gsurg.surgery.verify.metrics import EXACT_SNR
+from gsurg.surgery.verify.metrics import EXACT_SNR, HEAVY_LOSS_SNR
+from gsurg.surgery.verify.tolerance import MARGIN
 
 BROKEN_SNR = 3.0
 """Below this many dB, the error has more than half of the signal's power."""
-_POOR_SNR = 15.0
-"""Below this, the user is warned. One 4-bit matrix costs about 20 dB, so such a model amplifies the loss."""
 _MOST_SHAPE_GROUPS = 8
 """Each group costs the search one run of the model, and a large model is allowed few."""
 _MB = 1_000_000
@@ -58,7 +56,7 @@ def quantize(level: Quantizable, context: PassContext, request: Int4Options) -> 
         _check_size(context.program.size, request, "with no matrix to quantize")
         return None
     needs_runs = context.verify or request.min_snr is not None or request.max_mb is not None
-    gauge = _gauge(level, context, request.min_snr, calibration, held_out) if needs_runs else None
+    gauge = open_gauge(context, request.min_snr, [*held_out, *calibration]) if needs_runs else None
     versions = _Versions(level, request, calibration, context)
     _check_size(partial(versions.size, ()), request, f"with every matrix at {request.bits} bits")
 
@@ -90,19 +88,6 @@ def _split(context: PassContext, method: str) -> tuple[list[Arrays], list[Arrays
         context.note("one sample serves to calibrate and to check, so the loss is understated; give several")
         return given, []
     return hold_out(given)
-
-
-def _gauge(
-    level: Quantizable,
-    context: PassContext,
-    min_snr: float | None,
-    calibration: list[Arrays],
-    held_out: list[Arrays],
-) -> Gauge | None:
-    decisions = level.decisions()
-    # The held-out samples suffice, unless a budget must hold on all, or a rounded index may change on any.
-    measured = [*held_out, *calibration] if min_snr or decisions.results or not held_out else held_out
-    return open_gauge(context, decisions, min_snr, measured)
 
 
 class _Versions:
@@ -225,16 +210,16 @@ def _judge(
     if min_snr is None:
         _refuse_broken(reading, context)
     checked = runs if held_out is None else {sample: runs[sample] for sample in held_out}
-    least = min_snr or min(BROKEN_SNR, (lowest(reading) or 0) - MARGIN)
+    least = min_snr or (lowest(reading) or 0) - MARGIN
     shown = gauge.read(checked)
     loss = report_loss(context, gauge, shown, least)
     samples = "sample" if len(checked) == 1 else "samples"
     where = "" if held_out is None else f" on {len(checked)} held-out {samples}"
     context.note(f"the worst output{where} is {loss}")
-    if min_snr is None and min(audible(shown).values(), default=EXACT_SNR) < _POOR_SNR:
+    if min_snr is None and min(audible(shown).values(), default=EXACT_SNR) < HEAVY_LOSS_SNR:
         calibrate = "Give real --inputs to calibrate on, or set" if context.sampler.is_made_up else "Set"
         context.note(
-            f"WARNING: under {_POOR_SNR:g} dB, the loss is likely to show. {calibrate} min_snr, "
+            f"WARNING: under {HEAVY_LOSS_SNR:g} dB, the loss is likely to show. {calibrate} min_snr, "
             "which moves the most sensitive matrices to 8 bits"
         )
     report_logits(context, gauge.truth, checked)

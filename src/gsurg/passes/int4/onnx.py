@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gsurg.passes._shared.lossy.onnx import decisions, inline_products, nodes_of
+from gsurg.passes._shared.lossy.onnx import inline_products, nodes_of
 from gsurg.passes._shared.quantization.matrix import Matrix, Results
 from gsurg.passes.int4.choose import Int4Options, quantize
 from gsurg.passes.int4.onnx_find import find
@@ -14,7 +14,6 @@ from gsurg.passes.int4.onnx_rewrite import Packed, Rewriter
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.verify.gauge import Decisions
 
 
 def run(model: ir.Model, context: PassContext, **options: Any) -> ir.Model | None:
@@ -33,9 +32,6 @@ class _OnnxQuantizable:
     def __init__(self, program: Program, matrices: Sequence[Matrix], accuracy_level: int) -> None:
         self.program, self.matrices, self._accuracy_level = program, matrices, accuracy_level
         self._packed: dict[tuple[Matrix, int], Packed] = {}
-
-    def decisions(self) -> Decisions:
-        return decisions(self.program.model.graph)
 
     def version(self, results: Results) -> Program:
         copy = self.program.copy_model()

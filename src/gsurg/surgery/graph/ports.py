@@ -1,5 +1,6 @@
 """A model's inputs and outputs, described in the same way at every level."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,8 @@ Arrays = dict[str, Any]
 """Values by name: NumPy arrays, or lists of them for sequences."""
 Bounds = tuple[int, int | None]
 """The smallest size of a dimension, and the largest if it has one."""
+HUGE = 1e30
+"""A number from this magnitude on stands for infinity, as the lowest float does in a mask."""
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,10 @@ class InputUse:
     default: Any = None
     needed_shape: tuple[int | str, ...] | None = None
     """Its shape, with sizes that must follow others written as arithmetic on those."""
+
+
+def sizes_in(feeds: Mapping[str, Any], ports: Sequence[Port]) -> dict[str, int]:
+    """Read the size of each dynamic dimension off these feeds."""
+    shapes = ((port.shape or (), getattr(feeds.get(port.name), "shape", ())) for port in ports)
+    pairs = (pair for dims, sizes in shapes for pair in zip(dims, sizes, strict=False))
+    return {dim: size for dim, size in pairs if isinstance(dim, str)}

@@ -14,14 +14,16 @@ from gsurg.surgery.formats.aten import read
 from gsurg.surgery.graph.aten import nodes, rebuild, rows
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.uses import input_use
+from gsurg.surgery.graph.aten.values import describe_values, recorded_guards
 from gsurg.surgery.graph.levels import Level
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.ports import Arrays, Bounds, InputUse, Signature
+from gsurg.surgery.graph.values import Guard, Values
 from gsurg.surgery.programs import aten_contents as contents
 from gsurg.surgery.programs.onnx import OnnxProgram
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.probing.seeds import assign_seeds
-from gsurg.surgery.runtimes.session import Probe, Session
+from gsurg.surgery.runtimes.session import Probe, Runtime, Session
 from gsurg.surgery.runtimes.torch import AtenSession
 from gsurg.surgery.storage.scratch import Scratch
 
@@ -93,6 +95,12 @@ class AtenProgram(Program):
         inputs = zip(self.interface.inputs, nodes.user_inputs(self.model), strict=True)
         return {name: input_use(node, name) for name, node in inputs}
 
+    def values(self) -> Values:
+        return self._values
+
+    def guards(self) -> list[Guard]:
+        return recorded_guards(self.model, self.interface)
+
     def stored_values(self) -> Iterator[tuple[str, Any]]:
         return contents.stored_values(self)
 
@@ -126,7 +134,7 @@ class AtenProgram(Program):
     def follow(self, earlier: Self) -> None:
         self._seeds = assign_seeds(self._random_names(), earlier._seeds)
 
-    def session(self, probe: Probe | None = None) -> Session:
+    def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
         return AtenSession(self.model, self.interface, probe or Probe(), self._seeds)
 
     def save(self, path: Path, *, external_data: bool) -> list[Path]:
@@ -164,6 +172,10 @@ class AtenProgram(Program):
     @cached_property
     def _signature(self) -> Signature:
         return self.interface.signature(self.model)
+
+    @cached_property
+    def _values(self) -> Values:
+        return describe_values(self.model, self.interface)
 
     @cached_property
     def _rows(self) -> list[Row]:

@@ -18,15 +18,17 @@ from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.onnx import graphs, rows, tensors
 from gsurg.surgery.graph.onnx.dtypes import element_types
 from gsurg.surgery.graph.onnx.uses import input_uses
+from gsurg.surgery.graph.onnx.values import describe_values
 from gsurg.surgery.graph.ports import Arrays, InputUse, Signature
+from gsurg.surgery.graph.values import Values
 from gsurg.surgery.programs import onnx_contents as contents
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.runtimes.onnxruntime import ONNXRUNTIME, OnnxSession, WeightStore
+from gsurg.surgery.runtimes.onnxruntime import LITERAL, ONNXRUNTIME, WeightStore
 from gsurg.surgery.runtimes.probing import onnx as probes
 from gsurg.surgery.runtimes.probing import onnx_half as half
 from gsurg.surgery.runtimes.probing import onnx_noise as noise
 from gsurg.surgery.runtimes.probing.seeds import assign_seeds
-from gsurg.surgery.runtimes.session import Probe, Session
+from gsurg.surgery.runtimes.session import ModelFile, Probe, Runtime, Session
 from gsurg.surgery.storage.scratch import Scratch
 
 
@@ -99,7 +101,10 @@ class OnnxProgram(Program):
         return self._stored_size or self._skeleton.size()
 
     def input_uses(self) -> dict[str, InputUse]:
-        return input_uses(self.model)
+        return self._input_uses
+
+    def values(self) -> Values:
+        return self._values
 
     def stored_values(self) -> Iterator[tuple[str, Any]]:
         return contents.stored_values(self)
@@ -135,44 +140,33 @@ class OnnxProgram(Program):
         self._seeds, self.runtime = earlier._seeds, earlier.runtime
         self._may_fall_back = earlier.runtime != ONNXRUNTIME
 
-    def session(self, probe: Probe | None = None) -> Session:
-        probe = probe or Probe()
-        proto = self._runnable()
-        self._seeds = assign_seeds(
-            [node.output[0] for node in noise.random_nodes(proto.graph.node)], self._seeds
-        )
-        opset = self.model.opset_imports.get("", 0)
-        seeded = bool(self._seeds) and noise.pin(proto.graph, self._seeds, opset)
-        if not probe.as_shipped and (fourier := self._float32_fourier_values()):
+    def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
+        probe, runtime = probe or Probe(), runtime or LITERAL
+        proto, opset = self._runnable(), self.model.opset_imports.get("", 0)
+        random_values = [node.output[0] for node in noise.random_nodes(proto.graph.node)]
+        self._seeds = assign_seeds(random_values, self._seeds)
+        is_seeded = bool(self._seeds) and noise.pin(proto.graph, self._seeds, opset)
+        if runtime.is_literal and (fourier := self._float32_fourier_values()):
             probes.widen_fourier_ops(proto.graph, fourier)
-        if not probe.as_shipped and self._half_values:
+        if runtime.is_literal and self._half_values:
             for body in (proto.graph, *proto.functions):
                 half.force_rounding(body, self._half_values)
         outputs = probes.vary(proto.graph, probe, opset)
-        inputs = {value.name for value in proto.graph.input}
 
-        if probe == Probe(as_shipped=True) and not self._seeds and self._is_its_file():
-            path = self.files[0]
-        else:
-            path = self._store.model_file(proto, self._skeleton)
-        session = OnnxSession(
-            path,
-            inputs,
+        is_unvaried = not runtime.is_literal and probe == Probe() and not self._seeds
+        file = ModelFile(
+            self.files[0]
+            if is_unvaried and self._is_its_file()
+            else self._store.model_file(proto, self._skeleton),
+            {value.name for value in proto.graph.input},
             outputs,
-            optimize=probe.as_shipped,
-            fallback=lambda: self._may_fall_back and not self._has_malformed_node(),
-            seeded=seeded,
-            # Only with prepacking does MatMulNBits round its activations, as it will for a user.
-            prepack="MatMulNBits" in self._operators,
-            seconds=limits.loop_seconds(self.size()) if "Loop" in self._operators else None,
+            self._operators,
+            is_seeded,
+            limits.loop_seconds(self.size()),
+            may_fall_back=lambda: self._may_fall_back and not self._has_malformed_node(),
+            ran_in=lambda name: setattr(self, "runtime", name),
         )
-
-        def run(feeds: Any) -> Arrays:
-            results = session(feeds)
-            self.runtime = session.runtime
-            return results
-
-        return run
+        return runtime.load(file)
 
     def save(self, path: Path, *, external_data: bool) -> list[Path]:
         return write.write(self._skeleton, path, external_data=external_data)
@@ -194,6 +188,14 @@ class OnnxProgram(Program):
         return rows.rows_of(self.model.graph, self.model)
 
     @cached_property
+    def _input_uses(self) -> dict[str, InputUse]:
+        return input_uses(self.model)
+
+    @cached_property
+    def _values(self) -> Values:
+        return describe_values(self.model)
+
+    @cached_property
     def _skeleton(self) -> Skeleton:
         return Skeleton.of(self.model)
 
@@ -206,7 +208,7 @@ class OnnxProgram(Program):
         return {node.op_type for graph in graphs.all_graphs(self.model) for node in graph}
 
     def _has_malformed_node(self) -> bool:
-        """onnx.reference would load such a model, and then fail slowly on every input."""
+        """Tell whether a node breaks its schema. onnx.reference would load that, and fail slowly on every input."""
         return "Bad node spec" in (self._check(full=False) or "")
 
     def _is_its_file(self) -> bool:

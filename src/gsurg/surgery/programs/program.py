@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from gsurg.surgery.graph.flow import Decisions, find_decisions
 from gsurg.surgery.graph.levels import Level
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.ports import Arrays, Bounds, InputUse, Signature
-from gsurg.surgery.runtimes.session import Probe, Session
+from gsurg.surgery.graph.values import Guard, Values
+from gsurg.surgery.runtimes.session import Probe, Runtime, Session
 
 
 class Program(ABC):
@@ -41,6 +44,20 @@ class Program(ABC):
     def has_free_noise(self) -> bool:
         """Whether it has random operators that its runtime gives no way to pin."""
         return False
+
+    def values(self) -> Values:
+        """The type, symbolic shape and short content of each value, by its name in the rows."""
+        return Values()
+
+    def guards(self) -> list[Guard]:
+        """For a traced program: what tracing assumed about the sizes of the inputs."""
+        return []
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        signature = self.signature()
+        inputs, outputs = ([port.name for port in side] for side in (signature.inputs, signature.outputs))
+        return find_decisions(self.rows(), self.values(), inputs, outputs)
 
     def stored_values(self) -> Iterator[tuple[str, Any]]:
         """Each weight and constant by its name in the rows, read one at a time."""
@@ -87,8 +104,8 @@ class Program(ABC):
         """Takes over an earlier stage's noise, and must run in the real runtime if that one did."""
 
     @abstractmethod
-    def session(self, probe: Probe | None = None) -> Session:
-        """Random operators give the same noise on every run."""
+    def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
+        """Load the model, by default in its literal runtime. Random operators give the same noise on every run."""
 
     @abstractmethod
     def save(self, path: Path, *, external_data: bool) -> list[Path]:

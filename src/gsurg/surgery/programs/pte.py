@@ -16,7 +16,7 @@ from gsurg.surgery.graph.ports import Bounds, InputUse, Port, Signature
 from gsurg.surgery.private_api.executorch import deserialize_pte_binary
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.executorch import PteSession
-from gsurg.surgery.runtimes.session import Probe, Session
+from gsurg.surgery.runtimes.session import Probe, Runtime, Session
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class PteProgram(Program):
     def follow(self, earlier: Self) -> None:
         self._outline = earlier._outline
 
-    def session(self, probe: Probe | None = None) -> Session:
+    def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
         if probe is not None and (probe.fetch is not None or probe.override or probe.nudge):
             raise RunError("ExecuTorch's runtime shows no inner values")
         return PteSession(self.model, self.signature(), self.ranges(), stateful=self._outline.stateful)

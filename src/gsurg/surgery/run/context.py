@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gsurg.host.steps import Step
     from gsurg.surgery.graph.ports import Arrays
     from gsurg.surgery.programs.program import Program
+    from gsurg.surgery.runtimes.session import Runtime
     from gsurg.surgery.samples.sampler import Sampler
 
 
@@ -29,20 +30,20 @@ class Context:
         self._min_snr: float | None = None
 
     def note(self, text: str) -> None:
-        """A line for the user."""
+        """Show the user a line of text."""
         self._notes.append(text)
 
     def decline(self, subject: str, reason: str) -> None:
-        """`subject`, usually a node's name, looked like a candidate but stays as it is."""
+        """Report why `subject`, usually a node's name, stays as it is although it looked like a candidate."""
         self._declined[Declined(subject, reason)] = None
 
     def changed(self, rule: str, values: Iterable[str]) -> None:
-        """Credits `rule` with the change to the nodes that compute these values."""
+        """Credit `rule` with the change to the nodes that compute these values."""
         for value in values:
             self._rules.setdefault(value, []).append(rule)
 
     def budget(self, min_snr: float) -> None:
-        """The result must stay within `min_snr` dB of the pass's input, instead of within rounding."""
+        """Hold the result to an SNR of `min_snr` dB against the pass's input, instead of to rounding."""
         self._min_snr = min_snr
 
 
@@ -58,10 +59,12 @@ class Bridge:
     """What the result must equal, where that is not the pass's input on the same samples."""
     adapt: Callable[[Arrays], Arrays] | None = None
     """For a result that takes other inputs: what the old graph takes in their place."""
+    runtime: Runtime | None = None
+    """How to run the old graph, where its literal outputs are no use as a reference."""
 
 
 class PassContext(Context):
-    """The whole context. Its further parts are private to gsurg's own passes."""
+    """The context as gsurg's own passes see it. What it adds to `Context` is not public."""
 
     def __init__(
         self, program: Program, sampler: Sampler, target: str | None = None, *, verify: bool = True
@@ -74,6 +77,10 @@ class PassContext(Context):
         """The runtime that the output is for, if the job says: cpu, web, webgpu, tensorrt or xnnpack."""
         self.verify = verify
         """False under --no-verify: a pass then runs the model only to decide something."""
+        self.deciding: list[Arrays] = []
+        """The inputs on which the check will hold a loss to its budget. Empty under --no-verify."""
+        self.holds_decisions = False
+        """Set by a lossy pass that may tip a rounded duration or an index, and was measured with the original's."""
         self.bridge = Bridge()
         self.figures: dict[str, Any] = {}
         """Measurements of the pass's own, as plain JSON for the report."""

@@ -1,7 +1,7 @@
 """The last stage of a run: writes the result aside, checks it as a user would load it, and puts it in place."""
 
 import os
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 from gsurg.surgery.errors import InputError
@@ -11,6 +11,7 @@ from gsurg.surgery.run.job import Job
 from gsurg.surgery.run.report import Listener, Stage
 from gsurg.surgery.run.state import RunState
 from gsurg.surgery.runtimes import providers
+from gsurg.surgery.runtimes.onnxruntime import OnnxRuntime
 from gsurg.surgery.samples import saved
 from gsurg.surgery.storage import meta, publish
 from gsurg.surgery.storage.scratch import Scratch
@@ -21,7 +22,7 @@ class Delivery:
         self._job, self._listener, self._scratch, self._cleanup = job, listener, scratch, cleanup
         self._is_locked = False
         self.runtime: str | None = None
-        """What ran the result."""
+        """The name of the runtime that ran the result."""
         if job.settings.provider and not job.settings.verify:
             raise InputError("--provider says where to run the checks, and --no-verify skips them. Keep one.")
         if job.settings.provider and job.output is not None and job.output.suffix.lower() != ".onnx":
@@ -37,7 +38,7 @@ class Delivery:
             stage.status = "unchanged"
 
     def lock(self) -> None:
-        """From now to the end of the run, no other puts its files in the place of this output."""
+        """Keep other runs from replacing this output, from now to the end of the run."""
         output = self._job.output
         if output is not None and not self._is_locked and os.access(output.parent, os.W_OK):
             self._cleanup.enter_context(publish.locked(output))
@@ -77,8 +78,7 @@ class Delivery:
         if provider is not None and result.level != "onnx":
             raise InputError("--provider is for onnxruntime, and the result is no ONNX model. Leave it out.")
         if state.verifier is not None:
-            with provider.in_use() if provider else nullcontext():
-                stage.verdict = state.verifier.check_file(result)
+            stage.verdict = state.verifier.check_file(state.program, result, OnnxRuntime(False, provider))
             self.runtime = result.runtime
         if provider is not None:
             self.runtime = f"{result.runtime} ({provider.name})"

@@ -1,43 +1,57 @@
-"""Holds a captured graph to the outputs of the torch module that it came from."""
+"""Makes a torch module's own outputs the truth of a run: those that it gives now, or those that its export saved."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
 
-from gsurg.surgery.errors import RunError
-from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.graph.ports import sizes_in
 from gsurg.surgery.run.state import RunState
-from gsurg.surgery.samples.sampler import Case
+from gsurg.surgery.runtimes.session import Session
+from gsurg.surgery.samples.sample import Case, Gap
 from gsurg.surgery.samples.saved import Saved
-from gsurg.surgery.verify.explain import differs
-from gsurg.surgery.verify.metrics import worst
 from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
 
-_EXPORT_MIN_SNR = 60.0
-"""Another runtime may amplify rounding, but a branch or a size that tracing froze is far below this."""
+_SAVED_EDGE_BYTES = 32 << 20
+"""The samples file also keeps further sizes, the most telling first, while they fit into this."""
 
 
-def hold_to_eager(state: RunState, module: Callable[[Mapping[str, Any]], Arrays] | None) -> Verdict | None:
-    """Makes the module's outputs the truth: those that it gives now, or those that its export saved."""
+def hold_to_eager(state: RunState, module: Session | None) -> Verdict | None:
     verifier = state.verifier
     if verifier is None:
         return None
-    if module is not None:
-        cases = []
-        for case in verifier.cases:
-            with suppress(RunError):  # a graph may take sizes that the module refuses
-                cases.append(Case(case.sample, module(case.sample.feeds)))
-        state.saved = Saved(cases, state.sampler.is_made_up)
-    saved = state.saved
-    if saved is None or not any(a.sample is b.sample for a in saved.cases for b in verifier.cases):
-        return None
-    verdict = verifier.hold_to(saved.cases)
-    if module and (first := worst(each for each in verdict.original if not each.holds(_EXPORT_MIN_SNR))):
-        raise BrokenPromise(
-            f"the captured graph is not the module: {differs(first)}\nTracing froze a branch or a size. "
+    if module is None:
+        figures = verifier.adopt(state.saved.cases) if state.saved else []
+        return Verdict(figures, figures, gaps=_unsaved_ends(state)) if figures else None
+    try:
+        verdict, cases = verifier.check_capture(module)
+    except BrokenPromise as error:
+        error.args = (
+            f"the captured graph is not the module: {error}\nTracing froze a branch or a size. "
             "Narrow the range of that dimension, or fix its size.",
-            verdict,
-            None,
-            first,
         )
+        raise
+    state.saved = Saved(_worth_saving(cases), state.sampler.is_made_up)
     return verdict
+
+
+def _worth_saving(cases: Sequence[Case]) -> list[Case]:
+    kept, room = [], _SAVED_EDGE_BYTES
+    for case in cases:
+        size = sum(array.nbytes for side in (case.sample.feeds, case.outputs) for array in side.values())
+        if case.sample.role != "edge" or (size <= room and not case.sample.may_crash):
+            kept.append(case)
+            room -= size if case.sample.role == "edge" else 0
+    return kept
+
+
+def _unsaved_ends(state: RunState) -> list[Gap]:
+    """Name each range that is to be lowered beyond the sizes at which the export ran the module."""
+    assert state.saved is not None
+    ports = state.program.signature().inputs
+    sizes = [sizes_in(case.sample.feeds, ports) for case in state.saved.cases]
+    return [
+        Gap(
+            f"eager torch at {name}={high}, where only the captured graph was the reference",
+            "export it with that range",
+        )
+        for name, (_, high) in state.sampler.spanned.items()
+        if 0 < max(each.get(name, 0) for each in sizes) < high
+    ]

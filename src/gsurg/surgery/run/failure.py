@@ -14,16 +14,18 @@ from gsurg.surgery.verify.verdict import BrokenPromise
 _SUFFIXES = {"onnx": ".onnx", "aten": ".pt2", "edge": ".pte", "pte": ".pte"}
 
 
-class Snapshot(NamedTuple):
+class LastGood(NamedTuple):
+    """The last torch program of a run, which is kept if a conversion fails."""
+
     stage: int
     program: Program
     steps: Steps
 
 
 def describe_failure(
-    error: Error, job: Job, state: RunState, folder: RunFolder | None, last_aten: Snapshot | None
+    error: Error, job: Job, state: RunState, folder: RunFolder | None, last_aten: LastGood | None
 ) -> dict[str, Any]:
-    """The report's `error`. The message, which names the stage, also replaces the error's own."""
+    """Build the report's `error`, and give the error the same message, which names the stage."""
     stage = state.stages[-1]
     details: dict[str, Any] = {"stage": stage.name, "first_divergence": None, "reproduce": None}
     message = f"{stage.name} failed: {error}" if isinstance(error, CheckError) else str(error)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from gsurg.surgery.graph.dims import Range, spell_ranges
 from gsurg.surgery.graph.levels import Level
+from gsurg.surgery.graph.ports import Bounds
 from gsurg.surgery.run.protocol import Call
 from gsurg.surgery.run.settings import RunSettings
 
@@ -53,6 +54,8 @@ class Job:
     checkpoints: Checkpoints | None = None
     eager: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None
     """For an export: the torch module that the model must match. The result is left raw, beside its samples."""
+    declared_ranges: Mapping[str, Bounds] = field(default_factory=dict)
+    """For an export to ONNX, which stores no ranges: the sizes that it is meant for."""
     label: str | None = None
     notes: Sequence[str] = ()
     """For an export: what the user called the model, and how it was captured."""

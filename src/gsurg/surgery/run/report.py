@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol
 
 import gsurg
 from gsurg.surgery.graph.lineage import Change, Row
+from gsurg.surgery.run.closing import Outcome, closing_line
 from gsurg.surgery.run.context import Declined
 from gsurg.surgery.storage.run_folder import FORMAT, VERSION
 from gsurg.surgery.verify.verdict import Verdict
@@ -38,7 +39,7 @@ class Stage:
             "changes": len(self.changes),
             "numerics": self.verdict and self.verdict.summary(),
             "figures": self.figures,
-            "notes": [*self.notes, *(self.verdict.notes if self.verdict else ())],
+            "notes": [*self.notes, *(self.verdict.all_notes() if self.verdict else ())],
             "declined": [asdict(declined) for declined in self.declined],
         }
 
@@ -49,24 +50,57 @@ class Report:
     output: str | None = None
     meta: str | None = None
     run_dir: str | None = None
-    verified: bool = False
     runtime: str | None = None
     samples: list[str] = field(default_factory=list)
-    made_up: bool = False
+    """The given or typical samples, which every stage was run on."""
+    given_samples: int = 0
     against_eager: bool = False
     """Whether the original's outputs came from the torch module itself, on some samples at least."""
     host_steps: list[str] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
     error: dict[str, Any] | None = None
+    is_checked: bool = False
+    is_export: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        head = {"format": FORMAT, "version": VERSION, "gsurg": gsurg.__version__, "ok": self.error is None}
-        return head | vars(self) | {"stages": [stage.to_json() for stage in self.stages]}
+        verdicts = [stage.verdict for stage in self.stages if stage.verdict]
+        heavy = min((each.heavy_loss for each in verdicts if each.heavy_loss is not None), default=None)
+        outcome = self._outcome(verdicts, heavy)
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "gsurg": gsurg.__version__,
+            "ok": self.error is None,
+            "outcome": outcome,
+            "verified": outcome == "verified",
+            "made_up": bool(self.samples) and not self.given_samples,
+            **{key: value for key, value in vars(self).items() if not key.startswith("is_")},
+            "further_samples": list(dict.fromkeys(label for each in verdicts for label in each.further)),
+            "not_reached": [
+                asdict(gap) for gap in dict.fromkeys(gap for each in verdicts for gap in each.gaps)
+            ],
+            "amplifies_rounding": any(each.floor_snr is not None for each in verdicts),
+            "heavy_loss_snr": heavy,
+            "stages": [stage.to_json() for stage in self.stages],
+        }
+        return document | {"summary": None if self.error else "".join(closing_line(document))}
+
+    def _outcome(self, verdicts: list[Verdict], heavy_loss: float | None) -> Outcome:
+        if self.error is not None:
+            return "failed"
+        if not self.is_checked:
+            return "skipped"
+        if heavy_loss is not None:
+            return "heavy-loss"
+        if any(each.is_shapes_only for each in verdicts):
+            return "shapes-only"
+        is_changed = self.is_export or any(stage.status == "changed" for stage in self.stages)
+        return "verified" if is_changed else "unchanged"
 
 
 class Listener(Protocol):
     def working(self, text: str) -> None:
-        """Something that may take a while has begun."""
+        """Report that something which may take a while has begun."""
 
     def finished(self, stage: Stage) -> None: ...
 

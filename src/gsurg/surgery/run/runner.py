@@ -9,6 +9,7 @@ from gsurg.host.steps import Steps, describe, nest, restrict
 from gsurg.surgery.errors import Error, InputError
 from gsurg.surgery.extras import require
 from gsurg.surgery.graph.dims import spell_ranges
+from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run import route
@@ -17,21 +18,26 @@ from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.run.damage import blamed_on
 from gsurg.surgery.run.delivery import Delivery
 from gsurg.surgery.run.eager import hold_to_eager
-from gsurg.surgery.run.failure import Snapshot, describe_failure
+from gsurg.surgery.run.failure import LastGood, describe_failure
 from gsurg.surgery.run.job import Job
-from gsurg.surgery.run.protocol import Call, Conversion
+from gsurg.surgery.run.protocol import Call, Conversion, Pass
 from gsurg.surgery.run.report import Listener, Report, Stage
 from gsurg.surgery.run.spelling import spell
 from gsurg.surgery.run.stage import run_pass
 from gsurg.surgery.run.state import RunState
 from gsurg.surgery.samples import saved
 from gsurg.surgery.samples.calibration import save_inputs
+from gsurg.surgery.samples.sample import Gap
 from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.storage import meta, publish
 from gsurg.surgery.storage.run_folder import RunFolder
 from gsurg.surgery.storage.scratch import Scratch
-from gsurg.surgery.verify.verdict import BrokenPromise
+from gsurg.surgery.verify.tolerance import Tolerance
+from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
 from gsurg.surgery.verify.verifier import Verifier
+
+_UNSTATED_BUDGET = 20.0
+"""For a pass that promises a budget and names none: an error of a tenth of the signal."""
 
 
 def run(job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
@@ -63,7 +69,7 @@ class _Run:
         self._is_lowered = any(call.lowers for call in calls)
         self._notes = [*job.notes, *(f"repaired: {line}" for line in program.repairs)]
         self._now = self._beginning(program)
-        self._last_aten: Snapshot | None = None
+        self._last_aten: LastGood | None = None
 
         run_dir = job.settings.run_dir or (job.output and meta.companion(job.output, ".run"))
         self._folder = RunFolder(run_dir, job.input_paths()) if run_dir else None
@@ -82,7 +88,8 @@ class _Run:
         sampler = Sampler(program) if inputs_come_later else self._users_sampler(program)
         steps, stale_steps = meta.inherited_steps(job.path) if job.path else (Steps(), [])
         samples, stale_samples = saved.read(job.path) if job.path else (None, [])
-        self._notes += [*sampler.notes, *stale_steps, *stale_samples]
+        self._notes += [*stale_steps, *stale_samples]
+        sampler.declare(job.declared_ranges)
         if samples is not None:
             sampler.adopt(samples)
         if self._is_lowered:
@@ -124,9 +131,18 @@ class _Run:
             ).to_json()
             raise
         if job.settings.save_inputs is not None:
-            feeds = now.verifier.current_feeds() if now.verifier else now.sampler.given_feeds(now.program)
-            save_inputs(job.settings.save_inputs, feeds)
+            save_inputs(job.settings.save_inputs, self._given_feeds())
         return now.program.export(job.model), self._report(None), now.steps
+
+    def _given_feeds(self) -> list[Arrays]:
+        """Return the user's inputs as the final graph takes them. After a cut, only the verifier has those."""
+        now = self._now
+        followed = (
+            [case.sample.feeds for case in now.verifier.current if case.sample.role == "given"]
+            if now.verifier
+            else []
+        )
+        return followed or now.sampler.given_feeds(now.program)
 
     def _users_sampler(self, program: Program) -> Sampler:
         job = self._job
@@ -137,7 +153,13 @@ class _Run:
 
     def _start(self) -> None:
         program = self._now.program
-        stage = Stage("input", "loaded", program.level, notes=self._notes, rows=program.rows())
+        stage = Stage(
+            "input",
+            "loaded",
+            program.level,
+            notes=[*self._notes, *self._now.sampler.notes],
+            rows=program.rows(),
+        )
         stage.nodes, stage.bytes = program.node_count(), program.size()
         with self._timed(stage, self._started):
             stage.verdict = hold_to_eager(self._now, self._job.eager)
@@ -162,24 +184,25 @@ class _Run:
         stage = Stage(call.name, "failed", now.program.level, dict(call.given))
         target = job.target.name if job.target else "xnnpack" if self._is_lowered else None
         context = PassContext(now.program, now.sampler, target, verify=job.settings.verify)
+        if now.verifier is not None:
+            context.deciding = [case.sample.feeds for case in now.verifier.current if case.sample.decides]
         if picked_for is not None:
             context.figures["picked_for"] = picked_for
             context.note(f"picked for {target}: {picked_for}")
         if now.program.level == "aten":
-            self._last_aten = Snapshot(len(now.stages) - 1, now.program, now.steps)
+            self._last_aten = LastGood(len(now.stages) - 1, now.program, now.steps)
         now.done.append(spell(call))
         in_place = now.verifier is None and now.program.level == "onnx"
         with self._timed(stage):
             self._listener.working(call.name)
             after = run_pass(call, context, stage, self._input_is_valid, in_place=in_place)
             if call.declaration.new_inputs:
-                now.sampler = self._users_sampler(after)
-                stage.notes += now.sampler.notes
-                if now.verifier is not None:
-                    now.verifier.resample_with(now.sampler)
+                context.sampler = now.sampler = self._users_sampler(after)
             if now.verifier is not None and stage.status == "changed":
                 self._listener.working(f"checking {call.name}")
-                stage.verdict = now.verifier.check(after, context, call.declaration.promise, stage.changes)
+                stage.verdict = _check(now.verifier, now.program, after, context, call.declaration)
+            if call.declaration.new_inputs:
+                stage.notes += now.sampler.notes
             now.program = after
 
             local = Steps(context.bridge.before, context.bridge.after)
@@ -222,10 +245,15 @@ class _Run:
         report.run_dir = str(self._folder.path) if self._folder else None
         if now.verifier is not None:
             report.runtime = self._delivery.runtime or now.program.runtime
-            report.samples = [case.sample.label for case in now.verifier.cases]
-            report.made_up, report.against_eager = now.sampler.is_made_up, now.stages[0].verdict is not None
+            samples = [case.sample for case in now.verifier.current]
+            report.samples = [sample.label for sample in samples]
+            report.given_samples = sum(sample.role == "given" for sample in samples)
+            report.against_eager = now.stages[0].verdict is not None
         if error is None:
-            report.verified = job.settings.verify
+            report.is_checked, report.is_export = (
+                job.settings.verify,
+                job.eager is not None or job.label is not None,
+            )
             report.host_steps = [step["step"] for side in describe(now.steps).values() for step in side]
             if job.output is not None:
                 report.output, report.meta = str(job.output), str(meta.meta_path(job.output))
@@ -233,3 +261,25 @@ class _Run:
             self._delivery.lock()
             self._folder.commit(report)
         return report
+
+
+def _check(
+    verifier: Verifier, before: Program, after: Program, context: PassContext, declaration: Pass
+) -> Verdict:
+    is_unstated = context.min_snr is None and declaration.promise == "budget"
+    tolerance = Tolerance.loss(
+        _UNSTATED_BUDGET if is_unstated else context.min_snr, holds_decisions=context.holds_decisions
+    )
+    verdict = verifier.check_new_inputs(before, after, context, tolerance) if declaration.new_inputs else None
+    if verdict is None:
+        verdict = verifier.check(
+            before, after, context, tolerance, may_narrow=declaration.promise == "interface"
+        )
+        if declaration.new_inputs and not context.sampler.is_made_up:
+            verdict.miss(
+                Gap(
+                    f"the given inputs, which the graph before {declaration.name} cannot take",
+                    "check the result with them",
+                )
+            )
+    return verdict

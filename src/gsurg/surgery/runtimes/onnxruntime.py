@@ -4,6 +4,7 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -17,6 +18,7 @@ from gsurg.surgery.formats.onnx import limits, write
 from gsurg.surgery.formats.onnx.skeleton import Skeleton, point_at, stand_ins
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.runtimes import providers
+from gsurg.surgery.runtimes.session import ModelFile, Session
 from gsurg.surgery.storage.scratch import Scratch
 
 ONNXRUNTIME, REFERENCE = "onnxruntime", "onnx.reference"
@@ -60,64 +62,68 @@ class WeightStore:
         return path
 
 
+@dataclass(frozen=True)
+class OnnxRuntime:
+    is_literal: bool
+    """False turns on onnxruntime's default optimizations, as a user's program has them."""
+    provider: providers.Provider | None = None
+
+    def load(self, file: ModelFile) -> Session:
+        return OnnxSession(self, file)
+
+
+LITERAL, SHIPPED = OnnxRuntime(is_literal=True), OnnxRuntime(is_literal=False)
+
+
 class OnnxSession:
-    def __init__(
-        self,
-        path: Path,
-        inputs: set[str],
-        outputs: Mapping[str, str],
-        *,
-        optimize: bool,
-        fallback: Callable[[], bool],
-        seeded: bool,
-        prepack: bool = False,
-        seconds: float | None = None,
-    ) -> None:
-        self._path, self._inputs, self._outputs = path, inputs, outputs
-        self._optimize, self._seeded = optimize, seeded
-        self._fallback, self._prepack, self._seconds = fallback, prepack, seconds
-        self.runtime = ONNXRUNTIME
+    def __init__(self, runtime: OnnxRuntime, file: ModelFile) -> None:
+        self._runtime, self._file, self._name = runtime, file, ONNXRUNTIME
+        self._has_run = False
         try:
             self._run = self._load()
         except Exception as error:
             self._fall_back(error, "onnxruntime cannot load it")
 
     def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
-        taken = {name: value for name, value in feeds.items() if name in self._inputs}
-        names = list(dict.fromkeys(self._outputs.values()))
+        file = self._file
+        taken = {name: value for name, value in feeds.items() if name in file.inputs}
+        names = list(dict.fromkeys(file.outputs.values()))
         try:
-            run = self._load() if self._seeded else self._run
+            run = self._load() if file.is_seeded else self._run
             results = dict(zip(names, run(names, taken), strict=True))
         except InputError:
             raise
         except Exception as error:
-            if self.runtime == REFERENCE or not _UNSUPPORTED.search(str(error)):
-                raise RunError(f"{self.runtime} fails: {_cause(error)}") from error
+            failure = RunError(f"{self._name} fails: {_cause(error)}")
+            # A session that has run is right for the model, whatever it says about one odd input.
+            if self._has_run or self._name == REFERENCE or not _UNSUPPORTED.search(str(error)):
+                raise failure from error
             self._fall_back(error, "onnxruntime fails")
             return self(feeds)
-        return {name: results[output] for name, output in self._outputs.items()}
+        self._has_run = True
+        file.ran_in(self._name)
+        return {name: results[output] for name, output in file.outputs.items()}
 
     def _load(self) -> _Run:
-        if self.runtime == REFERENCE:
-            return _reference(self._path)
-        session = load_in_onnxruntime(self._path, optimize=self._optimize, prepack=self._prepack)
-        return cast(
-            _Run, session.run if self._seconds is None else partial(_run_within, self._seconds, session)
-        )
+        if self._name == REFERENCE:
+            return _reference(self._file.path)
+        session = _inference_session(self._runtime, self._file)
+        has_loop = "Loop" in self._file.operators
+        return cast(_Run, partial(_run_within, self._file.loop_seconds, session) if has_loop else session.run)
 
     def _fall_back(self, error: Exception, what: str) -> None:
         failure = RunError(f"{what}: {_cause(error)}")
-        if (self._optimize and providers.CHOSEN.get()) or not self._fallback():
+        if self._runtime.provider or not self._file.may_fall_back():
             raise failure from error
-        self.runtime = REFERENCE
+        self._name = REFERENCE
         try:
             self._run = self._load()
         except Exception:
-            self.runtime = ONNXRUNTIME
+            self._name = ONNXRUNTIME
             raise failure from error
 
 
-def load_in_onnxruntime(path: Path, *, optimize: bool, prepack: bool = False) -> Any:
+def _inference_session(runtime: OnnxRuntime, file: ModelFile) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -127,14 +133,15 @@ def load_in_onnxruntime(path: Path, *, optimize: bool, prepack: bool = False) ->
     options.enable_cpu_mem_arena = False
     # Planning memory takes time quadratic in nodes, and pays only when one shape is run many times.
     options.enable_mem_pattern = False
-    options.enable_mem_reuse = optimize
-    if not optimize:
+    if runtime.is_literal:
+        options.enable_mem_reuse = False
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    if not (optimize or prepack):
-        options.add_session_config_entry("session.disable_prepacking", "1")
-    if optimize and (provider := providers.CHOSEN.get()):
-        return provider.load(path, options)
-    return onnxruntime.InferenceSession(str(path), options, providers=[providers.CPU])
+        # Prepacking copies each weight. MatMulNBits needs it to round its activations as it will for a user.
+        if "MatMulNBits" not in file.operators:
+            options.add_session_config_entry("session.disable_prepacking", "1")
+    if runtime.provider:
+        return runtime.provider.load(file.path, options)
+    return onnxruntime.InferenceSession(str(file.path), options, providers=[providers.CPU])
 
 
 def _run_within(seconds: float, session: Any, names: list[str], feeds: Arrays) -> Any:

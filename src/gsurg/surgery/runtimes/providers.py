@@ -1,9 +1,7 @@
 """The execution providers of the installed onnxruntime, and the kernels that it has for the CPU."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -22,12 +20,12 @@ _OPEN_ENDED = 2**31 - 1
 class Provider:
     name: str
     absent: list[str]
-    """Those that the user would have preferred."""
+    """The providers that the user preferred, but that this onnxruntime lacks."""
     left_on_cpu: Counter[str] | None = field(default=None, init=False)
     """The operators of the first model that it loaded, and did not take."""
 
     def load(self, path: Path, options: Any) -> Any:
-        """onnxruntime turns to the CPU without a word when a provider fails, or takes no node."""
+        """Load a file, and raise RunError where onnxruntime would silently run all of it on the CPU instead."""
         import onnxruntime
 
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -50,21 +48,9 @@ class Provider:
             notes.append(f"{self.name} left these to the CPU: {listed}")
         return notes
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Meanwhile it runs every model that is run as shipped."""
-        token = CHOSEN.set(self)
-        try:
-            yield
-        finally:
-            CHOSEN.reset(token)
-
-
-CHOSEN: ContextVar[Provider | None] = ContextVar("provider", default=None)
-
 
 def choose(wanted: Sequence[str]) -> Provider:
-    """The first that is present. `cuda` stands for `CUDAExecutionProvider`."""
+    """Pick the first of the wanted providers that is present. `cuda` stands for `CUDAExecutionProvider`."""
     import onnxruntime
 
     known = {name.removesuffix(_SUFFIX).lower(): name for name in onnxruntime.get_all_providers()}
@@ -95,7 +81,7 @@ class Kernel(NamedTuple):
 
 @cache
 def cpu_kernels() -> dict[tuple[str, str], list[Kernel]]:
-    """By domain and operator."""
+    """List the CPU provider's kernels by domain and operator."""
     from onnxruntime.capi import _pybind_state as registry
 
     kernels: dict[tuple[str, str], list[Kernel]] = {}
@@ -128,7 +114,7 @@ def version() -> str:
 
 
 def operator_names() -> list[str]:
-    """All that onnxruntime has a schema for, in any domain."""
+    """List the operators that onnxruntime has a schema for, in any domain."""
     from onnxruntime.capi import _pybind_state as registry
 
     return sorted({each.name for each in registry.get_all_operator_schema()})

@@ -1,15 +1,18 @@
-"""What every runtime gives for a loaded model, and the ways to look inside that model."""
+"""What a runtime gives for a loaded model, and the ways to look inside that model."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from gsurg.surgery.graph.ports import Arrays
 
 Session = Callable[[Mapping[str, Any]], Arrays]
 """Runs a model on feeds, of which it takes those that it needs. Raises RunError."""
 NUDGE = "gsurg::nudge"
-"""The feed that says by how many units in the last place a probe's nudged values move."""
+"""The feed that says by how many ulps a probe's nudged values shrink. A negative number makes them grow."""
+MOST_HALF_ULPS = 4
+"""The largest nudge of a 16-bit float. It is already 1%, and a larger one would excuse real faults."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,34 @@ class Probe:
     """The values to return instead of the outputs."""
     override: Mapping[str, Any] = field(default_factory=dict)
     """Values that are read from the feeds, each with an example. Fetching one still gives what was computed."""
-    nudge: Mapping[str, Any] = field(default_factory=dict)
-    """Values, each with an example, that get the rounding error that the NUDGE feed asks for."""
-    as_shipped: bool = False
-    """Run with the runtime's default optimizations, as a user would, not operator by operator."""
+    nudge: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+    """Values that get the rounding error that the NUDGE feed asks for, each with its type and a factor on that."""
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """An ONNX file that is ready to run, with its noise fixed and its probe built in."""
+
+    path: Path
+    inputs: set[str]
+    outputs: Mapping[str, str]
+    """For each wanted value, the name of the file's output that holds it."""
+    operators: set[str]
+    is_seeded: bool
+    """Whether it has random operators that advance with each run, so that every run needs a fresh session."""
+    loop_seconds: float
+    may_fall_back: Callable[[], bool]
+    """Whether another runtime may stand in for one that cannot run it."""
+    ran_in: Callable[[str], None]
+    """Is told the runtime's name after each run."""
+
+
+class Runtime(Protocol):
+    """Something that runs ONNX files, in this process or another. Torch and `.pte` programs have one way to run."""
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether it computes operator by operator as the file says, and so can serve as a reference."""
+
+    def load(self, file: ModelFile) -> Session:
+        """Raise RunError if the file does not load."""

@@ -17,8 +17,9 @@ from gsurg.surgery.graph.aten.arrays import to_array, to_value
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.nodes import compute
 from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.runtimes.probing.seeds import nudge_steps
 from gsurg.surgery.runtimes.probing.torch_noise import FixedNoise
-from gsurg.surgery.runtimes.session import NUDGE, Probe
+from gsurg.surgery.runtimes.session import MOST_HALF_ULPS, NUDGE, Probe
 
 
 class AtenSession:
@@ -63,8 +64,8 @@ class AtenSession:
             try:
                 with torch.no_grad():
                     value = None if node in self._skipped else self._value(node, values, feeds)
-                    if self._names[node] in self._probe.nudge:
-                        value = _nudged(value, float(feeds[NUDGE]), index)
+                    if nudge := self._probe.nudge.get(self._names[node]):
+                        value = _nudged(value, float(feeds[NUDGE]) * nudge[1], index)
                 if node in fetched:
                     # A later operator may change it in place: an output is meant as it ends up, a probed value not.
                     results[node] = value if self._probe.fetch is None else to_array(value)
@@ -80,7 +81,13 @@ class AtenSession:
                     values.pop(each, None)
         if self._probe.fetch is None:
             results = {node: to_array(value) for node, value in results.items()}
-        return {name: results[node] for name, node in self._wanted.items()}
+        # An output is another name for its node, and reads that as any later node would.
+        fed = {
+            name: feeds[self._given[n]]
+            for name, n in self._wanted.items()
+            if self._given.get(n, name) != name
+        }
+        return {name: results[node] for name, node in self._wanted.items()} | fed
 
     def _value(self, node: Node, values: Mapping[Node, Any], feeds: Mapping[str, Any]) -> Any:
         if node in self._inputs:
@@ -96,8 +103,10 @@ class AtenSession:
 
 
 def _nudged(value: Any, ulps: float, seed: int) -> Any:
-    """Shrinks each element by a random part of so many ulps."""
+    """Multiply a value by factors that differ from 1 by a random part of `ulps` ulps."""
     if not (isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())):
         return value
-    part = torch.rand(value.shape, generator=torch.Generator().manual_seed(seed))
-    return (value * (1 - 2 * torch.finfo(value.dtype).eps * ulps * part)).to(value.dtype)
+    if value.dtype.itemsize <= 2:
+        ulps = max(min(ulps, MOST_HALF_ULPS), -MOST_HALF_ULPS)
+    factors = 1 - ulps * nudge_steps(torch.finfo(value.dtype).eps, seed)
+    return (value * torch.from_numpy(np.resize(factors, value.shape))).to(value.dtype)

@@ -1,1 +1,5 @@
-"""The inputs that models are checked on: the user's, or made up."""
+"""The inputs that models are checked on.
+
+`sampler` supplies the user's inputs (`given`, `audio`) or typical made-up ones (`invent`). `explorer` adds samples
+for one change, from the `boundaries` that it reads there. May import `programs` and the packages below it.
+"""

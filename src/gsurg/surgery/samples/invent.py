@@ -1,59 +1,74 @@
-"""Makes up inputs, keeping only those that the model runs on."""
+"""Makes up typical inputs, keeping only those that the model runs on."""
 
 import itertools
 import math
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.dims import Dims, Range
-from gsurg.surgery.graph.ports import Arrays, InputUse, Port
+from gsurg.surgery.graph.ports import HUGE, Arrays, Bounds, InputUse, Port
 from gsurg.surgery.runtimes.session import Session
 from gsurg.surgery.samples import sizes
-from gsurg.surgery.samples.sample import Sample
+from gsurg.surgery.samples.cost import Cost
+from gsurg.surgery.samples.family import Family, Shapes
+from gsurg.surgery.samples.sample import Case, Sample
 from gsurg.surgery.samples.values import STYLES, Filler, Signal, Style
 
 _SIGNALS: tuple[Signal, ...] = ("noise", "tone", "noise")
 _BATCHES = (1, 3, 2)
-_LADDER_ELEMENTS = 1 << 22
-"""How far the search grows a dynamic input by itself."""
-MOST_ELEMENTS = 1 << 28
+_LADDER_ELEMENTS, _MOST_ELEMENTS = 1 << 22, 1 << 28
+"""The largest input that the search grows by itself, and the largest that `--dim` or the model may ask for."""
+_MOST_GROWTH = 2048
+"""No waveform model makes more values than this of one sample. A model that does upsamples frames."""
 _SEARCH_SECONDS = 90
-
-
-@dataclass(frozen=True)
-class Case:
-    sample: Sample
-    outputs: Arrays
+_FINITE_SHARE = 0.75
+"""Masked logits are partly infinite. An output with fewer finite elements than this has overflowed."""
 
 
 class Inventor:
     def __init__(
-        self, ports: Sequence[Port], uses: Mapping[str, InputUse], run: Session, ranges: Mapping[str, Range]
+        self,
+        ports: Sequence[Port],
+        uses: Mapping[str, InputUse],
+        run: Session,
+        ranges: Mapping[str, Range],
+        *,
+        limits: Mapping[str, Bounds] | None = None,
+        cost: Cost | None = None,
+        most_elements: int | None = None,
     ) -> None:
-        self._ports, self._uses, self._run = ports, uses, run
+        """Samples go to the ends and the middle of `ranges`, and merely stay within `limits`."""
+        self._ports, self._uses, self._run, self._cost = ports, uses, run, cost
         required = [port for port in ports if not port.optional]
         declared = Dims(required)
         self._ranges = {name: bounds for name, bounds in ranges.items() if name in declared.places}
+        self._limits = {name: bounds for name, bounds in (limits or {}).items() if name in declared.places}
         related = Dims([_as_needed(port, uses.get(port.name, InputUse())) for port in required])
-        is_usable = related.shapes != declared.shapes and self._ranges.keys() <= related.places.keys()
+        is_usable = (
+            related.shapes != declared.shapes and {*self._ranges, *self._limits} <= related.places.keys()
+        )
         self._plans = [*itertools.islice(sizes.plans(related), is_usable), *sizes.plans(declared)]
+        if self._upsamples(self._plans[0]):
+            self._plans = [replace(plan, has_waves=False) for plan in self._plans]
         self._tried: set[object] = set()
         self._labels: Counter[str] = Counter()
         self._first_failure = ""
         self._deadline = time.monotonic() + _SEARCH_SECONDS
+        self._most_elements = most_elements
 
     def cases(self, first_rung: int = 0) -> list[Case]:
-        """Noise and a tone at three sizes, then silence, then the smallest size if the model takes it."""
+        """Make noise and a tone at three sizes, then silence, then the smallest size if the model takes it."""
         plan, style, rung, first = self._first(first_rung)
         cases, latest = [first], rung
         for nth in (1, 2):
-            rungs = [*range(latest + 1, sizes.RUNGS), rung]
-            for latest in rungs:
+            for latest in [*range(latest + 1, sizes.RUNGS), rung]:  # noqa: B020
                 batches = dict.fromkeys((_BATCHES[nth], 1))
                 attempts = (self._try(plan, style, latest, batch, nth, _SIGNALS[nth]) for batch in batches)
                 if case := next(filter(None, attempts), None):
@@ -65,22 +80,28 @@ class Inventor:
         smallest = self._try(plan, style, None, 1, 0, "noise", seed=5)
         return [*cases, *filter(None, (silence, smallest))]
 
-    def case(self, first_rung: int) -> Case:
-        """Noise at the first size that runs."""
-        return self._first(first_rung)[-1]
+    def family(self, first_rung: int = 0) -> Family:
+        """Make noise at the first size that runs, with the means to make more like it."""
+        plan, style, rung, case = self._first(first_rung)
+        return Family(case, "noise", plan, self._sizes(plan, rung, 1, 0), partial(self._fill, style))
 
     def _first(self, first_rung: int) -> tuple[sizes.Plan, Style, int, Case]:
-        for rung in range(first_rung, sizes.RUNGS):
-            for style in STYLES:
-                for plan in self._plans:
-                    if time.monotonic() < self._deadline and (
-                        case := self._try(plan, style, rung, 1, 0, "noise")
-                    ):
-                        return plan, style, rung, case
+        for rung, style, plan in itertools.product(range(first_rung, sizes.RUNGS), STYLES, self._plans):
+            if time.monotonic() < self._deadline and (case := self._try(plan, style, rung, 1, 0, "noise")):
+                return plan, style, rung, case
         raise InputError(
             f"no made-up input runs this model ({self._first_failure}). "
             "Give real ones with --inputs, or sizes with --dim."
         )
+
+    def _sizes(self, plan: sizes.Plan, rung: int | None, batch: int, nth: int) -> dict[str, int]:
+        chosen = sizes.sizes_at(plan, rung, batch, self._ranges, nth)
+        clamped = {
+            n: min(max(chosen[n], low), math.inf if high is None else high)
+            for n, (low, high) in self._limits.items()
+        }
+        moved = {name: int(size) for name, size in clamped.items() if size != chosen[name]}
+        return plan.changed(chosen, moved) if moved else chosen
 
     def _try(
         self,
@@ -92,53 +113,76 @@ class Inventor:
         signal: Signal,
         seed: int | None = None,
     ) -> Case | None:
-        chosen = sizes.sizes_at(plan, rung, batch, self._ranges, nth)
-        shapes = plan.dims.resolve(chosen)
+        chosen = self._sizes(plan, rung, batch, nth)
+        shapes, label = plan.dims.resolve(chosen), label_of(signal, chosen)
         attempt = tuple(shapes.values()), style, signal, nth
         if attempt in self._tried:
             return None
         self._tried.add(attempt)
-        label = ", ".join([signal, *(f"{name}={size}" for name, size in list(chosen.items())[:4])])
-
+        is_grown = bool(rung) and not self._ranges
         try:
-            feeds = self._fill(shapes, signal, style, nth if seed is None else seed, grown=bool(rung))
+            _check_size(shapes, self._most_elements or (_LADDER_ELEMENTS if is_grown else _MOST_ELEMENTS))
+            feeds = self._fill(style, shapes, signal, nth if seed is None else seed)
             outputs = self._run(feeds)
-            if signal != "silence" and not _informative(feeds, outputs):
+            if signal != "silence" and not is_informative(feeds, outputs):
                 raise RunError("its outputs are empty or not finite")
         except RunError as error:
             self._first_failure = self._first_failure or f"on {label}, {error}"
             return None
         self._labels[label] += 1
         repeat = self._labels[label]
-        return Case(Sample(label if repeat == 1 else f"{label} ({repeat})", feeds), outputs)
+        may_crash = self._cost is not None and self._cost.at(shapes).empty > 0
+        return Case(
+            Sample(label if repeat == 1 else f"{label} ({repeat})", feeds, "typical", may_crash), outputs
+        )
 
-    def _fill(
-        self, shapes: dict[str, tuple[int, ...]], signal: Signal, style: Style, seed: int, grown: bool
-    ) -> Arrays:
-        elements = max(map(math.prod, shapes.values()), default=0)
-        if elements > (_LADDER_ELEMENTS if grown and not self._ranges else MOST_ELEMENTS):
-            raise RunError(f"an input would have {elements:,} elements")
+    def _fill(self, style: Style, shapes: Shapes, signal: Signal, seed: int) -> Arrays:
         try:
             return Filler(self._ports, self._uses, shapes, signal, style, seed).feeds()
         except (TypeError, ValueError, OverflowError) as error:
             raise RunError("an input has a type or shape that gsurg cannot fill") from error
 
+    def _upsamples(self, plan: sizes.Plan) -> bool:
+        if self._cost is None:
+            return False
+        short, long = (sizes.sizes_at(plan, rung, 1, {}, 0) for rung in (0, 1))
+        added = max((long[name] - short[name] for name in short), default=0)
+        first, second = (self._cost.at(plan.dims.resolve(each)).largest for each in (short, long))
+        return second - first > _MOST_GROWTH * added
 
-def _as_needed(port: Port, use: InputUse) -> Port:
-    if port.shape is None or use.needed_shape is None or len(use.needed_shape) != len(port.shape):
-        return port
-    sizes = zip(port.shape, use.needed_shape, strict=True)
-    return replace(
-        port, shape=tuple(own if isinstance(own, int) or needed == "" else needed for own, needed in sizes)
-    )
+
+def label_of(name: str, chosen: Mapping[str, int]) -> str:
+    return ", ".join([name, *(f"{dim}={size}" for dim, size in list(chosen.items())[:4])])
 
 
-def _informative(feeds: Arrays, outputs: Arrays) -> bool:
-    """Whether a wrong pass could show in these outputs."""
-    arrays = [
-        np.asarray(a) for value in outputs.values() for a in (value if isinstance(value, list) else [value])
-    ]
-    filled = [array for array in arrays if array.size]
+def is_ordinary(value: Any) -> bool:
+    """Tell whether an output has no NaN, infinity or number that stands for one."""
+    arrays = [each for each in _arrays(value) if "float" in each.dtype.name and each.size]
+    return all(float(np.abs(each).max()) < HUGE for each in arrays)
+
+
+def is_informative(feeds: Arrays, outputs: Arrays) -> bool:
+    """Tell whether a wrong pass could show in these outputs."""
+    filled = [array for value in outputs.values() for array in _arrays(value) if array.size]
     if not filled:
         return any(np.size(array) == 0 for array in feeds.values())
-    return all(array.dtype.kind != "f" or np.isfinite(array).mean() > 0.75 for array in filled)
+    return all(array.dtype.kind != "f" or np.isfinite(array).mean() > _FINITE_SHARE for array in filled)
+
+
+def _arrays(value: Any) -> list[Any]:
+    return [np.asarray(each) for each in (value if isinstance(value, list) else [value])]
+
+
+def _check_size(shapes: Shapes, most: int) -> None:
+    if (elements := max(map(math.prod, shapes.values()), default=0)) > most:
+        raise RunError(f"an input would have {elements:,} elements")
+
+
+def _as_needed(port: Port, use: InputUse) -> Port:
+    """Write the sizes that must follow from other inputs' as arithmetic on those."""
+    if port.shape is None or use.needed_shape is None or len(use.needed_shape) != len(port.shape):
+        return port
+    pairs = zip(port.shape, use.needed_shape, strict=True)
+    return replace(
+        port, shape=tuple(own if isinstance(own, int) or needed == "" else needed for own, needed in pairs)
+    )

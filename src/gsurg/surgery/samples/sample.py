@@ -1,23 +1,68 @@
 """A set of inputs, and whether it fits a model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
 from gsurg.surgery.errors import suggest
 from gsurg.surgery.graph.ports import Arrays, Port
 
+Role = Literal["given", "typical", "edge", "extreme"]
+"""What a sample is fit to judge.
+
+`given` ones are the user's. `typical` ones are made up in their place. Both kinds decide a loss, and give the
+reported figures. An `edge` has ordinary values at an unusual size, index or mask, and shows only a loss that is
+far out of line. An `extreme` one is very loud or quiet, or runs for many steps, and is unfit to judge a loss.
+"""
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """How to run a sample for many steps, with the model's state carried from each to the next."""
+
+    links: Mapping[str, str]
+    """For each output that is state, the input that takes it."""
+    signals: tuple[str, ...]
+    """The inputs that get other values at each step."""
+    steps: int
+
 
 @dataclass(frozen=True)
 class Sample:
     label: str
     feeds: Arrays
+    role: Role = "given"
+    may_crash: bool = False
+    """Whether it may make some tensor empty, which not every kernel survives."""
+    feedback: Feedback | None = None
+    injected: Arrays = field(default_factory=dict)
+    """Inner values that are fed in, in place of what the graph computes for them."""
+
+    @property
+    def decides(self) -> bool:
+        return self.role in ("given", "typical")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A sample with the outputs that the reference gives for it."""
+
+    sample: Sample
+    outputs: Arrays
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that no sample reached, and how the user can reach it."""
+
+    what: str
+    how: str
 
 
 def misfit(feeds: Arrays, ports: Sequence[Port]) -> str | None:
-    """Why the model cannot take these feeds, with the next step."""
+    """Say why the model cannot take these feeds, and what to do about it."""
     by_name = {port.name: port for port in ports}
     for name in feeds:
         if name not in by_name:

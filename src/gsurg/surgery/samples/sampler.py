@@ -1,24 +1,29 @@
-"""Supplies samples to the verifier and to passes."""
+"""Supplies samples to the check and to passes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+
+import numpy as np
 
 from gsurg.host.steps import Steps, nest
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.dims import Dims, Range, spell_ranges
-from gsurg.surgery.graph.ports import Arrays, Port
+from gsurg.surgery.graph.ports import Arrays, Bounds, Port, sizes_in
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Session
+from gsurg.surgery.samples.cost import Cost
+from gsurg.surgery.samples.explorer import Explorer
+from gsurg.surgery.samples.family import Family
 from gsurg.surgery.samples.given import read_samples
-from gsurg.surgery.samples.invent import Case, Inventor
-from gsurg.surgery.samples.sample import Sample, misfit
+from gsurg.surgery.samples.invent import Inventor, is_informative
+from gsurg.surgery.samples.sample import Case, Sample, misfit
 from gsurg.surgery.samples.saved import Saved
 from gsurg.surgery.samples.settings import SampleSettings
-
-__all__ = ["Case", "Sampler"]
+from gsurg.surgery.samples.variations import Variations
 
 _RATE_KEYS = ("sample_rate", "sampling_rate")
+_SMALL_INPUT = 1 << 14  # elements: the ladder's first few sizes, which cost next to nothing
 _RUNGS_A_STEP = 4
 _TYPICAL_RUNG = 5  # 64 frames or tokens, or a second of audio
 
@@ -36,20 +41,26 @@ class Sampler:
         self._invented: list[Sample] = []
         self._steps = Steps()
         self._saved: list[Sample] = []
-        self._spanned: dict[str, Range] = {}
+        self.spanned: dict[str, Range] = {}
+        """The ranges that the model will be lowered for."""
+        self._declared: dict[str, Bounds] = {}
 
     @property
     def is_made_up(self) -> bool:
         return not self._given
 
     def adopt(self, saved: Saved) -> None:
-        """Takes the samples from the model's export, unless the user gave others."""
+        """Take the samples from the model's export, unless the user gave others."""
         if not self._given:
-            self._saved = [case.sample for case in saved.cases]
-            self._given = [] if saved.made_up else self._saved
+            self._saved = [case.sample for case in saved.cases if case.sample.decides]
+            self._given = [sample for sample in self._saved if sample.role == "given"]
+
+    def declare(self, ranges: Mapping[str, Bounds]) -> None:
+        """Take the ranges that a model was exported for, where its format has no place for them."""
+        self._declared = dict(ranges)
 
     def full_ranges(self, program: Program) -> dict[str, Range]:
-        """The range of each dynamic dimension, from `--dim` or else from the model. Raises InputError."""
+        """Return the range of each dynamic dimension, from `--dim` or else from the model. Raise InputError."""
         ranges = {}
         for name, (low, high) in program.ranges().items():
             asked = self._ranges.get(name)
@@ -63,10 +74,8 @@ class Sampler:
             elif high is not None:
                 ranges[name] = low, high
         if unbounded := [name for name in program.ranges() if name not in ranges]:
-            usual = {
-                name: Dims(program.signature().inputs).usual_range(name, program.ranges()[name][0])
-                for name in unbounded
-            }
+            dims = Dims(program.signature().inputs)
+            usual = {name: dims.usual_range(name, program.ranges()[name][0]) for name in unbounded}
             flags = [f"--dim {text}" for text in spell_ranges(usual)]
             raise InputError(
                 f"the dimension {' and '.join(unbounded)} has no largest size, and ExecuTorch would silently "
@@ -75,87 +84,130 @@ class Sampler:
         return ranges
 
     def span(self, program: Program) -> None:
-        """The samples will then stay within the full ranges, and reach both ends of each."""
-        self._spanned = self.full_ranges(program)
+        """Keep the samples within the full ranges from now on, and have them reach both ends of each."""
+        self.spanned, ports = self.full_ranges(program), program.signature().inputs
         for sample in [] if self._saved else self._given:
-            if name := self._outside(sample, program):
-                low, high = self._spanned[name]
+            if name := outside(sample.feeds, ports, self.spanned):
+                low, high = self.spanned[name]
                 raise InputError(
                     f"{sample.label} lies outside {name}={low}..{high}. Cut it, or widen the range."
                 )
-        self._saved = [sample for sample in self._saved if not self._outside(sample, program)]
-        self._given = [sample for sample in self._given if not self._outside(sample, program)]
+        self._saved = [sample for sample in self._saved if self.admits(sample.feeds, program)]
+        self._given = [sample for sample in self._given if self.admits(sample.feeds, program)]
 
-    def _outside(self, sample: Sample, program: Program) -> str | None:
-        sizes = sizes_in(sample.feeds, program.signature().inputs)
-        return next(
-            (n for n, (low, high) in self._spanned.items() if not low <= sizes.get(n, low) <= high), None
-        )
+    def admits(self, feeds: Arrays, program: Program) -> bool:
+        """Tell whether the program takes these feeds, within the ranges that it will be lowered for."""
+        ports = program.signature().inputs
+        return not misfit(feeds, ports) and not outside(feeds, ports, self.spanned)
 
     def cases(self, program: Program) -> list[Case]:
-        """Samples for the model that the run starts from, each with its outputs."""
-        run = _session(program)
-        cases = []
-        for sample in self._given or self._saved:
+        """Return the samples for the model that the run starts from, each with its outputs."""
+        run, cases = _session(program), []
+        for sample in self._saved or self._given:
             try:
                 cases.append(Case(sample, run(sample.feeds)))
             except RunError as error:
                 raise InputError(
                     f"the model does not run on {sample.label}: {error}. Check its sizes and values."
                 ) from error
+        blank = [_is_blank(case.sample, program) for case in cases]
+        needs_more = bool(self._given) and not any(
+            _shows_something(case) for case, each in zip(cases, blank, strict=True) if not each
+        )
+        if needs_more:
+            cases = [_as_extreme(case) if each else case for case, each in zip(cases, blank, strict=True)]
+            cause = "are silent or NaN" if all(blank) else "give no finite outputs"
+            self.notes.append(
+                f"WARNING: the given inputs {cause}, so they verify nothing. Made-up samples decide"
+            )
         if not cases:
             cases = self._made_up(program, run)
-        elif self._spanned or (self._ranges and not self._given):
+        elif needs_more or self.spanned or (self._ranges and not self._given):
             labels = {case.sample.label for case in cases}
-            with suppress(InputError):  # only real inputs run some models
-                cases += [case for case in self._made_up(program, run) if case.sample.label not in labels]
+            try:
+                more = [case for case in self._made_up(program, run) if case.sample.label not in labels]
+            except InputError:
+                if needs_more and all(blank):
+                    raise
+                more = []  # only real inputs run some models
+            cases += more if needs_more or not self._given else [_as_extreme(case) for case in more]
         self._invented = [] if self._given else [case.sample for case in cases]
         return cases
 
+    def explorer(
+        self,
+        program: Program,
+        run: Callable[[Sample], Arrays],
+        known: Sequence[Case],
+        ports: Sequence[Port] | None = None,
+    ) -> Explorer:
+        """Prepare to make further samples for `program`. `run` is the reference, and `ports` narrows the shapes."""
+        ports = ports or program.signature().inputs
+        declared = self._declared | program.ranges() | self.spanned
+        asked = {} if self.spanned or self._declared else self._ranges
+        first, uses = known[0], program.input_uses()
+
+        def inventor(ranges: Mapping[str, Range]) -> Inventor:
+            # A known sample runs, so the search has no need to grow beyond it.
+            most = max([_SMALL_INPUT, *map(np.size, first.sample.feeds.values())])
+            limits, cost = {} if ranges else declared | asked, Cost(program)
+            return Inventor(
+                ports,
+                uses,
+                lambda feeds: run(Sample("", dict(feeds))),
+                ranges,
+                limits=limits,
+                cost=cost,
+                most_elements=most,
+            )
+
+        like_first = Family.like(first, ports)
+        for ranges in ({}, {name: (size, size) for name, size in like_first.sizes.items()}):
+            with suppress(InputError):
+                return Explorer(program, run, inventor(ranges).family(), known, declared, asked)
+        return Explorer(program, run, like_first, known, declared, asked)
+
     def typical(self, program: Program) -> Sample:
-        """One sample to time a model on: the user's first, or a made-up one of a size that is in real use."""
+        """Return one sample to time a model on: the user's first, or a made-up one of a size in real use."""
         if self._given:
             return self._given[0]
-        ports, run = program.signature().inputs, _session(program)
         with suppress(InputError):
-            return Inventor(ports, program.input_uses(), run, self._ranges).case(_TYPICAL_RUNG).sample
+            return _inventor(program, _session(program), self._ranges).family(_TYPICAL_RUNG).first.sample
         return self.cases(program)[0].sample
 
     def _made_up(self, program: Program, run: Session) -> list[Case]:
-        """Tracing treats small and even sizes specially, so a traced model also gets a sample of each."""
+        """Invent samples. Tracing treats small and even sizes specially, so a traced model gets one of each too."""
         cases = self.invent(program, run)
-        if not program.ranges() or self._spanned or self._ranges:
+        if not program.ranges() or self.spanned or self._ranges:
             return cases
-        ports = program.signature().inputs
-        first = sizes_in(cases[0].sample.feeds, ports)
+        first = sizes_in(cases[0].sample.feeds, program.signature().inputs)
         smallest = {name: low for name, (low, _) in program.ranges().items()}
         even = {name: size + size % 2 for name, size in first.items() if name in smallest}
         for sizes in (smallest, even):
             with suppress(InputError):
-                ranges = {name: (size, size) for name, size in sizes.items()}
-                extra = Inventor(ports, program.input_uses(), run, ranges).cases()[0]
-                cases += [extra] * all(case.sample.label != extra.sample.label for case in cases)
+                extra = _inventor(program, run, {name: (n, n) for name, n in sizes.items()}).family().first
+                if all(case.sample.label != extra.sample.label for case in cases):
+                    cases.append(extra)
         return cases
 
     def invent(self, program: Program, run: Session, ports: Sequence[Port] | None = None) -> list[Case]:
-        """Made-up samples. `ports` narrows their shapes."""
-        ports, uses = ports or program.signature().inputs, program.input_uses()
+        """Make up typical samples. `ports` narrows their shapes."""
         try:
-            return Inventor(ports, uses, run, self._spanned or self._ranges).cases()
+            return _inventor(program, run, self.spanned or self._ranges, ports).cases()
         except InputError:
-            declared = {
+            low_ends = {
                 name: (low, min(high or 4 * low, 4 * low)) for name, (low, high) in program.ranges().items()
             }
-            if self._spanned or not declared:
+            if self.spanned or not low_ends:
                 raise
-            return Inventor(ports, uses, run, declared | self._ranges).cases()
+            return _inventor(program, run, low_ends | self._ranges, ports).cases()
 
     def advance(self, steps: Steps) -> None:
-        """Takes in the host steps that a pass added."""
+        """Take in the host steps that a pass added."""
         self._steps = nest(self._steps, steps)
 
     def given_feeds(self, program: Program) -> list[Arrays]:
-        """The user's own inputs as the current stage takes them, and none that are made up."""
+        """Return the user's own inputs as the current stage takes them."""
         return self._fitting(self._given, program)
 
     def _fitting(self, samples: Sequence[Sample], program: Program) -> list[Arrays]:
@@ -163,18 +215,17 @@ class Sampler:
         return [each for each in feeds if misfit(each, program.signature().inputs) is None]
 
     def feeds_for(self, program: Program, *, longer: int = 0) -> list[Arrays]:
-        """Inputs on which a pass can study the current stage, at several sizes where the model allows it.
+        """Return inputs on which a pass can study the current stage, at several sizes where the model allows it.
 
         Each step of `longer` makes the made-up ones several times as long.
         """
-        ports = program.signature().inputs
         known = self._fitting(self._given or self._invented, program)
-        if len(known) >= 3 and not (self._given or self._ranges or self._spanned or longer):
+        if len(known) >= 3 and not (self._given or self._ranges or self.spanned or longer):
             return known
         # The user's inputs and sizes may all have one length, which would hide what depends on it.
-        run, uses = _session(program), program.input_uses()
+        run = _session(program)
         try:
-            cases = Inventor(ports, uses, run, {}).cases(longer * _RUNGS_A_STEP)
+            cases = _inventor(program, run, {}).cases(longer * _RUNGS_A_STEP)
         except InputError:
             if known or longer:
                 return known
@@ -187,10 +238,34 @@ def stated_rate(program: Program) -> int | None:
     return next((int(rate) for rate in rates if rate.isdecimal() and 0 < int(rate[:10]) < 1e7), None)
 
 
-def sizes_in(feeds: Mapping[str, Any], ports: Sequence[Port]) -> dict[str, int]:
-    """The size that each dynamic dimension has in these feeds."""
-    pairs = (pair for port in ports for pair in zip(port.shape or (), feeds[port.name].shape, strict=False))
-    return {dim: size for dim, size in pairs if isinstance(dim, str)}
+def outside(feeds: Arrays, ports: Sequence[Port], ranges: Mapping[str, Bounds]) -> str | None:
+    """Name a dimension whose size in these feeds lies outside its range."""
+    sizes = sizes_in(feeds, ports)
+    known = ((name, sizes[name], low, high) for name, (low, high) in ranges.items() if name in sizes)
+    return next((name for name, size, low, high in known if not low <= size <= (high or size)), None)
+
+
+def _inventor(
+    program: Program, run: Session, ranges: Mapping[str, Range], ports: Sequence[Port] | None = None
+) -> Inventor:
+    return Inventor(
+        ports or program.signature().inputs, program.input_uses(), run, ranges, cost=Cost(program)
+    )
+
+
+def _is_blank(sample: Sample, program: Program) -> bool:
+    variations = Variations(program, sample.feeds)
+    signals = [sample.feeds[name] for name in variations.signals]
+    is_silent = bool(signals) and not variations.has_tokens and not any(each.any() for each in signals)
+    return is_silent or any(np.isnan(each).any() for each in signals)
+
+
+def _shows_something(case: Case) -> bool:
+    return any(is_informative(case.sample.feeds, {name: each}) for name, each in case.outputs.items())
+
+
+def _as_extreme(case: Case) -> Case:
+    return replace(case, sample=replace(case.sample, role="extreme"))
 
 
 def _session(program: Program) -> Session:

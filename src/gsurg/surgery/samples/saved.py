@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gsurg.host import meta as stored
-from gsurg.surgery.samples.invent import Case
-from gsurg.surgery.samples.sample import Sample
+from gsurg.surgery.samples.sample import Case, Role, Sample
 from gsurg.surgery.storage.meta import companion
 
 
@@ -34,7 +33,7 @@ def write(saved: Saved, model: Path) -> None:
         types = {
             side: {name: array.dtype.name for name, array in named.items()} for side, named in sides.items()
         }
-        index.append({"label": case.sample.label, **types})
+        index.append({"label": case.sample.label, "role": case.sample.role, **types})
         for side, named in sides.items():
             arrays |= {f"{number}/{side}/{name}": array for name, array in named.items()}
     document = {"model": stored.fingerprint(model), "made_up": saved.made_up, "samples": index}
@@ -57,7 +56,10 @@ def read(model: Path) -> tuple[Saved | None, list[str]]:
                     {name: file[f"{number}/{side}/{name}"].view(kind) for name, kind in entry[side].items()}
                     for side in ("inputs", "outputs")
                 )
-                cases.append(Case(Sample(entry["label"], feeds), outputs))
+                role: Role = "typical" if document["made_up"] else "given"
+                if entry.get("role") in ("typical", "edge", "extreme"):
+                    role = entry["role"]
+                cases.append(Case(Sample(entry["label"], feeds, role), outputs))
             return Saved(cases, bool(document["made_up"])), []
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         return None, [f"{path.name} is damaged, or is not from `gsurg export`, so it is left out"]

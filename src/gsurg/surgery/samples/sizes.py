@@ -10,29 +10,12 @@ from gsurg.surgery.graph.dims import Dims, Range
 # and last the few sizes that a model with a tiny limit takes.
 _FRAMES = (7, 12, 21, 32, 48, 64, 101, 128, 192, 256, 400, 512, 1024, 1500, 2048, 3000, 4, 3, 2)
 _SAMPLES = (
-    2003,
-    3851,
-    5107,
-    7680,
-    8192,
-    15360,
-    16000,
-    16384,
-    19200,
-    32000,
-    48000,
-    65536,
-    96000,
-    512,
-    64,
-    21,
-    8,
-    4,
-    2,
+    *(2003, 3851, 5107, 7680, 8192, 15360, 16000, 16384, 19200, 32000, 48000, 65536, 96000),
+    *(512, 64, 21, 8, 4, 2),
 )
 RUNGS = len(_FRAMES)
-_LONGEST_TOKENS = 512
-_MOST_SUMS = 12
+_LONGEST_TOKENS = 512  # where the position tables of most text encoders end
+_MOST_SUMS = 12  # each guess costs a run, and those with a mask come first
 
 Groups = tuple[tuple[str, ...], ...]
 Sums = Mapping[tuple[str, ...], tuple[str | int, ...]]
@@ -48,10 +31,24 @@ class Plan:
     """Lengths that are equal. Different groups get different sizes."""
     sums: Sums = field(default_factory=dict)
     """A group whose size is the sum of other sizes, as a mask covers the past and the new tokens."""
+    has_waves: bool = True
+    """Whether an input shaped like a waveform is one. A pitch track has that shape too, but counts frames."""
+
+    def changed(self, sizes: Mapping[str, int], changes: Mapping[str, int]) -> dict[str, int]:
+        """Change some sizes, and with them those that are tied to them."""
+        result = dict(sizes)
+        for tied in (self.batch, *self.groups):
+            for name in changes.keys() & tied:
+                result |= dict.fromkeys(tied, changes[name])
+        for group, terms in self.sums.items():
+            result |= dict.fromkeys(
+                group, sum(result[term] if isinstance(term, str) else term for term in terms)
+            )
+        return result | dict(changes)
 
 
 def plans(dims: Dims) -> Iterator[Plan]:
-    """From the guess that assumes least to those that assume most."""
+    """Yield guesses at how the sizes relate, from the one that assumes least to those that assume most."""
     batch = frozenset(name for name in dims.places if dims.is_batch(name))
     seen = []
     for assumed in (batch, frozenset[str]()):
@@ -78,17 +75,15 @@ def plans(dims: Dims) -> Iterator[Plan]:
 def sizes_at(
     plan: Plan, rung: int | None, batch: int, ranges: Mapping[str, Range], nth: int
 ) -> dict[str, int]:
-    """Rung None is the smallest case, with every length at 1. The user's ranges go by `nth` instead."""
+    """Pick sizes from the ladder, or lengths of 1 if `rung` is None.
+
+    A dimension that has a range gets its low end, its middle or its high end instead, as `nth` says.
+    """
     sizes = dict.fromkeys(plan.batch, batch)
     for index, group in enumerate(plan.groups):
-        size = 1 if rung is None else _ladder_size(group, plan.dims, (rung + index % 3) % RUNGS)
+        size = 1 if rung is None else _ladder_size(group, plan, (rung + index % 3) % RUNGS)
         sizes |= dict.fromkeys(group, size)
-    for tied in (plan.batch, *plan.groups):
-        for name in ranges.keys() & tied:
-            sizes |= dict.fromkeys(tied, _within(ranges[name], nth))
-    for group, terms in plan.sums.items():
-        sizes |= dict.fromkeys(group, sum(sizes[term] if isinstance(term, str) else term for term in terms))
-    return sizes | {name: _within(bounds, nth) for name, bounds in ranges.items()}
+    return plan.changed(sizes, {name: _within(bounds, nth) for name, bounds in ranges.items()})
 
 
 def _within(bounds: Range, nth: int) -> int:
@@ -96,7 +91,8 @@ def _within(bounds: Range, nth: int) -> int:
     return (low, min(round((low * high) ** 0.5) | 1, high), high)[nth % 3]
 
 
-def _ladder_size(group: tuple[str, ...], dims: Dims, rung: int) -> int:
+def _ladder_size(group: tuple[str, ...], plan: Plan, rung: int) -> int:
+    dims = plan.dims
     places = [place for name in group for place in dims.places[name]]
     if not any(port.type.startswith("float") for port, _ in places):
         return min(_FRAMES[rung], _LONGEST_TOKENS)
@@ -107,7 +103,7 @@ def _ladder_size(group: tuple[str, ...], dims: Dims, rung: int) -> int:
     # In `512*T` samples, T counts frames.
     shapes = dims.resolve(dict.fromkeys(dims.places, 1000))
     is_scaled = any(shapes[port.name][axis] > 8000 for port, axis in places)
-    return (_SAMPLES if is_wave and not is_scaled else _FRAMES)[rung]
+    return (_SAMPLES if is_wave and plan.has_waves and not is_scaled else _FRAMES)[rung]
 
 
 def _sums(groups: Groups, dims: Dims) -> Iterator[Sums]:

@@ -1,80 +1,236 @@
-"""Measures how much a model amplifies rounding, which no rewrite of it can do better than."""
+"""Measures how far rounding alone moves a model's outputs. No rewrite of the model can be expected to do better."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from gsurg.surgery.errors import RunError
+from gsurg.surgery.graph import flow
+from gsurg.surgery.graph.edit import Edit
 from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.graph.values import CONTENT_ELEMENTS
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.runtimes.session import NUDGE, Probe
+from gsurg.surgery.runtimes.probing.seeds import nudge_steps
+from gsurg.surgery.runtimes.session import MOST_HALF_ULPS
 from gsurg.surgery.samples.sample import Sample
-from gsurg.surgery.verify.metrics import EXACT_SNR, compare, spectrogram_snr
+from gsurg.surgery.verify.metrics import EXACT_SNR, Comparison, compare, quiet_channel, spectrogram_snr
+from gsurg.surgery.verify.subject import Subject
+from gsurg.surgery.verify.tolerance import MARGIN
 
-# Whether rounding tips a duration or a quantization step is chance, so the nudge grows until it does too.
-_ULPS = (1, 4, 16, 64)
-MARGIN = 12.0
-"""Two draws of amplified rounding differ by up to about this many dB."""
-
-
-@dataclass(frozen=True)
-class Run:
-    """A sample on which two stages disagree."""
-
-    sample: Sample
-    """As the original takes it."""
-    feeds: Arrays
-    """As the earlier stage takes it."""
-    reference: Arrays
-    result: Arrays
-
-
-@dataclass(frozen=True)
-class Distance:
-    snr: float
-    spectrogram_snr: float | None
-
-    @classmethod
-    def between(cls, reference: Arrays, result: Arrays) -> "Distance":
-        found = [compare(name, "", value, result.get(name)) for name, value in reference.items()]
-        spectra = [spectrogram_snr(value, result.get(name)) for name, value in reference.items()]
-        return cls(min(each.snr for each in found), min((s for s in spectra if s is not None), default=None))
-
-    def explains(self, other: "Distance") -> bool:
-        spectra = self.spectrogram_snr, other.spectrogram_snr
-        if spectra[0] is not None and spectra[1] is not None and spectra[1] < spectra[0] - MARGIN:
-            return False
-        return other.snr >= self.snr - MARGIN
+MOST_ULPS = 64
+"""An error of this size in each changed value is still 15 dB under what counts as rounding."""
+_STATE_ULPS = 2
+"""A nudge repeats at every step of a run with state, so a larger one would pass for a wrong decay."""
+_LADDER = (1, 4, 16)
+_ACCUMULATOR_GAIN = 32.0
+"""A running sum of n terms is off by about sqrt(n) ulps, in a pattern that a nudge of its terms barely changes."""
+_FACTOR = 10 ** (MARGIN / 20)
+_PEAK_FACTOR = 10.0
+"""The largest error varies more from draw to draw than the mean error does."""
+_KEEP_WHOLE = (
+    flow.MOVES | flow.CASTS | flow.CLIPS | {"add", "sub", "rsub", "mul", "neg", "abs", "where", "cumsum"}
+)
+_LARGEST_NUDGED_WEIGHT = 1 << 22
+"""Nudging a value takes a copy of it. The results of a larger computed weight are nudged anyway."""
+_NUDGED_TYPES = ("float16", "bfloat16", "float32", "float64")
 
 
 @dataclass(frozen=True)
+class Measured:
+    unexplained: list[Comparison]
+    snr: float = EXACT_SNR
+    """The lowest that rounding alone gave."""
+    ulps: float = 0
+
+
 class Floor:
-    distance: Distance
-    ulps: int
-    reached: bool
-    """Whether rounding alone moves the outputs as far as the pass did."""
+    """Adds rounding error to the values that an edit touches, or with no edit to all, in the reference."""
 
-
-def measure_floor(program: Program, nudged: Mapping[str, Any], runs: Sequence[Run]) -> Floor:
-    """Adds rounding error to the `nudged` values of the earlier stage, and sees how far its outputs move."""
-    if not nudged:
-        return Floor(Distance(EXACT_SNR, None), 0, reached=False)
-    session = program.session(Probe(nudge=nudged))
-    floors = []
-    for run in runs:
-        observed = Distance.between(run.reference, run.result)
-        for ulps in _ULPS:
-            try:
-                distance = Distance.between(
-                    run.reference, session(run.feeds | {NUDGE: np.array(ulps, np.float32)})
-                )
-            except RunError:
-                distance = Distance(EXACT_SNR, None)
-            if distance.explains(observed):
-                floors.append(Floor(distance, ulps, reached=True))
-                break
+    def __init__(self, reference: Subject, edit: Edit | None, *, downstream: bool = False) -> None:
+        """`downstream` adds all that follows the edit, where a slightly different operand rounds anew."""
+        program = reference.program
+        rows, values = program.rows(), program.values()
+        self._exact: set[str] = set()
+        if edit is None:
+            touched = {name for row in rows if flow.kind(row) not in flow.MOVES for name in row.outputs}
+            touched.update(port.name for port in program.signature().inputs)
         else:
-            return Floor(distance, ulps, reached=False)
-    return min(floors, key=lambda floor: floor.distance.snr)
+            in_reference = {own: name for name, own in edit.pairs.items()}
+            touched = {name for row in edit.removed for name in (*row.inputs, *row.outputs)}
+            touched.update(in_reference.get(name, name) for row in edit.added for name in row.inputs)
+        if downstream:
+            following = flow.descendants(rows, touched)
+            touched.update(
+                name
+                for row in rows
+                if flow.kind(row) not in flow.MOVES
+                for name in row.outputs
+                if name in following
+            )
+        elif edit and reference.watched:
+            # Regions are fed the same operands, so a tie among those must be decided alike.
+            decisive = (row for row in edit.removed if flow.kind(row) in flow.ROUNDINGS | flow.COMPARISONS)
+            self._exact = {name for row in decisive for name in row.inputs}
+        sums = {row.outputs[0] for row in rows if flow.kind(row) == "cumsum"}
+        self._real = _real_values(program)
+        self._names = (touched | sums) & self._real
+        computed = (name for row in rows for name in row.outputs if name in self._names)
+        nudged = {name: (values[name].type, _ACCUMULATOR_GAIN if name in sums else 1.0) for name in computed}
+        self._subject = reference.nudging(nudged) if nudged else reference
+
+    def measure(
+        self,
+        sample: Sample,
+        expected: Arrays,
+        result: Arrays,
+        differences: Sequence[Comparison],
+        most_ulps: float,
+    ) -> Measured:
+        """Find which of the differences between `expected` and `result` rounding of up to `most_ulps` accounts for."""
+        left, ulps = list(differences), 0.0
+        if sample.feedback:
+            most_ulps = min(most_ulps, _STATE_ULPS)
+        try:
+            # `expected` may come from eager torch, and a fault of the reference must not count as its noise.
+            own = self._subject.run(sample)
+        except RunError:
+            return Measured(left)
+        noises = {each.value: _Noise(own[each.value]) for each in left if each.value in own}
+        # Whether rounding tips a duration or a quantization step is chance, so the nudge grows and goes both ways.
+        ladder = [each for each in _LADDER if each < most_ulps and sample.decides]
+        for ulps in (*ladder, most_ulps, -most_ulps):
+            try:
+                drawn = self._subject.run(self._nudged(sample, ulps), ulps)
+            except RunError:
+                continue
+            for name in {each.value for each in left} & noises.keys():
+                noises[name].add(drawn[name])
+            left = [
+                each
+                for each in left
+                if each.value not in noises
+                or not noises[each.value].explains(expected[each.value], result.get(each.value))
+            ]
+            if not left:
+                break
+        return Measured(left, min((noise.snr for noise in noises.values()), default=EXACT_SNR), abs(ulps))
+
+    def _nudged(self, sample: Sample, ulps: float) -> Sample:
+        """Nudge the values that are fed, which a probe does not reach."""
+
+        def moved(arrays: Mapping[str, Any], names: Iterable[str]) -> Arrays:
+            return {
+                n: _nudge(each, ulps, seed) if n in names else each
+                for seed, (n, each) in enumerate(arrays.items())
+            }
+
+        return replace(
+            sample,
+            feeds=moved(sample.feeds, self._names),
+            injected=moved(sample.injected, self._names - self._exact),
+        )
+
+
+class _Noise:
+    """What the draws so far did to one value."""
+
+    def __init__(self, own: Any) -> None:
+        self._own = own
+        self.snr, self._spectrogram_snr = EXACT_SNR, EXACT_SNR
+        self._mean_error = self._max_error = 0.0
+        self._spread: Any = None
+        self._tipped, self._is_reshaped, self._is_non_finite = 0, False, False
+
+    def add(self, drawn: Any) -> None:
+        found = compare("", "", self._own, drawn)
+        self._is_reshaped |= found.mismatch == "shape"
+        self._is_non_finite |= found.mismatch == "non-finite"
+        if found.mismatch != "non-finite":
+            self.snr = min(self.snr, found.snr)
+        if found.mismatch == "whole numbers" or (found.max_error and np.asarray(drawn).dtype.kind == "i"):
+            self._tipped = max(self._tipped, int(np.count_nonzero(self._own != drawn)))
+        elif found.max_error:
+            self._mean_error, self._max_error = (
+                max(self._mean_error, found.mean_error),
+                max(self._max_error, found.max_error),
+            )
+            self._spectrogram_snr = min(self._spectrogram_snr, spectrogram_snr(self._own, drawn) or EXACT_SNR)
+            if isinstance(drawn, np.ndarray) and drawn.dtype.kind == "f":
+                with np.errstate(all="ignore"):
+                    error = np.nan_to_num(np.abs(drawn - self._own), posinf=0)
+                self._spread = error if self._spread is None else np.maximum(self._spread, error)
+
+    def explains(self, expected: Any, result: Any) -> bool:
+        found = compare("", "", expected, result)
+        if found.mismatch == "non-finite":
+            return self._is_non_finite
+        if self._is_reshaped and found.mismatch != "kind":
+            return True
+        if found.mismatch == "whole numbers":
+            return bool(np.count_nonzero(expected != result) <= _FACTOR * self._tipped)
+        if (
+            found.mismatch or np.shape(expected) != np.shape(self._own)
+            if isinstance(expected, np.ndarray)
+            else found.mismatch
+        ):
+            return False
+        if found.holds():
+            return (
+                self._spread is not None and quiet_channel(expected, result, _FACTOR * self._spread) is None
+            )
+        spectral = spectrogram_snr(expected, result)
+        return (
+            found.mean_error <= _FACTOR * self._mean_error
+            and found.max_error <= _PEAK_FACTOR * self._max_error
+            and (spectral is None or spectral >= self._spectrogram_snr - MARGIN)
+        )
+
+
+def _nudge(array: Any, ulps: float, seed: int) -> Any:
+    if not (isinstance(array, np.ndarray) and array.dtype.name in _NUDGED_TYPES):
+        return array
+    if array.dtype.itemsize <= 2:
+        ulps = max(min(ulps, MOST_HALF_ULPS), -MOST_HALF_ULPS)
+    factors = 1 - ulps * nudge_steps(float(ml_dtypes.finfo(array.dtype).eps), seed)
+    with np.errstate(all="ignore"):
+        return np.asarray(array * np.resize(factors, array.shape), array.dtype)
+
+
+def _real_values(program: Program) -> set[str]:
+    """Find the floats that can carry rounding error.
+
+    Masks, counts and arithmetic on sizes are exact. Nudging them would tip a later Floor, and excuse any fault there.
+    """
+    rows, values, uses = program.rows(), program.values(), program.input_uses()
+    inputs = [port.name for port in program.signature().inputs]
+    from_inputs = flow.descendants(rows, inputs)
+    real = {
+        n
+        for n in inputs
+        if values[n].is_float and "mask" not in n.lower() and not (n in uses and uses[n].is_length)
+    }
+
+    def is_fractional(name: str) -> bool:
+        content = values[name].content
+        is_constant = name in row.constants and values[name].is_float
+        return name in real or (
+            is_constant and not (content and all(isinstance(n, float) and n % 1 == 0 for n in content))
+        )
+
+    for row in rows:
+        is_whole = flow.kind(row) in flow.ROUNDINGS - {"topk"} or (
+            flow.kind(row) in _KEEP_WHOLE
+            and not any(map(is_fractional, row.inputs))
+            and all(not isinstance(each, float) or each % 1 == 0 for each in row.attributes.values())
+        )
+        for name in () if is_whole else row.outputs:
+            count = values[name].count
+            is_wanted = (
+                name in from_inputs or count is None or CONTENT_ELEMENTS < count <= _LARGEST_NUDGED_WEIGHT
+            )
+            if is_wanted and values[name].type in _NUDGED_TYPES:
+                real.add(name)
+    return real

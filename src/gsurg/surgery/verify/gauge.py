@@ -1,15 +1,14 @@
-"""Measures what a lossy version of a model loses, for the passes that trade accuracy for size."""
+"""Measures what each version of a model loses, for the passes that search for one within a budget."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
-
-import numpy as np
 
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.runtimes.session import Probe, Session
-from gsurg.surgery.verify.metrics import EXACT_SNR, compare_runs, may_be_audio, spectrogram_snr
+from gsurg.surgery.samples.sample import Case, Sample
+from gsurg.surgery.verify.decisions import HeldDecisions, is_tipped
+from gsurg.surgery.verify.metrics import EXACT_SNR, compare, may_be_audio, spectrogram_snr, usual_powers
+from gsurg.surgery.verify.subject import Subject
 
 
 class Point(NamedTuple):
@@ -26,58 +25,43 @@ Runs = dict[int, Arrays]
 """What a model gave, by the sample's number."""
 
 
-@dataclass(frozen=True)
-class Decisions:
-    """Where a model turns numbers into whole ones, as it does for durations and indices."""
-
-    results: Sequence[str] = ()
-    grounds: Sequence[str] = ()
-    """What the decisions behind outputs of whole numbers are taken on."""
-
-
 class Gauge:
-    """Runs versions of a program on fixed samples, and compares them with it.
+    """Runs versions of a program on fixed samples, and measures them as the check will measure the chosen one."""
 
-    Any loss at all may tip a rounded duration or an arg max, after which the outputs cannot be compared.
-    On a sample where that is excused, every version is given the program's own decisions.
-    """
-
-    def __init__(self, program: Program, feeds: Sequence[Arrays], decisions: Decisions) -> None:
-        self._program, self.feeds, self._decisions = program, list(feeds), decisions
-        self._outputs = [port.name for port in program.signature().outputs]
-        run = program.session()
-        self.truth: Runs = {sample: run(each) for sample, each in enumerate(feeds)}
-        self.held: dict[int, Arrays] = {}
-        """The decisions that are given, by sample."""
+    def __init__(self, program: Program, feeds: Sequence[Arrays]) -> None:
+        self.feeds, reference = list(feeds), Subject(program)
+        self._samples = [Sample("", each) for each in feeds]
+        self._decisions = HeldDecisions(reference, reference)
+        self.truth: Runs = dict(enumerate(map(reference.run, self._samples)))
+        self.held: set[int] = set()
+        """The samples on which every version is given the program's own decisions."""
 
     def excuse_decisions(self, version: Program) -> Runs:
-        """Holds the decisions on each sample where this version tips one. Returns what it then gives."""
+        """Hold the decisions on each sample where this version tips one. Return what it then gives."""
         runs = self.run(version)
-        tipped = [sample for sample, outputs in runs.items() if _tipped(self.truth[sample], outputs)]
-        if not (tipped and self._decisions.results):
+        tipped = [
+            number
+            for number, outputs in runs.items()
+            if number not in self.held
+            and is_tipped(compare(name, "", each, outputs[name]) for name, each in self.truth[number].items())
+        ]
+        if not (tipped and self._decisions):
             return runs
-        trace = self._program.session(Probe(fetch=[*self._decisions.results, *self._decisions.grounds]))
-        for sample in tipped:
-            found = trace(self.feeds[sample])
-            self.held[sample] = {name: found[name] for name in self._decisions.results}
-            measured = self.truth[sample] | {name: found[name] for name in self._decisions.grounds}
-            self.truth[sample] = {name: value for name, value in measured.items() if not _is_whole(value)}
+        for number in tipped:
+            held = self._decisions.case(Case(self._samples[number], self.truth[number]))
+            self._samples[number], self.truth[number] = held.sample, held.outputs
+        self.held.update(tipped)
         return runs | self.run(version, tipped)
 
     def run(self, version: Program, samples: Sequence[int] | None = None) -> Runs:
-        """Raises RunError."""
-        sessions: dict[bool, Session] = {}
-        runs: Runs = {}
-        for sample in self.truth if samples is None else samples:
-            held = self.held.get(sample, {})
-            if bool(held) not in sessions:
-                fetch = list(dict.fromkeys([*self._outputs, *self._decisions.grounds]))
-                sessions[bool(held)] = version.session(Probe(fetch, held) if held else None)
-            runs[sample] = sessions[bool(held)](self.feeds[sample] | held)
-        return runs
+        """Raise RunError if the version does not run."""
+        free = Subject(version)
+        held = free.watching(self._decisions.grounds, outputs=True)
+        numbers = self.truth if samples is None else samples
+        return {n: (held if n in self.held else free).run(self._samples[n]) for n in numbers}
 
     def read(self, runs: Runs, against: Runs | None = None) -> Reading:
-        """Compares with the program's own outputs, or with another version's."""
+        """Compare with the program's own outputs, or with another version's."""
         reading: Reading = {}
         for name in dict.fromkeys(name for sample in runs for name in self.truth[sample]):
             references = {n: run[name] for n, run in (against or self.truth).items() if name in self.truth[n]}
@@ -90,10 +74,10 @@ def _read_value(
     name: str, references: Mapping[int, Any], runs: Runs, is_audio: bool
 ) -> Iterator[tuple[Point, float]]:
     # The samples that were not run still say how loud this value usually is, and so what is silence.
-    results = [{name: runs[n].get(name) if n in runs else value} for n, value in references.items()]
-    table = compare_runs([""] * len(references), [{name: value} for value in references.values()], results)
-    for (sample, reference), (found,) in zip(references.items(), table, strict=True):
+    usual = usual_powers([{name: value} for value in references.values()]).get(name, 0.0)
+    for sample, reference in references.items():
         if sample in runs:
+            found = compare(name, "", reference, runs[sample].get(name), usual)
             yield Point(sample, name, "values"), found.snr
             if is_audio and spectrogram_snr(reference, reference) is not None:
                 spectral = None if found.problem else spectrogram_snr(reference, runs[sample][name])
@@ -102,15 +86,3 @@ def _read_value(
 
 def lowest(reading: Reading, view: str = "values") -> float | None:
     return min((snr for point, snr in reading.items() if point.view == view), default=None)
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "biu"
-
-
-def _tipped(truth: Arrays, outputs: Arrays) -> bool:
-    return any(
-        value.shape != outputs[name].shape or (_is_whole(value) and not np.array_equal(value, outputs[name]))
-        for name, value in truth.items()
-        if isinstance(value, np.ndarray)
-    )

@@ -1,77 +1,106 @@
-"""Judges each changed region by itself, on the tensors that the model before the change gives it."""
+"""Compares the values that changed nodes compute, so that a fault is seen where it starts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from gsurg.surgery.errors import RunError
-from gsurg.surgery.graph.lineage import Change, Row
+from gsurg.surgery.graph.edit import Edit
 from gsurg.surgery.graph.ports import Arrays
-from gsurg.surgery.programs.program import Program
-from gsurg.surgery.runtimes.session import Probe
 from gsurg.surgery.samples.sample import Sample
+from gsurg.surgery.verify.floor import Floor
 from gsurg.surgery.verify.metrics import Comparison, compare
+from gsurg.surgery.verify.subject import Subject
+from gsurg.surgery.verify.tolerance import Tolerance
+
+_REGION_ULPS = 8
+"""A region that gets the reference's own tensors has only its own few roundings to answer for."""
 
 
-@dataclass
-class Regions:
-    comparisons: list[Comparison] = field(default_factory=list)
-    """The worst of each value that a region computes, in the order of the graph."""
-    inexact: dict[str, Any] = field(default_factory=dict)
-    """The floating-point values that are not reproduced bit for bit, each with an example."""
-
-    def first_wrong(self, min_snr: float | None) -> Comparison | None:
-        return next((each for each in self.comparisons if not each.holds(min_snr)), None)
+def changed_values(edit: Edit) -> list[str]:
+    """List the values that the added nodes compute and the reference has too, by its names, in order."""
+    in_reference = {own: name for name, own in edit.pairs.items()}
+    return [in_reference[name] for row in edit.added for name in row.outputs if name in in_reference]
 
 
-def check_regions(
-    before: Program, after: Program, changes: Sequence[Change], samples: Sequence[Sample]
-) -> Regions:
-    """Errors cannot travel from one region to the next here, so one that is wrong is wrong by itself."""
-    computed = {name for change in changes for name in change.outputs}
-    outputs = [name for row in after.rows() for name in row.outputs if name in computed]
-    inputs = list(dict.fromkeys(name for change in changes for name in change.inputs))
-    regions = Regions()
-    if not outputs:
-        return regions
+class InnerValues:
+    """Compares chosen inner values of two subjects, on samples that may feed others in."""
 
-    trace = before.session(Probe(fetch=[*inputs, *outputs]))
-    replay = None
-    worst: dict[str, Comparison] = {}
-    for sample in samples:
-        truth = trace(sample.feeds)
-        replay = replay or after.session(
-            Probe(fetch=outputs, override={name: truth[name] for name in inputs})
+    def __init__(self, reference: Subject, candidate: Subject, edit: Edit, names: Sequence[str]) -> None:
+        self._reference, self._candidate = reference.watching(names), candidate.watching(names)
+        self._edit, self._names = edit, names
+        self.worst: dict[str, Comparison] = {}
+        """For each value, over all samples so far."""
+
+    def wrong(
+        self, sample: Sample, tolerance: Tolerance, most_ulps: float, expected: Arrays | None = None
+    ) -> list[Comparison]:
+        """List the values that differ by more than rounding explains. Raise RunError if the reference fails."""
+        expected = self._reference.run(sample) if expected is None else expected
+        try:
+            result = self._candidate.run(sample)
+        except RunError:
+            result = self._computable(sample)
+        # Where a varied value overflows in the reference, the rewrite is free to do otherwise.
+        names = [name for name in self._names if sample.role != "extreme" or _is_finite(expected[name])]
+        found = [compare(name, sample.label, expected[name], result.get(name)) for name in names]
+        for each in found:
+            if each.value not in self.worst or each.snr < self.worst[each.value].snr:
+                self.worst[each.value] = each
+        differences = tolerance.exceeded_by(found)
+        return (
+            differences and self._floor.measure(sample, expected, result, differences, most_ulps).unexplained
         )
-        try:
-            results = replay(sample.feeds | truth)
-        except RunError:
-            results = _computable(after, outputs, {name: truth[name] for name in inputs}, sample.feeds)
-        for name in outputs:
-            found = compare(name, sample.label, truth[name], results.get(name))
-            if name not in worst or found.snr < worst[name].snr:
-                worst[name] = found
-            if found.max_error and isinstance(truth[name], np.ndarray) and truth[name].dtype.kind == "f":
-                regions.inexact[name] = truth[name].ravel()[:0].copy()
-    regions.comparisons = list(worst.values())
-    return regions
+
+    @cached_property
+    def _floor(self) -> Floor:
+        return Floor(self._reference, self._edit)
+
+    def _computable(self, sample: Sample) -> Arrays:
+        """Compute as many of the values, from the first on, as the candidate can. Found by bisection."""
+        results: Arrays = {}
+        good, bad = 0, len(self._names)
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            try:
+                results, good = self._candidate.watching(self._names[:middle]).run(sample), middle
+            except RunError:
+                bad = middle
+        return results
 
 
-def _computable(after: Program, outputs: list[str], given: Arrays, feeds: Arrays) -> Arrays:
-    """The longest run of `outputs` from the start that can be computed, found by bisection."""
-    results: Arrays = {}
-    good, bad = 0, len(outputs)
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        try:
-            results = after.session(Probe(fetch=outputs[:middle], override=given))(feeds | given)
-            good = middle
-        except RunError:
-            bad = middle
-    return results
+class Regions:
+    """Runs each changed region on the reference's own tensors, so that no error travels from one to the next."""
+
+    def __init__(self, reference: Subject, candidate: Subject, edit: Edit) -> None:
+        in_reference = {own: name for name, own in edit.pairs.items()}
+        values = reference.program.values()
+        read = [in_reference[name] for row in edit.added for name in row.inputs if name in in_reference]
+        read += [
+            name
+            for row in edit.removed
+            for name in row.inputs
+            if name in edit.pairs and values[name].is_float
+        ]
+        self._inputs, self._outputs = list(dict.fromkeys(read)), changed_values(edit)
+        self._trace = reference.watching([*self._inputs, *self._outputs])
+        self._inner = InnerValues(reference, candidate, edit, self._outputs)
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """The worst of each value that a region computes, in the order of the graph."""
+        return list(self._inner.worst.values())
+
+    def first_wrong(self, sample: Sample, tolerance: Tolerance) -> Comparison | None:
+        """Raise RunError if the reference's tensors cannot be had."""
+        if not self._outputs:
+            return None
+        truth = self._trace.run(sample)
+        forced = replace(sample, injected={name: truth[name] for name in self._inputs} | sample.injected)
+        return next(iter(self._inner.wrong(forced, tolerance, _REGION_ULPS, truth)), None)
 
 
-def producer(rows: Sequence[Row], value: str) -> Row | None:
-    return next((row for row in rows if value in row.outputs), None)
+def _is_finite(value: object) -> bool:
+    return not (isinstance(value, np.ndarray) and value.dtype.kind == "f") or bool(np.isfinite(value).all())

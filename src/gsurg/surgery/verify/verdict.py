@@ -5,20 +5,47 @@ from typing import Any
 
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.graph.lineage import Row
-from gsurg.surgery.samples.sample import Sample
-from gsurg.surgery.verify.metrics import Comparison, worst
+from gsurg.surgery.samples.sample import Gap, Sample
+from gsurg.surgery.verify.metrics import EXACT_SNR, Comparison, worst
 
 
 @dataclass
 class Verdict:
     previous: list[Comparison] = field(default_factory=list)
-    """Each output on each sample, against the stage before."""
+    """Each output against the check's reference, on each given or typical sample."""
     original: list[Comparison] = field(default_factory=list)
+    """The same against the model that the run began with."""
     regions: list[Comparison] = field(default_factory=list)
+    further: list[str] = field(default_factory=list)
+    """The labels of the samples that were made for this change."""
+    gaps: list[Gap] = field(default_factory=list)
     floor_snr: float | None = None
     """Set when the result was accepted because the model amplifies rounding this much."""
+    floor_ulps: float | None = None
+    """The error inside the model that had that effect, if one was added."""
     spectrogram_snr: float | None = None
+    heavy_loss: float | None = None
+    """The SNR of a loss that is within its budget, and yet likely to be heard."""
+    is_shapes_only: bool = False
     notes: list[str] = field(default_factory=list)
+
+    def miss(self, *gaps: Gap) -> None:
+        self.gaps += [gap for gap in dict.fromkeys(gaps) if gap not in self.gaps]
+
+    def all_notes(self) -> list[str]:
+        if self.floor_ulps is None or self.floor_snr is None:
+            return self.notes
+        effect = f"leaves its outputs at {self.floor_snr:.1f} dB"
+        if self.floor_snr == -EXACT_SNR:
+            effect = "changes its outputs' shape or indices"
+        grounds = "on that alone, since no inner values can be compared"
+        if self.regions:
+            grounds = (
+                f"since all {len(self.regions):,} changed values are right on the original's own tensors"
+            )
+        heard = "" if self.spectrogram_snr is None else f"; spectrogram {self.spectrogram_snr:.1f} dB"
+        cause = f"an error of {self.floor_ulps:g} ulp inside it {effect}"
+        return [f"this model amplifies rounding: {cause}. Accepted {grounds}{heard}", *self.notes]
 
     def summary(self) -> dict[str, Any]:
         previous, original = worst(self.previous), worst(self.original)
@@ -42,8 +69,12 @@ class BrokenPromise(CheckError):
         row: Row | None = None,
     ) -> None:
         super().__init__(message)
-        self.verdict, self.sample = verdict, sample
+        self.verdict, self.sample, self.first = verdict, sample, first
         self.first_divergence: dict[str, Any] | None = None
         if first is not None:
             node = {"node": row and row.name, "op": row and row.op, "scope": row and row.scope}
             self.first_divergence = first.to_json() | node
+
+
+def differs(output: Comparison) -> str:
+    return f"the output {output.value!r} differs on {output.sample}: {output.describe()}."

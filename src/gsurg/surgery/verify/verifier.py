@@ -1,236 +1,308 @@
-"""Follows a run from stage to stage, and holds each to its promise."""
+"""Follows a run from stage to stage, and holds each stage to what its pass promised."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from gsurg.host.steps import Steps, nest
+from gsurg.host.steps import Steps, describe, nest
 from gsurg.surgery.errors import InputError, RunError
-from gsurg.surgery.graph.lineage import Change
-from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.graph.edit import Edit
+from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.runtimes.session import Probe
-from gsurg.surgery.samples.sample import Sample, misfit
-from gsurg.surgery.samples.sampler import Case, Sampler
-from gsurg.surgery.verify import conversion
-from gsurg.surgery.verify.explain import differs, explain
-from gsurg.surgery.verify.floor import MARGIN, Run
-from gsurg.surgery.verify.metrics import Comparison, compare_runs, worst
-from gsurg.surgery.verify.regions import producer
+from gsurg.surgery.runtimes.session import Runtime, Session
+from gsurg.surgery.samples.sample import Case, Sample, misfit
+from gsurg.surgery.samples.sampler import Sampler
+from gsurg.surgery.verify import interfaces
+from gsurg.surgery.verify.check import Check
+from gsurg.surgery.verify.inside import look_inside
+from gsurg.surgery.verify.metrics import Comparison, worst
+from gsurg.surgery.verify.original import Original
+from gsurg.surgery.verify.shipped import ShippedCheck
+from gsurg.surgery.verify.subject import Drive, Result, Subject
+from gsurg.surgery.verify.tolerance import CAPTURE, ROUNDING, RUNTIME_MARGIN, Tolerance
 from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
 
 if TYPE_CHECKING:
     from gsurg.surgery.run.context import PassContext
-    from gsurg.surgery.run.protocol import Promise
-
-DEFAULT_BUDGET = 20.0
 
 
 class Verifier:
-    def __init__(self, original: Program, sampler: Sampler) -> None:
-        self._sampler = sampler
-        self._start_from(original, sampler.cases(original))
+    """Each `check` method raises BrokenPromise, or else makes the checked program the current stage."""
 
-    def _start_from(self, baseline: Program, cases: list[Case]) -> None:
-        self._baseline = baseline
-        self.cases = cases
-        self._steps = Steps()
-        """The host steps that make the current stage equal the baseline."""
-        self._latest = [case.outputs for case in cases]
-        """The current stage's own outputs."""
-        self._inexact = False
-        """Whether a budget or a floor has let some stage differ by more than rounding."""
-        self._distance: list[Comparison] = []
-        """The current stage against the original."""
-        self._converted: tuple[Program, list[Sample], list[Arrays]] | None = None
-        """The stage that came from another level, with its samples and outputs."""
+    def __init__(self, program: Program, sampler: Sampler) -> None:
+        self._sampler, self._ports = sampler, program.signature().inputs
+        self._loss = ROUNDING
+        """What all stages so far may have lost together."""
+        self.amplifies = False
+        self._subject: Subject | None = None
+        self._start_from(Original(program, sampler.cases(program)))
 
-    def hold_to(self, eager: Sequence[Case]) -> Verdict:
-        """From here on, the original's outputs are the torch module's own, on the samples that have them."""
-        self.cases = [
-            next((each for each in eager if each.sample is case.sample), case) for case in self.cases
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the loaded session out of a checkpoint."""
+        return vars(self) | {"_subject": None}
+
+    def _start_from(self, original: Original, current: list[Case] | None = None) -> None:
+        self.original = original
+        self.current = list(original.cases) if current is None else current
+        """The original's cases as the current stage takes them, with that stage's own outputs."""
+        self._edges: list[Case] = []
+        """The same for the samples of ordinary values that were made for the last change."""
+        self._unchanged = original.program, [case.sample for case in original.cases]
+        """The first program at the current level, with the samples as it takes them."""
+
+    def check_capture(self, module: Session) -> tuple[Verdict, list[Case]]:
+        """Hold the captured graph to the torch module. Also return the module's outputs on all ordinary samples."""
+        graph = self._subject_of(self.original.program)
+        eager, pairs = replace(graph, stand_in=module), []
+        for case in self.current:
+            try:
+                pairs.append((Case(case.sample, eager.run(case.sample)), case.outputs))
+            except RunError:
+                continue  # a graph may take sizes that the module refuses
+        cases = [case for case, _ in pairs]
+        check = Check(graph, graph)
+        check.judge_all(cases, [outputs for _, outputs in pairs], CAPTURE)
+        explorer = self._sampler.explorer(graph.program, eager.run, cases or self.current)
+        cases += [case for case, _ in check.explore(explorer, CAPTURE, is_conversion=True)]
+        self.amplifies = check.amplifies
+        return replace(check.verdict, original=self.adopt(cases)), cases
+
+    def adopt(self, eager: Sequence[Case]) -> list[Comparison]:
+        """Make eager torch's outputs the truth. Return how far the graph is from them on shared samples."""
+        original, by_sample = self.original, {id(case.sample): case for case in eager}
+        shared = {id(case.sample) for case in original.cases}
+        original.cases = [by_sample.get(id(case.sample), case) for case in original.cases]
+        original.exported = [
+            Case(replace(case.sample, role="edge"), case.outputs)
+            for case in eager
+            if id(case.sample) not in shared and self._sampler.admits(case.sample.feeds, original.program)
         ]
-        self._distance = self._against_original(self._latest)
-        self._inexact = not all(each.holds() for each in self._distance)
-        return Verdict(self._distance, self._distance)
+        is_shared = any(id(case.sample) in shared for case in eager)
+        return (
+            original.figures(original.compare([case.outputs for case in self.current])) if is_shared else []
+        )
 
     def check(
-        self, after: Program, context: PassContext, promise: Promise, changes: Sequence[Change]
+        self, before: Program, after: Program, context: PassContext, tolerance: Tolerance, *, may_narrow: bool
     ) -> Verdict:
-        """Raises BrokenPromise. Otherwise `after` becomes the current stage."""
-        before, bridge = context.program, context.bridge
-        local = Steps(bridge.before, bridge.after)
-        if bridge.adapt is not None:
-            return self._check_new_inputs(before, after, bridge.adapt, context.min_snr)
-        if bridge.cut or bridge.reference:
-            return self._check_cut(bridge.reference or before, after, local)
-        verdict = Verdict()
-        if promise == "interface":
-            self._narrow(before, after, local, verdict)
-
-        samples = self._samples()
-        raw = self._run(after, [Sample(s.label, local.before(s.feeds)) for s in samples])
-        results = [local.after(outputs) for outputs in raw]
-        table = self._compare(self._latest, results)
-        verdict.previous = list(chain(*table))
-        verdict.original = self._against_original(results)
-
-        min_snr = DEFAULT_BUDGET if context.min_snr is None and promise == "budget" else context.min_snr
-        if failing := [i for i, row in enumerate(table) if not all(each.holds(min_snr) for each in row)]:
-            runs = [Run(self.cases[i].sample, samples[i].feeds, self._latest[i], results[i]) for i in failing]
-            if after.level == before.level:
-                # Behind new host steps, no region gets the tensors that it got before.
-                explain(before, after, [] if bridge.before else changes, runs, min_snr, verdict)
-            else:
-                self._explain_conversion(before, after, changes, runs, verdict)
-        self._distance = verdict.original
-        if after.level != before.level:
-            self._converted = after, samples, raw
-        self._inexact |= not all(each.holds() for each in (*verdict.previous, *verdict.original))
-        self._steps, self._latest = nest(self._steps, local), raw
+        """Check a pass's result against its input. `may_narrow` allows it to have fixed a dimension."""
+        bridge = context.bridge
+        with self._for_reproduction():
+            if bridge.cut or bridge.reference:
+                return self._check_cut(before, after, context, tolerance)
+            notes = self._narrow(before, after, bridge.before) if may_narrow else []
+            verdict = self._check_same_interface(before, after, context, tolerance, may_narrow)
+        verdict.notes[:0] = notes
         return verdict
 
-    def _explain_conversion(
-        self, before: Program, after: Program, changes: Sequence[Change], runs: list[Run], verdict: Verdict
-    ) -> None:
-        if after.has_free_noise() and not any(each.problem for each in verdict.previous):
-            verdict.notes.append("its noise cannot be pinned in this runtime, so only shapes were compared")
-        elif not conversion.within_loss(self._distance, verdict):
-            if after.level != "pte":
-                explain(before, after, changes, runs, None, verdict)
-            elif not conversion.within_floor(before, runs, verdict):
-                first = worst(each for each in verdict.previous if not each.holds())
-                assert first is not None
-                raise BrokenPromise(differs(first), verdict, self._sample_named(first.sample), first)
+    def _check_same_interface(
+        self, before: Program, after: Program, context: PassContext, tolerance: Tolerance, may_narrow: bool
+    ) -> Verdict:
+        bridge, original = context.bridge, self.original
+        local, is_conversion = Steps(bridge.before, bridge.after), after.level != before.level
+        reference, cases = self._subject_of(before), self.current
+        if bridge.runtime is not None:
+            reference = Subject(before, runtime=bridge.runtime)
+            cases = _cases_of(reference, [case.sample for case in cases])
+        subject = Subject(after)
+        edit = None if after.level == "pte" else Edit.between(before.rows(), after.rows())
+        check = Check(reference, replace(subject, drive=Drive.hosted(local)), edit, amplifies=self.amplifies)
 
-    def check_file(self, written: Program) -> Verdict:
-        """Runs the file as a user would, and compares it with the original."""
-        samples = self._samples()
-        shipped = self._run(written, samples, Probe(as_shipped=True))
-        verdict = Verdict(original=self._against_original(shipped))
-        if all(each.holds() for each in verdict.original) or written.has_free_noise():
-            return verdict
+        results = [check.run(case) for case in cases]
+        outputs = [result.outputs for result in results]
+        table = original.compare(outputs)
+        check.verdict.original = original.figures(table)
+        excused: list[int] = []
+        if is_conversion and self._loss.is_loss:
+            # Each runtime rounds low precision in its own way, so the budget applies, and not the stage before.
+            excused = [
+                i for i, row in enumerate(table) if not cases[i].sample.decides or self._loss.admits(row)
+            ]
+        check.judge_all(cases, outputs, tolerance, excused=excused)
 
-        # The runtime's optimizer rounds in its own way, so the original gets the same treatment.
-        originals = [case.sample for case in self.cases]
-        peers = self._run(self._baseline, originals, Probe(as_shipped=True))
-        against_peers = list(chain(*self._compare(peers, [self._steps.after(o) for o in shipped])))
-        if all(each.holds() for each in against_peers):
-            return Verdict(original=against_peers)
+        ports = after.signature().inputs if may_narrow and not bridge.before else None
+        explorer = self._sampler.explorer(before, reference.run, cases, ports)
+        edges = check.explore(explorer, self._loss if excused else tolerance, is_conversion=is_conversion)
+        if not is_conversion:
+            look_inside(check, explorer, tolerance)
 
-        literal = self._run(written, samples)
-        verdict.previous = list(chain(*self._compare(self._latest, literal)))
-        wrong = [each for each in verdict.previous if not each.holds()]
-        if not self._inexact:
-            moved = self._compare([case.outputs for case in self.cases], peers)
-            if self._converted is not None and len(self._converted[1]) == len(self.cases):
-                converted, fed, outputs = self._converted
-                moved += self._compare(outputs, self._run(converted, fed, Probe(as_shipped=True)))
-            floor = min(each.snr for each in chain(*moved))
-            wrong += [each for each in verdict.original if not each.holds(floor - MARGIN)]
-        if first := worst(wrong):
-            raise BrokenPromise(differs(first), verdict, self._sample_named(first.sample), first)
-        cause = (
-            "the loss or floor above"
-            if self._inexact
-            else "how far the runtime's optimizer moves the original"
+        original.steps = nest(original.steps, local)
+        self.current = list(map(_as_run, cases, results))
+        if is_conversion:
+            self._unchanged = after, [case.sample for case in self.current]
+        return self._advance(check, subject, edges, tolerance)
+
+    def _check_cut(
+        self, before: Program, after: Program, context: PassContext, tolerance: Tolerance
+    ) -> Verdict:
+        """Check that a part of the graph gives what the whole gave inside."""
+        bridge, before = context.bridge, context.bridge.reference or before
+        reference, candidate = interfaces.cut(before, after, Steps(bridge.before))
+        cases = _cases_of(reference, [case.sample for case in self.current])
+        check = Check(
+            reference, candidate, Edit.between(before.rows(), after.rows()), amplifies=self.amplifies
         )
-        if min(each.snr for each in against_peers) > min(each.snr for each in verdict.original):
-            verdict.original = against_peers  # what a user who runs both files would see
-        verdict.notes.append(f"the file computes what the last stage did; it is off by {cause}")
+        results = [check.run(case) for case in cases]
+        check.judge_all(cases, [result.outputs for result in results], tolerance)
+        edges = check.explore(self._sampler.explorer(before, reference.run, cases), tolerance)
+
+        truths = None
+        if bridge.reference is None and not ROUNDING.admits(self._distance()):
+            truths = interfaces.inner_truths(self.original, after, results)
+        return self._rebase(check, cases, results, edges, tolerance, truths)
+
+    def check_new_inputs(
+        self, before: Program, after: Program, context: PassContext, tolerance: Tolerance
+    ) -> Verdict | None:
+        """Check a pass after which the user's samples apply. Return None if the graph before it cannot run them."""
+        self._sampler = context.sampler
+        bridge = context.bridge
+        if bridge.adapt is None and (self._sampler.is_made_up or bridge.before):
+            return None
+        reference = interfaces.fed_like(
+            after, before, bridge.adapt, self.current[0].sample.feeds, bool(bridge.after)
+        )
+        candidate = Subject(after, Drive(after=Steps(after=bridge.after).after))
+        try:
+            cases = _cases_of(reference, [case.sample for case in self._sampler.cases(after)])
+        except BrokenPromise:
+            if bridge.adapt is None:
+                return None
+            raise
+        check = Check(reference, candidate, amplifies=self.amplifies)
+        results = [check.run(case) for case in cases]
+        check.judge_all(cases, [result.outputs for result in results], tolerance)
+
+        def run_reference(sample: Sample) -> Arrays:
+            candidate.run(sample)  # only the result can say which of its new inputs are valid
+            return reference.run(sample)
+
+        edges = check.explore(self._sampler.explorer(after, run_reference, cases), tolerance)
+        verdict = self._rebase(check, cases, results, edges, tolerance)
+        self.original.steps = Steps(after=bridge.after)
         return verdict
 
-    def resample_with(self, sampler: Sampler) -> None:
-        """For a pass that gives the model other inputs."""
-        self._sampler = sampler
+    def check_file(self, last: Program, written: Program, runtime: Runtime) -> Verdict:
+        """Run the file as a user would, and hold it to the last stage, or else to the budget."""
+        shipped = ShippedCheck(
+            self._subject_of(last), Subject(written, runtime=runtime), self._unchanged, self.amplifies
+        )
+        with self._for_reproduction():
+            verdict = shipped.run(self.original, self.current, self._edges, self._loss)
+        self.amplifies |= verdict.floor_snr is not None
+        return verdict
 
-    def current_feeds(self) -> list[Arrays]:
-        return [sample.feeds for sample in self._samples()]
-
-    def _check_cut(self, before: Program, after: Program, local: Steps) -> Verdict:
-        """A part of the graph must give what the whole gave inside."""
-        signature = after.signature()
-        samples = [Sample(sample.label, local.before(sample.feeds)) for sample in self._samples()]
-        inner = [p.name for p in signature.inputs if not p.optional and p.name not in samples[0].feeds]
-        outputs = [port.name for port in signature.outputs]
-        cases = []
-        for sample, trace in zip(
-            samples, self._run(before, samples, Probe(fetch=[*inner, *outputs])), strict=True
-        ):
-            known = sample.feeds | trace
-            feeds = {port.name: known[port.name] for port in signature.inputs if port.name in known}
-            cases.append(Case(Sample(sample.label, feeds), {name: trace[name] for name in outputs}))
-        return self._rebase(after, cases)
-
-    def _check_new_inputs(
-        self, before: Program, after: Program, adapt: Callable[[Arrays], Arrays], min_snr: float | None
+    def _rebase(
+        self,
+        check: Check,
+        cases: list[Case],
+        results: list[Result],
+        edges: list[tuple[Case, Result]],
+        tolerance: Tolerance,
+        truths: list[Arrays] | None = None,
     ) -> Verdict:
-        samples = [case.sample for case in self._sampler.cases(after)]
-        self.cases = [Case(sample, {}) for sample in samples]
-        expected = self._run(before, [Sample(sample.label, adapt(sample.feeds)) for sample in samples])
-        return self._rebase(after, [Case(*pair) for pair in zip(samples, expected, strict=True)], min_snr)
+        """Make the candidate the original. Unless there are `truths` from the old one, its distance carries over."""
+        carried = self.original.carried if truths else [each for each in self._distance() if not each.holds()]
+        current = list(map(_as_run, cases, results))
+        expected = truths or [case.outputs for case in cases]
+        original = Original(check.candidate.program, list(map(Case, (c.sample for c in current), expected)))
+        original.carried = carried
+        self._start_from(original, current)
+        check.verdict.original = original.figures(original.compare([result.outputs for result in results]))
+        return self._advance(check, Subject(original.program), edges, tolerance)
 
-    def _rebase(self, after: Program, cases: list[Case], min_snr: float | None = None) -> Verdict:
-        """`after` must give these cases' outputs. From here on it is the original."""
-        self._start_from(after, cases)
-        comparisons = self._against_original(self._run(after, self._samples()))
-        verdict = Verdict(comparisons, comparisons)
-        self._inexact = not all(each.holds() for each in comparisons)
-        if first := worst(each for each in comparisons if not each.holds(min_snr)):
-            raise BrokenPromise(differs(first), verdict, None, first, producer(after.rows(), first.value))
-        return verdict
+    def _advance(
+        self, check: Check, subject: Subject, edges: list[tuple[Case, Result]], tolerance: Tolerance
+    ) -> Verdict:
+        self._subject, self._edges, self.amplifies = (
+            subject,
+            [_as_run(*each) for each in edges],
+            check.amplifies,
+        )
+        self._loss = self._loss.plus(tolerance)
+        # A budget is stated for the graph's own outputs. Host steps, a cut or amplified rounding can make more of it.
+        lowest = worst(each for each in check.verdict.original if not each.problem)
+        if self._loss.is_loss and lowest and not self._loss.admits([lowest]):
+            self._loss = Tolerance.loss(lowest.snr - RUNTIME_MARGIN)
+        return check.verdict
 
-    def _narrow(self, before: Program, after: Program, local: Steps, verdict: Verdict) -> None:
-        """Replaces the samples that a pass has made invalid by fixing a dimension."""
-        ports = after.signature().inputs
-        fits = [misfit(local.before(sample.feeds), ports) is None for sample in self._samples()]
-        if any(fits) and (all(fits) or not self._sampler.is_made_up):
-            self.cases = [case for case, fit in zip(self.cases, fits, strict=True) if fit]
-            self._latest = [outputs for outputs, fit in zip(self._latest, fits, strict=True) if fit]
-            return
-        if not self._sampler.is_made_up:
-            verdict.notes.append("none of the given inputs fits the new shapes; made up others")
+    def _narrow(self, before: Program, after: Program, steps: Sequence[Any]) -> list[str]:
+        """Replace the samples that a pass has made invalid by fixing a dimension. Return notes for the user."""
+        ports, original = after.signature().inputs, self.original
+        fits = [misfit(Steps(steps).before(case.sample.feeds), ports) is None for case in self.current]
+        if all(fits):
+            return []
+        original.exported = []
+        if any(fit and case.sample.role == "given" for fit, case in zip(fits, self.current, strict=True)):
+            original.cases, self.current = (
+                [case for case, fit in zip(cases, fits, strict=True) if fit]
+                for cases in (original.cases, self.current)
+            )
+        else:
+            self._invent_for(before, ports)
+        self._unchanged = before, [case.sample for case in self.current]
+        is_lost = not self._sampler.is_made_up and all(case.sample.role != "given" for case in self.current)
+        return (
+            ["none of the given inputs fits the new shapes, so made-up ones take their place"]
+            if is_lost
+            else []
+        )
+
+    def _invent_for(self, before: Program, ports: Sequence[Port]) -> None:
         try:
             cases = self._sampler.invent(before, before.session(), ports)
         except InputError as error:
             raise BrokenPromise(f"the model does not run at the new shapes: {error}") from error
-        samples = [case.sample for case in cases]
-        if before is self._baseline or any(
-            misfit(s.feeds, self._baseline.signature().inputs) for s in samples
-        ):
-            self._start_from(before, cases)
+        original, samples = self.original, [case.sample for case in cases]
+        takes_them = not any(misfit(sample.feeds, original.program.signature().inputs) for sample in samples)
+        if before is not original.program and takes_them and not describe(original.steps)["before"]:
+            original.cases, self.current = _cases_of(Subject(original.program), samples), cases
         else:
-            self.cases = [
-                Case(*pair) for pair in zip(samples, self._run(self._baseline, samples), strict=True)
-            ]
-            self._latest = [case.outputs for case in cases]
+            self._start_from(
+                Original(before, cases, carried=[each for each in self._distance() if not each.holds()])
+            )
 
-    def _samples(self) -> list[Sample]:
-        """As the current stage takes them."""
-        return [replace(case.sample, feeds=self._steps.before(case.sample.feeds)) for case in self.cases]
+    def _distance(self) -> list[Comparison]:
+        """Compare the current stage with the model that the run began with."""
+        return self.original.figures(self.original.compare([case.outputs for case in self.current]))
 
-    def _sample_named(self, label: str) -> Sample:
-        return next(case.sample for case in self.cases if case.sample.label == label)
+    def _subject_of(self, program: Program) -> Subject:
+        """Reuse the session in which the last check ran this program."""
+        if self._subject is None or self._subject.program is not program:
+            self._subject = Subject(program)
+        return self._subject
 
-    def _run(self, program: Program, samples: list[Sample], probe: Probe | None = None) -> list[Arrays]:
-        results: list[Arrays] = []
+    @contextmanager
+    def _for_reproduction(self) -> Iterator[None]:
+        """Give a failure its sample as the run's input model takes it, or none if there is no such form."""
         try:
-            run = program.session(probe)
-            for sample in samples:
-                results.append(run(sample.feeds))
+            yield
+        except BrokenPromise as error:
+            if (sample := error.sample) is not None:
+                known = next(
+                    (case.sample for case in self.original.cases if case.sample.label == sample.label), None
+                )
+                sample = known or (None if describe(self.original.steps)["before"] else sample)
+                is_plain = sample is not None and not (sample.injected or sample.feedback)
+                error.sample = (
+                    sample if sample and is_plain and not misfit(sample.feeds, self._ports) else None
+                )
+            raise
+
+
+def _as_run(case: Case, result: Result) -> Case:
+    return Case(replace(case.sample, feeds=result.feeds), result.raw)
+
+
+def _cases_of(subject: Subject, samples: Sequence[Sample]) -> list[Case]:
+    cases = []
+    for sample in samples:
+        try:
+            cases.append(Case(sample, subject.run(sample)))
         except RunError as error:
-            sample = self.cases[len(results)].sample
-            raise BrokenPromise(
-                f"the result does not run on {sample.label}: {error}.", None, sample
-            ) from error
-        return results
-
-    def _compare(self, references: list[Arrays], results: list[Arrays]) -> list[list[Comparison]]:
-        return compare_runs([case.sample.label for case in self.cases], references, results)
-
-    def _against_original(self, results: list[Arrays]) -> list[Comparison]:
-        expected = [case.outputs for case in self.cases]
-        return list(chain(*self._compare(expected, [self._steps.after(outputs) for outputs in results])))
+            message = f"the graph before it gives nothing to compare with on {sample.label}: {error}."
+            raise BrokenPromise(message, None, sample) from error
+    return cases

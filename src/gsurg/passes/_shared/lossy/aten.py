@@ -9,13 +9,10 @@ from torch.fx import Node
 
 from gsurg.passes._shared.lossy.keep import Label
 from gsurg.surgery.graph.aten import nodes
-from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.rebuild import clone, drop_unused, fake_mode
 from gsurg.surgery.private_api.torch import map_example_inputs, pytree
-from gsurg.surgery.verify.gauge import Decisions
 
 CASTS = frozenset({"to", "_to_copy", "type_as"})
-_ROUNDINGS = frozenset({"round", "ceil", "floor", "trunc"})
 
 
 def label(node: Node) -> Label:
@@ -29,22 +26,6 @@ def dtype_of(node: Any) -> Any:
 
 def is_float(node: Any) -> bool:
     return bool((dtype := dtype_of(node)) is not None and dtype.is_floating_point)
-
-
-def decisions(program: ExportedProgram) -> Decisions:
-    """Find where the program turns floats into integers: roundings, casts, and outputs such as an arg max."""
-    names = Interface.of(program).names(program)
-    behind_integers = nodes.ancestors(nodes.user_outputs(program), is_float)
-    results, grounds = [], []
-    for node in program.graph.nodes:
-        if node.op != "call_function" or not (node.args and is_float(node.args[0]) and nodes.is_tensor(node)):
-            continue
-        if not is_float(node) and node in behind_integers:
-            results.append(names[node])
-            grounds.append(names[node.args[0]])
-        elif nodes.op(node) in _ROUNDINGS or (nodes.op(node) in CASTS and not is_float(node)):
-            results.append(names[node])
-    return Decisions(results, list(dict.fromkeys(grounds)))
 
 
 def retype(program: ExportedProgram, node: Node, old: tuple[Any, ...], new: Any) -> None:

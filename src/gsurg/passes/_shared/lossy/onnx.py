@@ -8,16 +8,12 @@ from gsurg.passes._shared.lossy.keep import Label
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import remove_unused
-from gsurg.surgery.graph.onnx.dtypes import Types, element_types
 from gsurg.surgery.graph.onnx.graphs import name_of, op
 from gsurg.surgery.graph.onnx.rows import scope_of
 from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
-from gsurg.surgery.verify.gauge import Decisions
 
 SPARED = "gsurg.float32"
 """The metadata key that marks a node which `fp16` kept in float32 for its budget."""
-_ROUNDINGS = frozenset({"Round", "Ceil", "Floor", "ArgMax", "ArgMin", "TopK"})
-_COMPARISONS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"})
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "LSTM", "GRU", "RNN"})
 
 
@@ -43,38 +39,6 @@ def inline_products(model: ir.Model) -> bool:
 
 def is_float(dtype: ir.DataType | None) -> bool:
     return dtype is not None and dtype.is_floating_point()
-
-
-def _makes_integers(node: ir.Node, types: Types) -> bool:
-    """Check whether a node rounds floats, or picks an index among them."""
-    is_cast = op(node) in ("Cast", "CastLike") and node.outputs[0] in types
-    rounds = op(node) in _ROUNDINGS or (is_cast and not is_float(types[node.outputs[0]]))
-    return rounds and node.inputs[0] is not None and is_float(types.get(node.inputs[0]))
-
-
-def decisions(graph: ir.Graph) -> Decisions:
-    """Find where the graph turns floats into integers: roundings, casts, and outputs such as an arg max."""
-    types = element_types(graph)
-    behind_integers = _behind_integer_outputs(graph, types)
-    results, grounds = [], []
-    for node in graph:
-        if node in behind_integers or _makes_integers(node, types):
-            results.append(name_of(node.outputs[-1]))
-        if node in behind_integers:
-            grounds += [v for v in node.inputs if v is not None and is_float(types.get(v)) and v.producer()]
-    return Decisions(results, [name_of(v) for v in dict.fromkeys(grounds) if graphs.constant(v) is None])
-
-
-def _behind_integer_outputs(graph: ir.Graph, types: Types) -> set[ir.Node]:
-    """Find the last nodes that read floats on the way to each integer or boolean output."""
-    real = [value for value, dtype in types.items() if is_float(dtype)]
-    nodes = graphs.ancestors(graph.outputs, stop=real)
-    return {
-        node
-        for node in nodes
-        if _makes_integers(node, types)
-        or (op(node) in _COMPARISONS and node.inputs[0] is not None and is_float(types.get(node.inputs[0])))
-    }
 
 
 def add_cast(value: ir.Value, to: ir.DataType, name: str, names: graphs.Names) -> ir.Value:

@@ -12,7 +12,6 @@ from gsurg.passes._shared.quantization.grid import Floats, Quantized, Scheme
 from gsurg.surgery.bands import Sliceable, in_order
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import Context
-from gsurg.surgery.verify.gauge import Decisions
 
 Node = TypeVar("Node")
 CONSTANT_DEPTH = 12
@@ -130,8 +129,6 @@ class Quantizable(Protocol):
     """The model that the matrices were found in."""
     matrices: Sequence[Matrix]
     """Those to quantize, in the order of their first use."""
-
-    def decisions(self) -> Decisions: ...
 
     def version(self, results: Results) -> Program:
         """Return a copy of the model with these matrices quantized."""

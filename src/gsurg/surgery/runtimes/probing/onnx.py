@@ -3,24 +3,28 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper
 
 from gsurg.surgery.formats.onnx.skeleton import proto_subgraphs
 from gsurg.surgery.runtimes.probing.onnx_noise import ProtoWriter
-from gsurg.surgery.runtimes.probing.seeds import uniform_pool
-from gsurg.surgery.runtimes.session import NUDGE, Probe
+from gsurg.surgery.runtimes.probing.seeds import nudge_steps
+from gsurg.surgery.runtimes.session import MOST_HALF_ULPS, NUDGE, Probe
+
+# Neighbouring values need different noise, but a pool for each value would make a large graph slow to load.
+_NUDGE_POOLS = 13
 
 
 def vary(graph: onnx.GraphProto, probe: Probe, opset: int) -> dict[str, str]:
-    """Returns the name of the output that holds each wanted value."""
+    """Build the probe into the graph. Return the name of the output that holds each wanted value."""
     wanted = [output.name for output in graph.output] if probe.fetch is None else probe.fetch
     computed = _override(graph, probe.override)
     outputs = {name: computed.get(name, name) for name in wanted}
     if probe.nudge:
         _nudge(graph, probe.nudge, opset)
-    if probe.fetch is not None:
+    if probe.fetch is not None or computed:
         del graph.output[:]
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(outputs.values()))
         _prune(graph)
@@ -28,7 +32,7 @@ def vary(graph: onnx.GraphProto, probe: Probe, opset: int) -> dict[str, str]:
 
 
 def widen_fourier_ops(graph: onnx.GraphProto, float32_values: Iterable[str]) -> None:
-    """Computes the DFT and STFT nodes that give these values in float64.
+    """Compute the DFT and STFT nodes that give these values in float64.
 
     In float32, onnxruntime's are only about 80 dB accurate unless the size is a power of two. That would
     make the original the less exact side of a comparison.
@@ -52,7 +56,7 @@ def widen_fourier_ops(graph: onnx.GraphProto, float32_values: Iterable[str]) -> 
 
 
 def _override(graph: onnx.GraphProto, examples: Mapping[str, Any]) -> dict[str, str]:
-    """Turns values, computed or stored, into inputs. What their nodes compute moves to the names that are returned."""
+    """Turn computed or stored values into inputs. Return the new names of what their nodes compute."""
     computed = {}
     for node in graph.node if examples else ():
         for index, name in enumerate(node.output):
@@ -74,25 +78,33 @@ def _input_like(name: str, example: Any) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(example.dtype), None)
 
 
-def _nudge(graph: onnx.GraphProto, examples: Mapping[str, Any], opset: int) -> None:
-    """Shrinks each element by a random part of NUDGE ulps. Zeros stay zero, and nothing overflows."""
+def _nudge(graph: onnx.GraphProto, nudged: Mapping[str, tuple[str, float]], opset: int) -> None:
+    """Multiply each of these values by factors that differ from 1 by a random part of NUDGE ulps."""
     graph.input.append(helper.make_tensor_value_info(NUDGE, onnx.TensorProto.FLOAT, []))
+    shared, factors = ProtoWriter("nudge"), {}
     nodes: list[onnx.NodeProto] = []
-    for node in graph.node:
+    for count, node in enumerate(graph.node):
         nodes.append(node)
         for index, name in enumerate(node.output):
-            if name not in examples:
+            if name not in nudged:
                 continue
-            dtype = examples[name].dtype
+            if (key := (*nudged[name], count % _NUDGE_POOLS)) not in factors:
+                factors[key] = _nudge_factors(shared, np.dtype(key[0]), *key[1:])
             node.output[index] = exact = f"gsurg::exact::{name}"
             write = ProtoWriter(f"nudge::{name}")
-            pool = (2 * np.finfo(dtype).eps * uniform_pool(len(nodes))).astype(np.float32)
-            part = write.add("Mul", write.constant(pool), NUDGE)
-            part = write.add("Cast", part, to=helper.np_dtype_to_tensor_dtype(dtype))
-            factors = write.add("Sub", write.constant(np.ones((), dtype)), part)
-            write.add("Mul", exact, write.tile(factors, write.add("Shape", exact), opset), output=name)
+            write.add("Mul", exact, write.tile(factors[key], write.add("Shape", exact), opset), output=name)
             nodes += write.nodes
-    _replace(graph.node, nodes)
+    _replace(graph.node, shared.nodes + nodes)
+
+
+def _nudge_factors(write: ProtoWriter, dtype: np.dtype[Any], gain: float, seed: int) -> str:
+    ulps = write.add("Mul", NUDGE, write.constant(np.float32(gain)))
+    if dtype.itemsize <= 2:
+        low, high = (write.constant(np.float32(sign * MOST_HALF_ULPS)) for sign in (-1, 1))
+        ulps = write.add("Max", write.add("Min", ulps, high), low)
+    steps = write.constant(nudge_steps(float(ml_dtypes.finfo(dtype).eps), seed).astype(np.float32))
+    part = write.add("Cast", write.add("Mul", steps, ulps), to=helper.np_dtype_to_tensor_dtype(dtype))
+    return write.add("Sub", write.constant(np.ones((), dtype)), part)
 
 
 def _prune(graph: onnx.GraphProto) -> None:

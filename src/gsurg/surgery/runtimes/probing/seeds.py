@@ -9,7 +9,7 @@ POOL_SIZE = 4099  # a prime, so that the noise does not repeat along any axis of
 
 
 def assign_seeds(names: Sequence[str], earlier: Mapping[str, int]) -> dict[str, int]:
-    """A seed for each random value: the earlier stage's by name, or by order if it was renamed."""
+    """Give each random value its seed from the earlier stage: by name, or by order if it was renamed."""
     spare = [seed for name, seed in earlier.items() if name not in names]
     first_new = max(earlier.values(), default=0) + 1
     spare += range(first_new, first_new + len(names))
@@ -22,3 +22,8 @@ def uniform_pool(seed: int) -> Any:
 
 def normal_pool(seed: int) -> Any:
     return np.random.default_rng(seed).normal(size=POOL_SIZE)
+
+
+def nudge_steps(ulp: float, seed: int) -> Any:
+    """Draw a pool of relative errors around one ulp. None is near zero, so that every element moves."""
+    return ulp * (0.5 + 1.5 * uniform_pool(seed))

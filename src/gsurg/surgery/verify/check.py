@@ -1,0 +1,282 @@
+"""Decides whether a candidate gives the reference's outputs. Every command that compares models asks here."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+from typing import NoReturn
+
+import numpy as np
+
+from gsurg.surgery.errors import RunError
+from gsurg.surgery.graph.edit import Edit
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.runtimes.isolation import RuntimeCrash
+from gsurg.surgery.samples.explorer import Explorer
+from gsurg.surgery.samples.sample import Case, Gap, Sample
+from gsurg.surgery.verify.decisions import HeldDecisions, is_tipped
+from gsurg.surgery.verify.floor import MOST_ULPS, Floor, Measured
+from gsurg.surgery.verify.metrics import (
+    EXACT_SNR,
+    HEAVY_LOSS_SNR,
+    Comparison,
+    compare_outputs,
+    heard_snr,
+    spectrogram_snr,
+    usual_powers,
+    worst,
+)
+from gsurg.surgery.verify.regions import Regions
+from gsurg.surgery.verify.subject import Result, Subject
+from gsurg.surgery.verify.tolerance import MARGIN, Tolerance
+from gsurg.surgery.verify.verdict import BrokenPromise, Verdict, differs
+
+# With no regions to compare, a floor is the only evidence, and a deep one would excuse a wrong kernel.
+_BLIND_ULPS, _LOWEST_BLIND_SNR = 4, 20.0
+
+
+class Check:
+    """Its methods raise BrokenPromise at the first sample that shows a fault. What they find adds up in `verdict`."""
+
+    def __init__(
+        self, reference: Subject, candidate: Subject, edit: Edit | None = None, *, amplifies: bool = False
+    ) -> None:
+        """`edit` pairs the inner values, where the runtime shows them. `amplifies` is what earlier checks found."""
+        self.reference, self.edit = reference, edit
+        self.candidate = replace(candidate, names=edit.pairs) if edit else candidate
+        self.verdict = Verdict()
+        self.amplifies = amplifies
+        """Whether the model amplifies rounding on ordinary input."""
+        self.samples: list[Sample] = []
+        """All that were judged."""
+        self._usual: dict[str, float] = {}
+        self._made_up_snr: float | None = None
+
+    def run(self, case: Case) -> Result:
+        try:
+            return self.candidate.result(case.sample)
+        except RunError as error:
+            message = f"the result does not run on {case.sample.label}: {error}."
+            raise BrokenPromise(
+                message, self.verdict if self.verdict.previous else None, case.sample
+            ) from error
+
+    def judge_all(
+        self,
+        cases: Sequence[Case],
+        results: Sequence[Arrays],
+        tolerance: Tolerance,
+        *,
+        excused: Collection[int] = (),
+    ) -> None:
+        """Record the figures of the given or typical cases, and judge all cases but those at the `excused` places."""
+        deciding = [(case, each) for case, each in zip(cases, results, strict=True) if case.sample.decides]
+        self._usual = usual_powers([case.outputs for case, _ in deciding])
+        table = [self.compare(case, result) for case, result in zip(cases, results, strict=True)]
+        self.verdict.previous = [
+            each for case, row in zip(cases, table, strict=True) if case.sample.decides for each in row
+        ]
+        if any(case.sample.role == "typical" for case in cases):
+            self._made_up_snr = tolerance.min_snr
+        self.samples += [case.sample for case in cases]
+        judged = {
+            index: self._judge(case, results[index], table[index], tolerance)
+            for index, case in enumerate(cases)
+            if index not in excused
+        }
+        if tolerance.is_loss:
+            pairs = [(case.outputs, result) for case, result in judged.values() if case.sample.decides]
+            if (snr := heard_snr(pairs)) < HEAVY_LOSS_SNR:
+                self.verdict.heavy_loss = snr
+
+    def judge(self, case: Case, result: Arrays, tolerance: Tolerance) -> None:
+        """Judge one further case."""
+        self.samples.append(case.sample)
+        self.verdict.further.append(case.sample.label)
+        self._judge(case, result, self.compare(case, result), tolerance)
+
+    def explore(
+        self, explorer: Explorer, tolerance: Tolerance, *, is_conversion: bool = False
+    ) -> list[tuple[Case, Result]]:
+        """Judge the samples that the change calls for. Return those of ordinary values, with their results."""
+        edit, edges = self.edit, []
+        changed = [(explorer.program, explorer.program.rows())]
+        if edit and not is_conversion:
+            changed = [
+                (self.reference.program, list(edit.removed)),
+                (self.candidate.program, list(edit.added)),
+            ]
+        for case in explorer.cases(changed, extremes=not tolerance.is_loss):
+            # Another runtime has its own limits at the very smallest sizes, and says so rather than miscompute.
+            if result := self.run_further(
+                case, may_refuse=is_conversion and explorer.is_shorter(case.sample)
+            ):
+                self.judge(case, result.outputs, tolerance)
+                if case.sample.role == "edge":
+                    edges.append((case, result))
+        self.verdict.miss(*explorer.gaps)
+        return edges
+
+    def run_further(self, case: Case, *, may_refuse: bool = False) -> Result | None:
+        """Run a made-up case. Where the reference computes nothing on it, a clean error is reported and allowed."""
+        try:
+            return self.run(case)
+        except BrokenPromise as error:
+            is_empty = all(isinstance(each, np.ndarray) and not each.size for each in case.outputs.values())
+            if isinstance(error.__cause__, RuntimeCrash) or not (may_refuse or is_empty):
+                raise
+        what = "empty input" if is_empty else "the shortest inputs"
+        self.verdict.miss(
+            Gap(f"{what}, which the original takes and the result refuses", "keep them from the file")
+        )
+        return None
+
+    def compare(self, case: Case, result: Arrays) -> list[Comparison]:
+        return compare_outputs(case.sample.label, case.outputs, result, self._usual)
+
+    def _judge(
+        self, case: Case, result: Arrays, found: list[Comparison], tolerance: Tolerance
+    ) -> tuple[Case, Arrays]:
+        """Return the case and the result that were compared in the end."""
+        if self.candidate.program.has_free_noise() and not any(each.mismatch for each in found):
+            if not self.verdict.is_shapes_only:
+                self.verdict.notes.append(
+                    "its noise cannot be fixed in this runtime, so only shapes were compared"
+                )
+            self.verdict.is_shapes_only = True
+        elif tolerance.is_loss and not case.sample.decides:
+            self._judge_loss_at_edge(case, result, found, tolerance)
+        elif tolerance.holds_decisions and is_tipped(found) and self._held and not case.sample.injected:
+            return self._judge_held(case, tolerance)
+        elif differences := tolerance.exceeded_by(found):
+            self._explain(case, result, differences, tolerance)
+        return case, result
+
+    def _judge_held(self, case: Case, tolerance: Tolerance) -> tuple[Case, Arrays]:
+        try:
+            held = self._held.case(case)
+            result = self._with_grounds.run(held.sample)
+        except RunError as error:
+            message = (
+                f"the result rounds otherwise on {case.sample.label}, and cannot be compared there: {error}."
+            )
+            raise BrokenPromise(message, self.verdict, case.sample) from error
+        if differences := tolerance.exceeded_by(self.compare(held, result)):
+            self.fail(case.sample, differences)
+        return held, result
+
+    def _judge_loss_at_edge(
+        self, case: Case, result: Arrays, found: list[Comparison], tolerance: Tolerance
+    ) -> None:
+        """A made-up sample shows a fault in a lossy pass only if it does far worse than the ones like it."""
+        assert tolerance.min_snr is not None
+        if case.sample.role != "edge" or (is_tipped(found) and self.reference.program.decisions.results):
+            return
+        if any(each.mismatch == "non-finite" for each in found):
+            self.verdict.miss(Gap(f"finite outputs on {case.sample.label}", "give --inputs of that size"))
+            return
+        if (
+            self._made_up_snr is None
+        ):  # the first edge is plain noise, which a calibrated model may take badly
+            self._made_up_snr = min((each.snr for each in found if not each.mismatch), default=EXACT_SNR)
+        usual = min(tolerance.min_snr, self._made_up_snr)
+        if differences := Tolerance.loss(usual - MARGIN).exceeded_by(found):
+            ulps = min(10 ** (-usual / 20), 0.5) / np.finfo(np.float32).eps
+            if unexplained := self._measure_floor(case, result, differences, float(ulps)).unexplained:
+                self.fail(case.sample, unexplained)
+
+    def _explain(
+        self, case: Case, result: Arrays, differences: list[Comparison], tolerance: Tolerance
+    ) -> None:
+        """Accept the differences only if rounding moves the reference as far, and each changed region is right."""
+        sample = case.sample
+        is_gross = any(not replace(each, quiet_channel=None).holds() for each in differences)
+        is_ordinary = is_gross and (sample.decides or (self.amplifies and sample.role == "edge"))
+        if is_ordinary and (wrong := self._first_wrong(sample, differences, tolerance)):
+            self.fail(sample, differences, wrong)
+        is_blind = is_ordinary and not (self.amplifies or (self.edit and self.edit.pairs))
+        floor = self._measure_floor(case, result, differences, _BLIND_ULPS if is_blind else MOST_ULPS)
+        if floor.unexplained or (is_blind and min(each.snr for each in differences) < _LOWEST_BLIND_SNR):
+            differences = floor.unexplained or differences
+            wrong = (
+                None if is_ordinary or sample.feedback else self._first_wrong(sample, differences, tolerance)
+            )
+            self.fail(sample, differences, wrong)
+        if is_gross and sample.decides:
+            self._note_floor(case, result, floor)
+
+    def _first_wrong(
+        self, sample: Sample, differences: list[Comparison], tolerance: Tolerance
+    ) -> Comparison | None:
+        if self._regions is None:
+            return None
+        try:
+            return self._regions.first_wrong(sample, tolerance)
+        except RunError as error:
+            output = min(differences, key=lambda each: each.snr)
+            message = f"{differs(output)} Its cause could not be traced: {error}."
+            raise BrokenPromise(message, self.verdict, sample, output) from error
+        finally:
+            self.verdict.regions = self._regions.comparisons
+
+    def _measure_floor(
+        self, case: Case, result: Arrays, differences: list[Comparison], ulps: float
+    ) -> Measured:
+        measured = self._floor.measure(case.sample, case.outputs, result, differences, ulps)
+        if measured.unexplained and self.edit:
+            ulps = min(ulps, _BLIND_ULPS)
+            return self._wider_floor.measure(case.sample, case.outputs, result, measured.unexplained, ulps)
+        return measured
+
+    def _note_floor(self, case: Case, result: Arrays, floor: Measured) -> None:
+        verdict, self.amplifies = self.verdict, True
+        spectra = [spectrogram_snr(each, result.get(name)) for name, each in case.outputs.items()]
+        verdict.spectrogram_snr = min(
+            (s for s in (*spectra, verdict.spectrogram_snr) if s is not None), default=None
+        )
+        if verdict.floor_snr is None or floor.snr < verdict.floor_snr:
+            verdict.floor_snr, verdict.floor_ulps = floor.snr, floor.ulps
+
+    def fail(
+        self, sample: Sample, outputs: Iterable[Comparison], first: Comparison | None = None
+    ) -> NoReturn:
+        """Report these outputs as differing. `first` is the inner value at which that starts, if it is known."""
+        verdict, output = self.verdict, worst(outputs)
+        verdict.previous += [] if output is None or output in verdict.previous else [output]
+        first = (
+            first
+            or worst(each for each in verdict.regions if each.max_error and each.sample == sample.label)
+            or output
+        )
+        assert first is not None
+        own = (self.edit.pairs if self.edit else {}).get(first.value, first.value)
+        rows = chain(
+            (row for row in self.candidate.program.rows() if own in row.outputs),
+            (row for row in self.reference.program.rows() if first.value in row.outputs),
+        )
+        row = next(rows, None) if self.edit else None
+        lines = [differs(output) if output else f"a changed value is wrong on {sample.label}."]
+        if self.edit:
+            source = f", from the {row.describe()}" if row else ""
+            lines.append(f"First diverging value: {first.value!r} ({first.describe()}){source}.")
+        raise BrokenPromise("\n".join(lines), verdict, sample, first, row)
+
+    @cached_property
+    def _floor(self) -> Floor:
+        return Floor(self.reference, self.edit)
+
+    @cached_property
+    def _wider_floor(self) -> Floor:
+        return Floor(self.reference, self.edit, downstream=True)
+
+    @cached_property
+    def _regions(self) -> Regions | None:
+        return Regions(self.reference, self.candidate, self.edit) if self.edit else None
+
+    @cached_property
+    def _held(self) -> HeldDecisions:
+        return HeldDecisions(self.reference, self.candidate)
+
+    @cached_property
+    def _with_grounds(self) -> Subject:
+        return self.candidate.watching(self._held.grounds, outputs=True)

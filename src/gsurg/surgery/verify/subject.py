@@ -1,0 +1,136 @@
+"""One side of a check: a program, the runtime that runs it, and the way in which it is driven."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gsurg.host.steps import Steps
+from gsurg.surgery.errors import RunError, brief
+from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.isolation import CAN_ISOLATE, run_isolated
+from gsurg.surgery.runtimes.session import NUDGE, Probe, Runtime, Session
+from gsurg.surgery.samples.sample import Feedback, Sample
+
+_STEP_SIGNALS = 17
+"""How many different frames a run with state cycles through."""
+
+
+@dataclass(frozen=True)
+class Drive:
+    """How to get the reference's outputs from a graph. This one calls it once, with host steps on either side."""
+
+    before: Callable[[Arrays], Arrays] = dict
+    after: Callable[[Arrays], Arrays] = dict
+
+    @classmethod
+    def hosted(cls, steps: Steps) -> "Drive":
+        return cls(steps.before, steps.after)
+
+    def run(self, call: Session, inputs: Arrays) -> Arrays:
+        """Compute the outputs for one set of inputs. A drive that calls the graph in a loop overrides this."""
+        return _on_host(self.after, call(_on_host(self.before, inputs)))
+
+
+class Result(NamedTuple):
+    outputs: Arrays
+    """By the reference's names."""
+    feeds: Arrays
+    raw: Arrays
+    """What the graph itself took and gave in its last call."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    program: Program
+    drive: Drive = Drive()
+    runtime: Runtime | None = None
+    outputs: Sequence[str] | None = None
+    """The values that count as its outputs, where those are not the graph's."""
+    inner_inputs: Sequence[str] = ()
+    """Computed values that the drive feeds."""
+    names: Mapping[str, str] | None = None
+    """Its own name for each inner value of the reference. By default they are the same."""
+    watched: Sequence[str] = ()
+    """Inner values to return beside the outputs."""
+    nudged: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+    stand_in: Session | None = None
+    """What runs in the program's place, as a torch module does for its captured graph."""
+    _sessions: dict[Any, Session] = field(default_factory=dict, repr=False, compare=False)
+
+    def watching(self, names: Sequence[str], *, outputs: bool = False) -> "Subject":
+        """Return a subject that gives these inner values, and computes only what they need unless `outputs`."""
+        if outputs:
+            return replace(self, watched=names, _sessions={})
+        return replace(self, drive=Drive(self.drive.before), outputs=(), watched=names, _sessions={})
+
+    def nudging(self, nudged: Mapping[str, tuple[str, float]]) -> "Subject":
+        return replace(self, nudged=nudged, _sessions={})
+
+    def run(self, sample: Sample, ulps: float = 0) -> Arrays:
+        """Raise RunError if it does not run."""
+        return self.result(sample, ulps).outputs
+
+    def result(self, sample: Sample, ulps: float = 0) -> Result:
+        injected = {own: each for name, each in sample.injected.items() if (own := self._own(name))}
+        extra = injected | ({NUDGE: np.array(ulps, np.float32)} if self.nudged else {})
+        outputs = (
+            [port.name for port in self.program.signature().outputs] if self.outputs is None else self.outputs
+        )
+        watched = {name: self._own(name) or name for name in self.watched}
+        fetch = (
+            None
+            if self.outputs is None and not watched
+            else list(dict.fromkeys([*outputs, *watched.values()]))
+        )
+        last: list[Arrays] = [{}, {}]
+
+        def call(feeds: Mapping[str, Any]) -> Arrays:
+            session = self._session(fetch, injected | {name: feeds[name] for name in self.inner_inputs})
+            is_risky = sample.may_crash and CAN_ISOLATE and self.program.level == "onnx" and not self.stand_in
+            raw = run_isolated(session, {**feeds, **extra}) if is_risky else session({**feeds, **extra})
+            last[:] = dict(feeds), raw
+            return {name: injected.get(name, raw[name]) for name in outputs}
+
+        if sample.feedback:
+            found = _roll_forward(
+                lambda inputs: self.drive.run(call, dict(inputs)), sample.feeds, sample.feedback
+            )
+        else:
+            found = self.drive.run(call, sample.feeds)
+        return Result({name: last[1][own] for name, own in watched.items()} | found, *last)
+
+    def _own(self, name: str) -> str | None:
+        return name if self.names is None else self.names.get(name)
+
+    def _session(self, fetch: Sequence[str] | None, override: Arrays) -> Session:
+        if self.stand_in is not None:
+            return self.stand_in
+        key = frozenset(override)
+        if key not in self._sessions:
+            self._sessions[key] = self.program.session(Probe(fetch, override, self.nudged), self.runtime)
+        return self._sessions[key]
+
+
+def _on_host(step: Callable[[Arrays], Arrays], arrays: Arrays) -> Arrays:
+    try:
+        with np.errstate(all="ignore"):
+            return step(arrays)
+    except (ValueError, LookupError, TypeError, ArithmeticError) as error:
+        raise RunError(f"its host steps fail: {brief(error)}") from error
+
+
+def _roll_forward(step: Session, feeds: Arrays, feedback: Feedback) -> Arrays:
+    """Run many steps, feeding the state back. Return the last step's outputs."""
+    rng = np.random.default_rng(0)
+    frames = [
+        {name: rng.permutation(feeds[name].ravel()).reshape(feeds[name].shape) for name in feedback.signals}
+        for _ in range(_STEP_SIGNALS)
+    ]
+    outputs: Arrays = {}
+    for count in range(feedback.steps):
+        state = {taker: outputs[name] for name, taker in feedback.links.items() if name in outputs}
+        outputs = step(feeds | frames[count % _STEP_SIGNALS] | state)
+    return outputs

@@ -1,0 +1,188 @@
+"""Rewrites that are wrong on an ordinary input are caught with no inputs given, by `apply` and by `diff`."""
+
+import os
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import gsurg
+from gsurg.surgery.runtimes.onnxruntime import OnnxSession
+from support.onnx_tools import model, noise, run, snr
+from support.tampering import replaced_by, saved, scrambled
+
+WRONG = Path(__file__).parents[2] / "wrong"
+NAMES = sorted(path.name for path in WRONG.iterdir())
+
+
+def pair(name):
+    return [
+        onnx.parser.parse_model((WRONG / name / f"{side}.onnxtxt").read_text())
+        for side in ("before", "after")
+    ]
+
+
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"state-drift", "empty-cache"}))
+def test_the_witness_shows_the_fault(name):
+    feeds = dict(np.load(WRONG / name / "witness.npz"))
+    [expected], [found] = (run(each, **feeds).values() for each in pair(name))
+    assert expected.shape != found.shape or not np.allclose(expected, found, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_apply_catches_it(name):
+    before, after = pair(name)
+    with pytest.raises(gsurg.CheckError, match=r"failed: (the output .* differs|the result does not run)"):
+        gsurg.apply(before, [replaced_by(after)])
+
+
+@pytest.mark.parametrize("renames", [False, True])
+@pytest.mark.parametrize("name", NAMES)
+def test_diff_catches_it(name, renames, cli, tmp_path):
+    before, after = pair(name)
+    outcome = cli("diff", *saved(tmp_path, a=before, b=scrambled(after) if renames else after), "--json")
+    assert outcome.code == 1 and outcome.json["agree"] is False
+    assert cli("diff", tmp_path / "a.onnx", tmp_path / "a.onnx").code == 0
+
+
+def deep(clip):
+    """A norm keeps every input at one level, so only values fed in behind it reach the clip."""
+    return model(
+        f"""g (float[1,T,8] x) => (float[1,T,8] y) {{
+            n = LayerNormalization(x, gain)  h = MatMul(n, w)  e = Exp(h)  c = {clip}  y = MatMul(c, w) }}""",
+        gain=np.ones(8),
+        w=0.2 * noise(8, 8),
+        top=100.0,
+    )
+
+
+def positions(table):
+    return model(
+        """g (float[1,T,4] x) => (float[1,T,4] y) {
+            s = Shape(x)  n = Gather(s, one)  i = Range(zero, n, one)  p = Gather(table, i)  y = Add(x, p) }""",
+        table=table,
+        zero=0,
+        one=1,
+    )
+
+
+def strided_twice(pads):
+    text = f"""g (float[1,1,T] x) => (float[1,1,U] y) {{
+        a = Conv<strides=[5]>(x, w)  b = Conv<strides=[4]>(a, w)  y = Conv<strides=[2], {pads}>(b, w) }}"""
+    return model(text, w=noise(1, 1, 3))
+
+
+def by_value(otherwise):
+    return model(
+        f"""g (float[1,T,8] x) => (float[1,T,8] y) {{
+            t = Tanh(x)  h = MatMul(t, w)  m = ReduceMin<keepdims=0>(h)  c = Less(m, rare)
+            y = If(c) <then_branch = a () => (float[1,T,8] p) {{ p = Abs(x) }},
+                       else_branch = b () => (float[1,T,8] q) {{ q = {otherwise}(x) }}> }}""",
+        w=np.eye(8),
+        rare=0.9999,
+    )
+
+
+def two_scales(second):
+    return model("g (float[1,2,T] x) => (float[1,2,T] y) { y = Mul(x, k) }", k=[[3000.0], [second]])
+
+
+def counter(decay):
+    return model(
+        "g (float[1,8] x, float[1,8] h0) => (float[1,1] p, float[1,8] hn) "
+        "{ d = Mul(h0, k)  hn = Add(d, x)  p = ReduceMax(hn) }",
+        k=decay,
+    )
+
+
+def first_row_only(is_wrong):
+    mean = "ReduceMean(x)" if is_wrong else "ReduceMean(x, last)"
+    return model(f"g (float[B,T] x) => (float[B,T] y) {{ m = {mean}  y = Sub(x, m) }}", last=[-1])
+
+
+TABLE = noise(512, 4)
+OTHERS = {
+    "a clip behind a norm": (deep("Min(e, top)"), deep("Identity(e)"), "in the results of 1 inner layer"),
+    "late rows of a position table": (
+        positions(TABLE),
+        positions(TABLE * (np.arange(512) < 500)[:, None]),
+        "T=512",
+    ),
+    "a stride behind other strides": (
+        strided_twice('auto_pad="SAME_UPPER"'),
+        strided_twice("pads=[1,1]"),
+        "T=",
+    ),
+    "a branch that no input takes": (by_value("Neg"), by_value("Relu"), "else branch|level|offset"),
+    "a quiet channel beside a loud one": (two_scales(0.01), two_scales(0.011), "channel 1 of axis 1"),
+    "a state that drifts": (counter(0.99999), counter(1.0), "steps with its state fed back"),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_faults_of_the_same_kinds(name, cli, tmp_path):
+    before, after, cause = OTHERS[name]
+    with pytest.raises(gsurg.CheckError, match=cause):
+        gsurg.apply(before, [replaced_by(after)])
+    assert cli("diff", *saved(tmp_path, a=before, b=after)).code == 1
+
+
+@pytest.mark.parametrize(
+    "clip", [noise(1, 4000), np.zeros((1, 4000), np.float32), np.full((1, 4000), np.nan, np.float32)]
+)
+def test_one_given_clip_hides_no_fault(clip):
+    with pytest.raises(gsurg.CheckError, match=r"B=[23]"):
+        gsurg.apply(first_row_only(False), [replaced_by(first_row_only(True))], inputs={"x": clip})
+
+
+def test_a_model_that_runs_on_real_inputs_alone_gets_them_resized():
+    """The lookup fails unless the first sample of each row is 7, which no made-up input has."""
+
+    def build(first):
+        return model(
+            f"""g (float[B,T] x) => (float[B,T] y) {{
+                head = Slice(x, zero, one, one)  d = Sub(head, seven)  a = Abs(d)  c = Ceil(a)  m = ReduceMin(c)
+                i = Cast<to=7>(m)  k = Gather(table, i)  r = {first}  y = Mul(r, k) }}""",
+            zero=[0],
+            one=[1],
+            seven=7.0,
+            table=[2.0],
+        )
+
+    before, after = build("Identity(x)"), build("Slice(x, zero, one, zero)")
+    clip = np.float32([[7, 1, 2, 3]])
+    assert snr(*(run(each, x=clip)["y"] for each in (before, after))) == np.inf
+    with pytest.raises(gsurg.CheckError, match="resized, B=2"):
+        gsurg.apply(before, [replaced_by(after)], inputs={"x": clip})
+
+
+def test_a_fault_on_a_further_sample_can_be_reproduced(cli):
+    before, after = pair("long-frames")
+    saved(Path(), before=before, after=after)
+    Path("wrong.py").write_text(
+        "import onnx\ndef wrong(model: onnx.ModelProto):\n    return onnx.load('after.onnx')\n"
+    )
+    error = cli("apply", "before.onnx", "--pass", "wrong.py:wrong", "--json").json["error"]
+    assert np.load("before.out.run/failure.npz")["x"].shape == (1, 8, 101)
+    assert cli(*shlex.split(error["reproduce"])[1:]).code == 1
+
+
+def test_a_result_that_crashes_on_empty_input_is_caught(monkeypatch):
+    """Here Abs stands for a kernel that takes the process down on an empty tensor."""
+    real = OnnxSession.__call__
+
+    def call(session, feeds):
+        if "Abs" in session._file.operators and not feeds["x"].size:
+            os.abort()
+        return real(session, feeds)
+
+    monkeypatch.setattr(OnnxSession, "__call__", call)
+    safe, unsafe = (
+        model(f"g (float[1,2,T] x) => (float[1,2,T] y) {{ n = Neg(x)  y = {op} }}")
+        for op in ("Max(x, n)", "Abs(n)")
+    )
+    with pytest.raises(gsurg.CheckError, match="T=0: it crashes"):
+        gsurg.apply(safe, [replaced_by(unsafe)])
+    assert gsurg.apply(unsafe, [replaced_by(safe)]).report["verified"]
