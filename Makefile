@@ -6,13 +6,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # onnxruntime would otherwise report to Microsoft, and write to the user's cache folder.
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test test-browser browser lint docs bench zoo
+.PHONY: demo test test-quick test-browser browser lint docs bench zoo
 
 demo: $(VENV)/base.stamp
 	$(BIN)/gsurg apply examples/voc.onnx --pass strip-istft
 
 test: $(VENV)/dev.stamp
 	$(BIN)/pytest --numprocesses 2 --quiet
+
+test-quick: $(VENV)/dev.stamp
+	$(BIN)/pytest --numprocesses 2 --quiet -m "not slow and not hub"
 
 test-browser: $(PAGE)/dist/voc_host.mjs $(PAGE)/node_modules/stamp
 	.ci/need-chromium

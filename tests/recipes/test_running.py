@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from gsurg import host
 from gsurg.recipes import reports
-from gsurg.recipes.expect import Check
+from gsurg.recipes.expect import Expectation
 from gsurg.recipes.outcome import Outcome
 from support.onnx_tools import VOC, model, noise, session, snr
 
@@ -109,7 +109,7 @@ def test_fp16_is_held_to_its_figure_in_true_half_precision(run):
 
 def test_names_stay_plain_text_in_reports():
     name = "a|b <img src=x> *c* [d](e) `f`\n# g\x1b &amp; https://h.example"
-    failed = Outcome(name, name, error=f"```\n{name}", checks=[Check("ops", "failed", name)])
+    failed = Outcome(name, name, error=f"```\n{name}", checks=[Expectation("ops", "failed", name)])
     report = reports.document(Path(name), [failed])
 
     page = MarkdownIt("commonmark").enable("table").render(reports.markdown(report))

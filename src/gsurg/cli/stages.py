@@ -98,7 +98,7 @@ class StagePrinter(Spinner):
 
 
 def _snr(stage: dict[str, Any]) -> tuple[str, str]:
-    """A pass is shown against the stage before it, and the output against the original."""
+    """Format a stage's SNR: a pass's against the stage before it, and the output's against the original."""
     numerics = stage["numerics"]
     if stage["status"] == "failed":
         return "failed", "bold red"

@@ -28,7 +28,7 @@ _PORT = re.compile(r"\s*([^=]+?)\s*(?:=\s*(\w+)\s*\[(.*)\]\s*)?")
 
 
 @dataclass(frozen=True)
-class Check:
+class Expectation:
     name: str
     status: Literal["passed", "warned", "failed"]
     message: str
@@ -61,10 +61,9 @@ def check_table(wanted: dict[str, Any], file: TomlFile, at: Key, output: Path, *
 
 
 def measure(stages: Sequence[Stage], lossy: Sequence[str]) -> dict[str, float] | None:
-    """The worst of each figure against the original, over all outputs and samples.
+    """Take the worst of each figure that the run's checks measured against the original.
 
-    A CPU runs the written file's float16 in float32, and a cut starts the comparison afresh. So the stages from
-    the first lossy one on count as well as the file.
+    The stages from the first lossy one on count as well as the file, since a CPU runs the file's float16 in float32.
     """
     first = next((index for index, stage in enumerate(stages) if stage.name in lossy), -1)
     found = [each for stage in stages[first:] if stage.verdict for each in stage.verdict.original]
@@ -81,22 +80,24 @@ def measure(stages: Sequence[Stage], lossy: Sequence[str]) -> dict[str, float] |
 
 
 def _cosine(found: Comparison) -> float:
-    """Silence has no direction. The SNR knows what silence is, and bounds the cosine of any other signal."""
+    """Return the cosine, raised to the least that the SNR implies. Near silence has a high SNR but any cosine."""
     return max(found.cosine, math.sqrt(1 - 10 ** (-found.snr / 10))) if found.snr > 0 else found.cosine
 
 
 def _or_huge(found: Comparison, error: float) -> float:
-    """A wrong shape or a NaN has no figure, and must pass no limit. JSON has no infinity."""
+    """Return the error, or for a wrong shape or a NaN one that passes no limit. JSON has no infinity."""
     return 1e30 if found.problem else error
 
 
 def _relative(found: Comparison, error: float) -> float:
-    """To the largest magnitude of the output."""
+    """Divide an error by the largest magnitude of the output."""
     return _or_huge(found, error and error / found.max_error * 10 ** (-found.peak_snr / 20))
 
 
-def test(wanted: dict[str, Any], model: Program, size: int, numerics: dict[str, float] | None) -> list[Check]:
-    """All but the target, which needs more than the model."""
+def test(
+    wanted: dict[str, Any], model: Program, size: int, numerics: dict[str, float] | None
+) -> list[Expectation]:
+    """Test every expectation but `target`, which `test_target` handles."""
     figures = {
         "max_mb": (size / 1e6, "{:.4g} MB"),
         "max_nodes": (model.node_count(), "{:,} nodes"),
@@ -123,22 +124,26 @@ def test(wanted: dict[str, Any], model: Program, size: int, numerics: dict[str, 
     return checks
 
 
-def test_target(name: str, model: Program, *, verified: bool) -> Check:
+def test_target(name: str, model: Program, *, verified: bool) -> Expectation:
     from gsurg.targets.target import Target, summary
 
     assessment = Target(name).assess(model, verified=verified)
     if failing := assessment.having("fail"):
-        return Check("target", "failed", f"it would not run on {name}: {'; '.join(map(str, failing[:5]))}")
+        return Expectation(
+            "target", "failed", f"it would not run on {name}: {'; '.join(map(str, failing[:5]))}"
+        )
     slow = assessment.having("fallback")
     message = f"{name}: {assessment.basis()}" + (f"; falls back: {summary(slow)}" if slow else "")
-    return Check("target", "warned" if slow else "passed", message)
+    return Expectation("target", "warned" if slow else "passed", message)
 
 
-def _check(name: str, holds: bool, message: str, otherwise: Literal["warned", "failed"] = "failed") -> Check:
-    return Check(name, "passed" if holds else otherwise, message)
+def _check(
+    name: str, holds: bool, message: str, otherwise: Literal["warned", "failed"] = "failed"
+) -> Expectation:
+    return Expectation(name, "passed" if holds else otherwise, message)
 
 
-def _operators(key: str, patterns: Sequence[str], model: Program) -> Check:
+def _operators(key: str, patterns: Sequence[str], model: Program) -> Expectation:
     present = Counter(row.op for row in flatten(model.rows()))
     counts = {
         pattern: sum(
@@ -151,24 +156,24 @@ def _operators(key: str, patterns: Sequence[str], model: Program) -> Check:
 
         for name in (each for each in patterns if each.isidentifier() and not counts[each]):
             if name not in operator_names():
-                return Check(
+                return Expectation(
                     key, "failed", f"there is no operator {name!r}. {suggest(name, operator_names())}"
                 )
     holds = all(bool(count) == (key == "ops") for count in counts.values())
     return _check(key, holds, ", ".join(f"{count or 'no'} {pattern}" for pattern, count in counts.items()))
 
 
-def _signature(key: str, texts: Sequence[str], ports: Sequence[Port]) -> Check:
-    """Each text must fit a port, and each port a text."""
+def _signature(key: str, texts: Sequence[str], ports: Sequence[Port]) -> Expectation:
+    """Test that each wanted text describes a port, and that no port is left over."""
     unmatched = [text for text in texts if not any(_fits(port, text) for port in ports)]
     extra = [port for port in ports if not any(_fits(port, text) for text in texts)]
     shown = [f"{port.name}={port}" for port in extra or ports]
     message = ", ".join(shown[:4]) + (f" and {len(shown) - 4} more" if len(shown) > 4 else "")
     if unmatched or extra:
-        return Check(
+        return Expectation(
             key, "failed", f"it has {message}; wanted {', '.join(unmatched) or 'only ' + ', '.join(texts)}"
         )
-    return Check(key, "passed", message)
+    return Expectation(key, "passed", message)
 
 
 def _fits(port: Port, text: str) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from gsurg.recipes.expect import Check
+from gsurg.recipes.expect import Expectation
 
 
 @dataclass
@@ -17,7 +17,7 @@ class Outcome:
     bytes: int | None = None
     nodes: int | None = None
     numerics: dict[str, float] | None = None
-    checks: list[Check] = field(default_factory=list)
+    checks: list[Expectation] = field(default_factory=list)
     error: str | None = None
     notes: list[str] = field(default_factory=list)
     report: dict[str, Any] | None = None
@@ -28,4 +28,4 @@ class Outcome:
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> "Outcome":
-        return replace(cls(**document), checks=[Check(**check) for check in document["checks"]])
+        return replace(cls(**document), checks=[Expectation(**check) for check in document["checks"]])

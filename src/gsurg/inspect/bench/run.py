@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from gsurg.inspect.bench import figures
-from gsurg.inspect.bench.subjects import Subject, prepare
+from gsurg.inspect.bench.subjects import Contender, prepare
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.timing.process import TimedModel
@@ -64,7 +64,7 @@ def benchmark(
 
 
 class _Timer:
-    def __init__(self, subject: Subject, model: TimedModel, threads: int | None) -> None:
+    def __init__(self, subject: Contender, model: TimedModel, threads: int | None) -> None:
         self._subject, self._model = subject, model
         self._notes = list(subject.notes)
         self._seconds: list[float] = []

@@ -16,7 +16,7 @@ from gsurg.surgery.storage.scratch import Scratch
 
 
 @dataclass(frozen=True)
-class Subject:
+class Contender:
     path: Path
     file: Path
     """The file that the runtime loads: `path`, or a repaired or converted copy."""
@@ -27,14 +27,14 @@ class Subject:
 
 def prepare(
     paths: Sequence[Path], sampler_for: Callable[[Program], Sampler], scratch: Scratch
-) -> list[Subject]:
+) -> list[Contender]:
     if torch_program := next((path for path in paths if path.suffix.lower() == ".pt2"), None):
         raise InputError(
             f"{torch_program} is a torch program, which is not what ships. "
             f"Convert it first: gsurg apply {torch_program} -o OUT.onnx, or -o OUT.pte."
         )
     programs = [load_program(path, scratch) for path in paths]
-    subjects: list[Subject] = []
+    subjects: list[Contender] = []
     for path, program in zip(paths, programs, strict=True):
         notes = []
         if subjects and (feeds := _carried_over(subjects[0].sample.feeds, path, program)) is not None:
@@ -52,7 +52,7 @@ def prepare(
             notes += [f"timed after a repair: {line}" for line in program.repairs]
         names = [port.name for port in program.signature().inputs if port.name in sample.feeds]
         in_order = Sample(sample.label, {name: sample.feeds[name] for name in names})
-        subjects.append(Subject(path, file, program.size(), in_order, notes))
+        subjects.append(Contender(path, file, program.size(), in_order, notes))
     return subjects
 
 

@@ -215,6 +215,6 @@ def _as_taken(value: Any, port: Port) -> Any:
 
 
 def _widened(value: Any, like: Any) -> Any:
-    """A model in float16 may give its outputs in float16 too."""
+    """Convert an output to the type of the other side's, since a model in float16 may give float16 outputs."""
     both = isinstance(value, np.ndarray) and isinstance(like, np.ndarray)
     return _as_taken(value, Port("", like.dtype.name, None)) if both else value

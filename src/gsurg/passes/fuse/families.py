@@ -11,27 +11,27 @@ _NATIVE, _GPU, _EDGE = frozenset({"cpu"}), frozenset({"webgpu"}), frozenset({"xn
 
 
 @dataclass(frozen=True)
-class Family:
+class RuleFamily:
     targets: frozenset[str]
     """The targets for which the rewrite is on by default."""
     needs_onnxruntime: bool = False
 
 
 FAMILIES = {
-    "attention": Family(ONNXRUNTIME, needs_onnxruntime=True),
-    "rotary": Family(ONNXRUNTIME, needs_onnxruntime=True),
-    "rms-norm": Family(ONNXRUNTIME, needs_onnxruntime=True),
-    "layer-norm": Family(ONNXRUNTIME | {"tensorrt"}),
-    "skip-layer-norm": Family(_GPU, needs_onnxruntime=True),
-    "residual-sum": Family(_NATIVE),
-    "gelu": Family(ONNXRUNTIME, needs_onnxruntime=True),
-    "projections": Family(ONNXRUNTIME),
-    "adaptive-norm": Family(ONNXRUNTIME),
-    "snake": Family(ONNXRUNTIME),
-    "stft": Family(ONNXRUNTIME),
-    "polyphase": Family(_NATIVE | _EDGE),
-    "winograd": Family(_NATIVE),
-    "planar": Family(_NATIVE),
+    "attention": RuleFamily(ONNXRUNTIME, needs_onnxruntime=True),
+    "rotary": RuleFamily(ONNXRUNTIME, needs_onnxruntime=True),
+    "rms-norm": RuleFamily(ONNXRUNTIME, needs_onnxruntime=True),
+    "layer-norm": RuleFamily(ONNXRUNTIME | {"tensorrt"}),
+    "skip-layer-norm": RuleFamily(_GPU, needs_onnxruntime=True),
+    "residual-sum": RuleFamily(_NATIVE),
+    "gelu": RuleFamily(ONNXRUNTIME, needs_onnxruntime=True),
+    "projections": RuleFamily(ONNXRUNTIME),
+    "adaptive-norm": RuleFamily(ONNXRUNTIME),
+    "snake": RuleFamily(ONNXRUNTIME),
+    "stft": RuleFamily(ONNXRUNTIME),
+    "polyphase": RuleFamily(_NATIVE | _EDGE),
+    "winograd": RuleFamily(_NATIVE),
+    "planar": RuleFamily(_NATIVE),
 }
 
 

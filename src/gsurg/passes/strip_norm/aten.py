@@ -13,6 +13,7 @@ from gsurg.surgery.run.context import PassContext
 
 def run(program: ExportedProgram, context: PassContext) -> ExportedProgram:
     editor = Editor(program)
+    # The editor may have replaced in-place operators, and the search must see the nodes that will be edited.
     context.program = context.program.succeeded_by(editor.program)
     norms = find(context)
     by_name = {name: node for node, name in Interface.of(editor.program).names(editor.program).items()}

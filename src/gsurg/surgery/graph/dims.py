@@ -127,7 +127,7 @@ def spell_ranges(ranges: Mapping[str, Range]) -> list[str]:
 
 
 def _formula(text: str, written: Iterable[str]) -> ast.expr | None:
-    """None for a plain name, which may hold a hyphen or a space."""
+    """Parse a dimension as arithmetic. Return None for a plain name, which may hold a hyphen or a space."""
     try:
         tree = ast.parse(text[:200], mode="eval").body
         _evaluate(tree, dict.fromkeys(_names(tree), 7))
@@ -159,7 +159,7 @@ def _evaluate(tree: ast.expr, sizes: Mapping[str, int]) -> Any:
 
 
 def evaluate(text: str) -> int | None:
-    """The value of arithmetic that has no names left in it."""
+    """Evaluate arithmetic on numbers alone. Return None for any other text."""
     try:
         return int(_evaluate(ast.parse(text[:200], mode="eval").body, {}))
     except _NO_ARITHMETIC:

@@ -37,7 +37,7 @@ class Row:
 
 
 def flatten(rows: Iterable[Row]) -> Iterator[Row]:
-    """With the rows of subgraphs and functions."""
+    """Yield each row, followed by the rows of its subgraphs or function."""
     for row in rows:
         yield row
         yield from flatten(row.body)
@@ -55,7 +55,7 @@ class Change:
 
 
 def derive(before: Sequence[Row], after: Sequence[Row], rules: Mapping[str, list[str]]) -> list[Change]:
-    """The changes between two stages. `rules` names the rule behind a value, where the pass said so."""
+    """List the changes between two stages. `rules` names the rule behind a value, where the pass said so."""
     old_keys, new_keys = [row.key() for row in before], [row.key() for row in after]
     shared = set(old_keys) & set(new_keys)
     removed = [row for row, key in zip(before, old_keys, strict=True) if key not in shared]

@@ -147,17 +147,11 @@ class AtenProgram(Program):
             raise CheckError(f"torch cannot save the program: {brief(error.__cause__ or error)}.") from error
         return []
 
-    def close(self) -> None:
-        """Its weights are in memory."""
-
-    def export(self, like: Any) -> ExportedProgram:
-        return self.model
-
     def _write(self, file: Any) -> None:
         torch.export.save(_with_short_traces(self.model), file)
 
     def _random_names(self) -> list[str]:
-        """A block counts as one, since it runs as a whole."""
+        """List the nodes that draw random numbers. A call of a subgraph counts as one, since it runs as a whole."""
         module = self.model.graph_module
 
         def draws(node: torch.fx.Node) -> bool:
@@ -183,13 +177,13 @@ class AtenProgram(Program):
 
 
 class EdgeProgram(AtenProgram):
-    """In ExecuTorch's edge dialect. torch runs it as it does an ATen program."""
+    """A program in ExecuTorch's edge dialect. torch runs it as it does an ATen program."""
 
     level = "edge"
 
     @classmethod
     def from_file(cls, path: Path, scratch: Scratch, *, trusted: bool) -> Self:
-        """A stage that --keep-stages wrote."""
+        """Load a stage that --keep-stages wrote."""
         from executorch import exir
 
         if not path.is_file():
@@ -216,7 +210,7 @@ class EdgeProgram(AtenProgram):
 
 
 def _with_short_traces(model: ExportedProgram) -> ExportedProgram:
-    """A copy with only the line that reports show. Whole traces give away a machine's folders."""
+    """Copy a program with each stack trace cut to one line, since whole traces reveal the machine's folders."""
     model = rebuild.clone(model)
     modules = (each for each in model.graph_module.modules() if isinstance(each, torch.fx.GraphModule))
     for node in (node for module in modules for node in module.graph.nodes):

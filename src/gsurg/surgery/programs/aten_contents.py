@@ -21,7 +21,7 @@ def stored_values(program: Program) -> Iterator[tuple[str, Any]]:
 
 
 def element_counts(program: Program, feeds: Arrays) -> dict[str, int]:
-    """Of the tensors whose size follows from the inputs' shapes."""
+    """Count the elements of each tensor whose size follows from the inputs' shapes."""
     names = Interface.of(program.model).names(program.model)
     sizes = {
         dim.node.expr: size

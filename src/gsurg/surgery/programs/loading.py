@@ -14,7 +14,7 @@ _CHECKPOINTS = (".pt", ".pth", ".safetensors", ".ckpt", ".bin")
 
 
 def load_program(source: Any, scratch: Scratch, *, trust_pt2: bool = False) -> Program:
-    """A model file, or a private copy of a model in memory. Running it may keep files in `scratch`."""
+    """Open a model file, or copy a model in memory. Running it may keep files in `scratch`."""
     if isinstance(source, str | os.PathLike):
         return _load_file(Path(source), scratch, trust_pt2)
     torch = sys.modules.get("torch")

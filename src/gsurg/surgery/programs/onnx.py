@@ -212,7 +212,7 @@ class OnnxProgram(Program):
         return "Bad node spec" in (self._check(full=False) or "")
 
     def _is_its_file(self) -> bool:
-        """Whether a runtime can load this very model from where it was read."""
+        """Tell whether the model still equals the file that it was read from, so that a runtime can load that."""
         unchanged = self._stored_size is not None and not self.repairs
         return unchanged and self.files[0].suffix == ".onnx" and not any(f.is_symlink() for f in self.files)
 

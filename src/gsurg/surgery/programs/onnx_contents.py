@@ -11,10 +11,6 @@ from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Probe
 
-_NO_TENSOR = frozenset(
-    {"SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap"}
-    | {"SplitToSequence", "Optional"}
-)
 _PASS_ON = frozenset({"Identity", "If", "Loop", "OptionalGetElement"})
 
 
@@ -26,7 +22,7 @@ def stored_values(program: Program) -> Iterator[tuple[str, Any]]:
 
 
 def element_counts(program: Program, feeds: Arrays) -> dict[str, int]:
-    """Of the values that are sure to be tensors. The run holds none of them longer than it would anyway."""
+    """Count the elements of each tensor by running the model with a Size node after each, which holds no memory."""
     model = program.copy_model()
     builder, counted = Builder(model.graph), {}
     for node in list(model.graph):
@@ -43,4 +39,4 @@ def _is_tensor(node: ir.Node, value: ir.Value) -> bool:
     if value.type is not None:
         return isinstance(value.type, ir.TensorType) and node.op_type != "Constant"
     is_known = node.domain in ("", "com.microsoft")
-    return is_known and node.op_type not in _NO_TENSOR | _PASS_ON | {"Constant"}
+    return is_known and node.op_type not in graphs.CONTAINER_OPS | _PASS_ON | {"Constant"}

@@ -20,37 +20,37 @@ class Program(ABC):
     level: ClassVar[Level]
     model: Any
     repairs: list[str]
-    """What had to be put right when it was loaded."""
+    """Describes each defect that loading repaired."""
     files: list[Path]
     """The files that it was read from, the model's own first."""
     runtime: str = ""
-    """What last ran it."""
+    """The name of the runtime that last ran it."""
 
     @abstractmethod
     def signature(self) -> Signature: ...
 
     def ranges(self) -> dict[str, Bounds]:
-        """The sizes that the model declares for its dynamic dimensions, by their names."""
+        """Return the range that the model declares for each dynamic dimension."""
         return {}
 
     def is_complex(self) -> bool:
-        """Whether it computes with a complex type."""
+        """Tell whether it computes with a complex type."""
         return False
 
     def module_tree(self) -> list[dict[str, Any]]:
-        """For a torch program: each module's `path` and `class`, and its `uses` of fft, complex and random."""
+        """List a torch program's modules, each with its `path`, `class` and `uses` of fft, complex and random."""
         return []
 
     def has_free_noise(self) -> bool:
-        """Whether it has random operators that its runtime gives no way to pin."""
+        """Tell whether it has random operators that cannot be seeded in its runtime."""
         return False
 
     def values(self) -> Values:
-        """The type, symbolic shape and short content of each value, by its name in the rows."""
+        """Describe each value by its type, its symbolic shape and, if it is small and known, its content."""
         return Values()
 
     def guards(self) -> list[Guard]:
-        """For a traced program: what tracing assumed about the sizes of the inputs."""
+        """List what tracing assumed about the sizes of the inputs."""
         return []
 
     @cached_property
@@ -60,11 +60,11 @@ class Program(ABC):
         return find_decisions(self.rows(), self.values(), inputs, outputs)
 
     def stored_values(self) -> Iterator[tuple[str, Any]]:
-        """Each weight and constant by its name in the rows, read one at a time."""
+        """Yield each weight and constant with its name, reading one at a time."""
         return iter(())
 
     def element_counts(self, feeds: Arrays) -> dict[str, int]:
-        """How large the computed values are on these feeds, where that can be told. Raises RunError."""
+        """Count the elements of each computed value on these feeds, where that is possible. Raises RunError."""
         return {}
 
     @abstractmethod
@@ -72,7 +72,7 @@ class Program(ABC):
 
     @abstractmethod
     def header(self) -> dict[str, Any]:
-        """What describes the model as a whole, such as its opsets."""
+        """Return the facts about the model as a whole, such as its opsets."""
 
     @abstractmethod
     def rows(self) -> list[Row]: ...
@@ -82,26 +82,26 @@ class Program(ABC):
 
     @abstractmethod
     def size(self) -> int:
-        """Bytes, as it would be stored."""
+        """Return the number of bytes that it takes on disk."""
 
     @abstractmethod
     def input_uses(self) -> dict[str, InputUse]: ...
 
     @abstractmethod
     def defect(self) -> str | None:
-        """Why the model is not valid, if it is not."""
+        """Say why the model is not valid, or return None if it is."""
 
     @abstractmethod
     def copy_model(self) -> Any:
-        """A model to change freely. Weights are shared."""
+        """Copy the graph for a pass to change. The copy shares the weights."""
 
     @abstractmethod
     def succeeded_by(self, model: Any) -> "Program":
-        """The next stage, which follows this one. A conversion's is of another level."""
+        """Wrap a pass's result as the next stage. After a conversion, that is a program of another level."""
 
     @abstractmethod
     def follow(self, earlier: Self) -> None:
-        """Takes over an earlier stage's noise, and must run in the real runtime if that one did."""
+        """Take over an earlier stage's random seeds. If that ran in the real runtime, this one must too."""
 
     @abstractmethod
     def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
@@ -109,12 +109,11 @@ class Program(ABC):
 
     @abstractmethod
     def save(self, path: Path, *, external_data: bool) -> list[Path]:
-        """Writes the model into an empty folder, and returns the data files that it put beside it."""
+        """Write the model into an empty folder, and return the data files beside it."""
 
-    @abstractmethod
-    def close(self) -> None:
-        """Lets go of the files that it reads weights from."""
+    def close(self) -> None:  # noqa: B027
+        """Close any files that it reads weights from."""
 
-    @abstractmethod
     def export(self, like: Any) -> Any:
-        """The model, as the same kind of object as `like`."""
+        """Return the model as the same kind of object as `like`."""
+        return self.model

@@ -99,15 +99,9 @@ class PteProgram(Program):
         path.write_bytes(self.model)
         return []
 
-    def close(self) -> None:
-        """It is held in memory."""
-
-    def export(self, like: Any) -> bytes:
-        return self.model
-
     @cached_property
     def _outline(self) -> Outline:
-        """Read from the file, with the names from its meta file if it has one."""
+        """Read the outline from the file, with the names from its meta file if it has one."""
         path = self.files[0]
         try:
             plans = deserialize_pte_binary(self.model).program.execution_plan
@@ -134,7 +128,7 @@ _SIDES = ("inputs", "outputs")
 
 
 def _port(name: str, value: Any) -> Port:
-    """A dynamic size is stored as its upper bound."""
+    """Describe an input or output. The file stores a dynamic size as its upper bound."""
     if not isinstance(value, schema.Tensor):
         return Port(name, "unknown", ())
     return Port(name, str(get_scalar_type(value.scalar_type)).removeprefix("torch."), tuple(value.sizes))

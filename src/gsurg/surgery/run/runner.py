@@ -41,7 +41,7 @@ _UNSTATED_BUDGET = 20.0
 
 
 def run(job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
-    """The resulting model, the report and all its host steps. An Error carries the report so far."""
+    """Run the job, and return the model, the report and all host steps. An Error carries the report so far."""
     with seldom_collecting(), blamed_on([job.model]), ExitStack() as cleanup:
         try:
             return _Run(job, listener, cleanup).execute()
@@ -54,7 +54,7 @@ def run(job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
 
 class _Run:
     def __init__(self, job: Job, listener: Listener, cleanup: ExitStack) -> None:
-        """Refuses all that can be refused before any work."""
+        """Load the model and plan the passes, so that bad usage is refused before any long work starts."""
         self._job, self._listener = job, listener
         self._started = time.perf_counter()
         listener.working(f"loading {job.label or job.path or 'the model'}")
@@ -145,8 +145,7 @@ class _Run:
         return followed or now.sampler.given_feeds(now.program)
 
     def _users_sampler(self, program: Program) -> Sampler:
-        job = self._job
-        return Sampler(program, job.settings.samples)
+        return Sampler(program, self._job.settings.samples)
 
     def _load(self, source: Any) -> Program:
         return load_program(source, self._scratch, trust_pt2=self._job.settings.trust_pt2)
@@ -213,7 +212,7 @@ class _Run:
             self._keep(stage)
 
     def _input_is_valid(self) -> bool:
-        """Loads the input again, since passes may have changed it in place. Only a defect makes this needed."""
+        """Check the run's input for defects. It is loaded again, since a pass may have changed it in place."""
         return self._load(self._job.model).defect() is None
 
     @contextmanager
@@ -239,7 +238,7 @@ class _Run:
             self._job.checkpoints.record(legs_done, self._now)
 
     def _report(self, error: dict[str, Any] | None) -> Report:
-        """Also commits it to the run folder."""
+        """Build the report, and write it to the run folder."""
         job, now = self._job, self._now
         report = Report(job.label or (str(job.path) if job.path else None), stages=now.stages, error=error)
         report.run_dir = str(self._folder.path) if self._folder else None

@@ -15,7 +15,7 @@ from gsurg.surgery.verify.verdict import BrokenPromise
 def run_pass(
     call: Call, context: PassContext, stage: Stage, input_is_valid: Callable[[], bool], *, in_place: bool
 ) -> Program:
-    """Fills in `stage` and returns the next program. `in_place` spares a copy, and spends the input."""
+    """Run the pass, fill in `stage` and return the next program. With `in_place`, the input is changed, not copied."""
     before = context.program
     function = call.implementation(before.level)
     rows, outline = before.rows(), _outline(before)

@@ -16,7 +16,7 @@ from gsurg.surgery.verify.verifier import Verifier
 
 @dataclass
 class RunState:
-    """All that the next stage needs. But for the programs in it, it is plain data that can be stored."""
+    """All that the next stage needs. Apart from its programs it is plain data, so a checkpoint can store it."""
 
     program: Program
     sampler: Sampler
@@ -35,7 +35,7 @@ class Checkpoints(Protocol):
     def resume(
         self, start: RunState, plan: Sequence[Leg], load: Callable[[Path], Program]
     ) -> tuple[int, RunState] | None:
-        """How many legs of the plan an earlier run has done, and where that left it."""
+        """Return how many legs of the plan an earlier run has done, and its state after them."""
 
     def record(self, legs: int, state: RunState) -> None:
-        """It may replace the program by its stored form, which is what a resumed run would go on with."""
+        """Store the state. This may replace its program by the stored copy, so that fresh and resumed runs agree."""

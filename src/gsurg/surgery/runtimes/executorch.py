@@ -49,7 +49,7 @@ class PteSession:
 
 @contextmanager
 def _explained() -> Iterator[None]:
-    """The runtime raises a bare error code, and prints the cause on the process's stderr."""
+    """Turn the runtime's bare error code into a RunError, with the cause that it prints on the process's stderr."""
     sys.stderr.flush()
     with tempfile.TemporaryFile() as log:
         saved = os.dup(2)

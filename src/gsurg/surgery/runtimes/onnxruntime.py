@@ -43,7 +43,7 @@ class WeightStore:
         self._models = 0
 
     def model_file(self, proto: onnx.ModelProto, skeleton: Skeleton) -> Path:
-        """Writes a variation of the skeleton where a runtime can load it."""
+        """Write a variation of the skeleton as a file that a runtime can load, and return its path."""
         try:
             with (self._scratch.path / self._name).open("ab") as file:
                 for stand_in in stand_ins(proto):

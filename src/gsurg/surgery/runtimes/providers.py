@@ -95,7 +95,7 @@ def cpu_kernels() -> dict[tuple[str, str], list[Kernel]]:
 
 @cache
 def loads(model: bytes) -> bool:
-    """Whether the CPU provider can load this small model."""
+    """Tell whether the CPU provider can load this small model."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from gsurg.surgery.graph import flow
@@ -18,7 +18,7 @@ _OUTPUT_PASSES = 8
 _STEPS_PER_TOKEN = 32
 """Stands for a length that the model predicts, which lies between its frame rate and its sample rate."""
 
-Shapes = Mapping[str, Sequence[int]]
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 class Estimate(NamedTuple):
@@ -47,6 +47,7 @@ class Cost:
         )
         self._rates: dict[tuple[Size | None, ...], float] = Counter()  # type: ignore[assignment]
         """For each shape, the seconds that each of its elements costs over all values of that shape."""
+        self._estimates: dict[Hashable, Estimate] = {}
         self.has_unknown_sizes = False
         for row in rows:
             shape = values[row.outputs[0]].shape if row.outputs else ()
@@ -63,6 +64,11 @@ class Cost:
             self._rates[values[port.name].shape or (None,)] += _OUTPUT_PASSES * _SECONDS_PER_ELEMENT
 
     def at(self, shapes: Shapes) -> Estimate:
+        if (key := tuple(shapes.items())) not in self._estimates:
+            self._estimates[key] = self._estimate(shapes)
+        return self._estimates[key]
+
+    def _estimate(self, shapes: Shapes) -> Estimate:
         evaluate = Evaluator(shapes)
         counts = {shape: self._count(shape, shapes, evaluate) for shape in self._rates}
         growing = (n for shape, n in counts.items() if not all(isinstance(size, int) for size in shape))

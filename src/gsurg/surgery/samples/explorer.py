@@ -13,7 +13,7 @@ from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.isolation import CAN_ISOLATE
 from gsurg.surgery.samples import boundaries
-from gsurg.surgery.samples.cost import Cost
+from gsurg.surgery.samples.allowance import MOST_SECONDS, Allowance
 from gsurg.surgery.samples.family import Family
 from gsurg.surgery.samples.invent import is_ordinary, label_of
 from gsurg.surgery.samples.sample import Case, Feedback, Gap, Role, Sample
@@ -22,18 +22,12 @@ from gsurg.surgery.samples.state import find_state
 from gsurg.surgery.samples.values import Signal
 from gsurg.surgery.samples.variations import Variation, Variations
 
-# A change gets as many runs as these estimated seconds pay for, within these counts.
-_SECONDS, _FEWEST_RUNS, _USUAL_RUNS = (0.04, 2.0), 6, 16
-_SECONDS_FOR_NEW_BOUNDARIES = 4.0
-"""A further allowance for the sizes that the change itself names, and for the top of a declared range."""
-_LARGEST_VALUE = 1 << 22
-"""In elements. A few such values are alive at once, so a check of a small model stays within 300 MB."""
-_WEIGHT_BYTES_PER_ELEMENT = 16
-"""A large model may have a value of a quarter of its own size."""
 _LONG_FACTORS = (601, 151, 37, 9, 3)
 """A long sample is a multiple of the first, since a model with strides may take multiples only."""
 _STATE_STEPS = 8, 1024
 """An error of 1e-6 a step shows after the larger number, at which rounding is still under 80 dB."""
+_STATE_STEPS_PER_RUN = 6
+"""A step of a model with state is short, and needs no comparison of its own."""
 _MOST_DRAWS = 256
 """A fault that tips one decision in fifty shows in so many draws of a single one, 99 times in 100."""
 _SHORTEST_DATA_BOUND = 32
@@ -56,19 +50,10 @@ class Explorer:
         self.first = family.first
         self.variations = Variations(program, self.first.sample.feeds)
         self.gaps: list[Gap] = []
-        self.cost = Cost(program)
         self.shapes = family.shapes({})
-        self._usual = self.cost.at(self.shapes)
-        usual_total = min(max(_USUAL_RUNS * self._usual.seconds, _SECONDS[0]), _SECONDS[1])
-        self.runs = max(int(usual_total / self._usual.seconds), _FEWEST_RUNS)
-        """How many runs of the first sample's size a change gets."""
-        self._seconds, self._urgent_seconds = self.runs * self._usual.seconds, _SECONDS_FOR_NEW_BOUNDARIES
-        self._largest = max(
-            _LARGEST_VALUE, program.size() // _WEIGHT_BYTES_PER_ELEMENT, 2 * self._usual.largest
-        )
+        self.allowance = Allowance(program, self.shapes)
         self._tried = {case.sample.label: True for case in known}
         """Whether the reference ran on it, by each sample's label."""
-        self._skipped = 0
         self.thresholds: list[float] = []
 
     def cases(self, changed: boundaries.Changed, *, extremes: bool) -> Iterator[Case]:
@@ -89,9 +74,9 @@ class Explorer:
         yield from self._varied(levels[:2], "extreme")
         yield from self._varied(list(self.variations.of_controls()), "edge")
         yield from self._ends(is_varied)
-        if self._skipped:
-            what = f"{self._skipped} further sample{'s' if self._skipped > 1 else ''}, too costly on a model this large"
-            self.gaps.append(Gap(what, "give long, short, quiet and loud --inputs"))
+        if count := self.allowance.refused:
+            what = f"{count} further sample{'s' if count > 1 else ''}, too costly on a model this large"
+            self._miss(what, "give long, short, quiet and loud --inputs")
 
         for signal in ("silence", "tone") if extremes and self.variations.signals else ():
             yield from self._sized({}, signal)
@@ -104,18 +89,18 @@ class Explorer:
 
     def redrawn(self) -> Iterator[Case]:
         """Yield fresh noise at several levels, to hunt for an input on which a known inner difference shows."""
-        self._seconds = _SECONDS[1]
+        self.allowance.seconds = MOST_SECONDS
         levels = [] if self.program.decisions.sizing else [1.0, 0.1, *self.variations.levels(self.thresholds)]
         longer = {name: 9 * self._family.sizes[name] for name in self._family.lengths[:1]}
-        changes = longer if self._is_allowed(longer) and self._is_affordable(longer, _SECONDS[1] / 16) else {}
+        changes = longer if self._is_affordable(longer, MOST_SECONDS / 16) else {}
+        shapes = self._family.shapes(changes)
         for seed, level in zip(range(4, 4 * _MOST_DRAWS, 4), itertools.cycle(levels or [1.0])):
-            if not self._pay(changes):
+            if not self.allowance.pay(shapes):
                 return
-            feeds = self._family.fill(self._family.shapes(changes), "noise", seed)
+            feeds = self._family.fill(shapes, "noise", seed)
             feeds |= Variations(self.program, feeds).at_level(level) if levels else {}
-            yield from self._case(
-                Sample(f"{self._label(changes)}, draw {seed // 4} at level {level:g}", feeds, "extreme")
-            )
+            label = f"{self._label(changes)}, draw {seed // 4} at level {level:g}"
+            yield from self.case_of(Sample(label, feeds, "extreme"))
 
     def is_shorter(self, sample: Sample) -> bool:
         """Tell whether some input of a sample is smaller than the first sample's."""
@@ -147,8 +132,7 @@ class Explorer:
                 continue
             if not self._is_allowed(change):
                 self._miss(what, f"widen --dim {name} to {size}")
-            elif self._is_affordable(change, self._urgent_seconds):
-                self._urgent_seconds -= self.cost.at(self._family.shapes(change)).seconds
+            elif self.allowance.pay_from_reserve(self._family.shapes(change)):
                 yield from self._filled(change)
             else:
                 self._miss(what, f"add --dim {name}={size}")
@@ -163,32 +147,37 @@ class Explorer:
     def _ends(self, with_click: bool) -> Iterator[Case]:
         """Try each length long, empty, and at the smallest size that runs."""
         for name in self._family.lengths:
-            first = self._family.sizes[name]
-            longer = ({name: first * factor} for factor in _LONG_FACTORS)
-            share = max(self._seconds / 3, _LONG_FACTORS[-1] * self._usual.seconds)
-            for change in (
-                each for each in longer if self._is_allowed(each) and self._is_affordable(each, share)
-            ):
-                if cases := list(self._sized(change)):
-                    yield from cases
-                    # A norm limits a click to the square root of the length, so only a long sample shows it whole.
-                    long = cases[0].sample
-                    if with_click and (clicked := Variations(self.program, long.feeds).with_click()):
-                        yield from self._case(
-                            Sample(f"{long.label}, with a click", long.feeds | clicked, "extreme")
-                        )
-                    break
+            yield from self._long(name, with_click)
             yield from self._sized({name: 0})
             yield from self._sized({name: 1})
-            failing, running = 1, 1 if self._tried.get(self._label({name: 1})) else first
-            smallest: list[Case] = []
-            while running - failing > 1 and self._seconds > 0:
-                middle = (failing + running) // 2
-                smallest = list(self._sized({name: middle})) or smallest
-                failing, running = (
-                    (failing, middle) if self._tried.get(self._label({name: middle})) else (middle, running)
+            yield from self._shortest(name)
+
+    def _long(self, name: str, with_click: bool) -> Iterator[Case]:
+        share = max(self.allowance.seconds / 3, _LONG_FACTORS[-1] * self.allowance.usual.seconds)
+        changes = ({name: self._family.sizes[name] * factor} for factor in _LONG_FACTORS)
+        cases = (case for each in changes if self._is_affordable(each, share) for case in self._sized(each))
+        if case := next(cases, None):
+            yield case
+            # A norm limits a click to the square root of the length, so only a long sample shows it whole.
+            long = case.sample
+            if with_click and (clicked := Variations(self.program, long.feeds).with_click()):
+                yield from self.case_of(
+                    Sample(f"{long.label}, with a click", long.feeds | clicked, "extreme")
                 )
-            yield from smallest
+
+    def _shortest(self, name: str) -> list[Case]:
+        """Bisect for the smallest size above 1 at which the reference runs."""
+
+        def runs(size: int) -> bool:
+            return self._tried.get(self._label({name: size}), False)
+
+        failing, running = 1, 1 if runs(1) else self._family.sizes[name]
+        smallest: list[Case] = []
+        while running - failing > 1 and self.allowance.seconds > 0:
+            middle = (failing + running) // 2
+            smallest = list(self._sized({name: middle})) or smallest
+            failing, running = (failing, middle) if runs(middle) else (middle, running)
+        return smallest
 
     def _rolled_forward(self, is_wanted: bool) -> Iterator[Case]:
         sample = self.first.sample
@@ -200,43 +189,46 @@ class Explorer:
                 "run both models on a real clip",
             )
             return
-        steps = min(max(self.runs * _FEWEST_RUNS, _STATE_STEPS[0]), _STATE_STEPS[1])
+        steps = min(max(self.allowance.runs * _STATE_STEPS_PER_RUN, _STATE_STEPS[0]), _STATE_STEPS[1])
         signals = tuple(name for name in self.variations.signals if name not in links.values())
         label = f"{sample.label}, after {steps} steps with its state fed back"
-        yield from self._case(
+        yield from self.case_of(
             Sample(label, sample.feeds, "extreme", feedback=Feedback(links, signals, steps))
         )
 
     def _varied(self, variations: Sequence[Variation], role: Role) -> Iterator[Case]:
         sample = self.first.sample
         for description, changed in variations:
-            if self._pay({}):
-                yield from self._case(Sample(f"{sample.label}, {description}", sample.feeds | changed, role))
+            if self.allowance.pay(self.shapes):
+                yield from self.case_of(
+                    Sample(f"{sample.label}, {description}", sample.feeds | changed, role)
+                )
 
     def _sized(self, change: Mapping[str, int], signal: Signal = "noise") -> Iterator[Case]:
-        if self._label(change, signal) not in self._tried and self._is_allowed(change) and self._pay(change):
+        is_wanted = self._label(change, signal) not in self._tried and self._is_allowed(change)
+        if is_wanted and self.allowance.pay(self._family.shapes(change)):
             yield from self._filled(change, signal)
 
     def _filled(self, change: Mapping[str, int], signal: Signal = "noise") -> Iterator[Case]:
         family, label = self._family, self._label(change, signal)
-        shapes = family.shapes(change)
+        shapes, cost = family.shapes(change), self.allowance.cost
         is_shorter = any(size < family.sizes[name] for name, size in change.items())
         # Where sizes are unknown, any of them may be the one that runs out. They do so far under the first sample.
         is_tiny = (
-            is_shorter
-            and self.cost.has_unknown_sizes
-            and min(change.values()) <= max(family.sizes.values()) // 4
+            is_shorter and cost.has_unknown_sizes and min(change.values()) <= max(family.sizes.values()) // 4
         )
-        may_crash = is_tiny or self.cost.at(shapes).empty > self._usual.empty or 0 in change.values()
+        may_crash = is_tiny or cost.at(shapes).empty > self.allowance.usual.empty or 0 in change.values()
         self._tried[label] = False
         if CAN_ISOLATE or not may_crash:
             try:
                 feeds = family.fill(shapes, signal, 0)
             except RunError:
                 return
-            yield from self._case(Sample(label, feeds, "edge" if signal == "noise" else "extreme", may_crash))
+            yield from self.case_of(
+                Sample(label, feeds, "edge" if signal == "noise" else "extreme", may_crash)
+            )
 
-    def _case(self, sample: Sample) -> Iterator[Case]:
+    def case_of(self, sample: Sample) -> Iterator[Case]:
         """Yield the sample with the reference's outputs, unless the reference fails or overflows on it."""
         try:
             outputs = self._run(sample)
@@ -248,19 +240,8 @@ class Explorer:
             self._tried[sample.label] = True
             yield Case(sample, outputs)
 
-    def _pay(self, change: Mapping[str, int]) -> bool:
-        seconds = self.cost.at(self._family.shapes(change)).seconds if change else self._usual.seconds
-        if self._seconds <= 0 or (
-            change and not self._is_affordable(change, self._seconds + self._usual.seconds)
-        ):
-            self._skipped += 1
-            return False
-        self._seconds -= seconds
-        return True
-
     def _is_affordable(self, change: Mapping[str, int], seconds: float) -> bool:
-        estimate = self.cost.at(self._family.shapes(change))
-        return estimate.seconds <= seconds and estimate.largest <= self._largest
+        return self._is_allowed(change) and self.allowance.covers(self._family.shapes(change), seconds)
 
     def _is_declared(self, change: Mapping[str, int]) -> bool:
         return _within(self._family.sizes_with(change), self._declared)

@@ -16,7 +16,7 @@ class SampleSettings(SettingsGroup):
     inputs: Sequence[Any] = setting(
         "--inputs",
         Path,
-        "A .npz, .npy or audio file, or a folder of them; repeats.  [default: made up]",
+        "A .npz, .npy or audio file, or a folder of them; repeats. Made-up samples are added to these.",
         repeats=True,
     )
     dims: Mapping[str, Range] = setting(

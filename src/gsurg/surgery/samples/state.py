@@ -7,21 +7,8 @@ import numpy as np
 from gsurg.surgery.graph.ports import Arrays
 
 _DIRECTIONS = frozenset(
-    {
-        "in",
-        "input",
-        "out",
-        "output",
-        "new",
-        "next",
-        "prev",
-        "previous",
-        "last",
-        "old",
-        "past",
-        "present",
-        "updated",
-    }
+    {"in", "input", "prev", "previous", "last", "old", "past"}
+    | {"out", "output", "new", "next", "present", "updated"}
 )
 _STATE = re.compile(r"state|hidden|cache|memory|carry|context|past|prev|^[hc]x?\d*$", re.IGNORECASE)
 

@@ -27,7 +27,7 @@ from gsurg.surgery.verify.metrics import (
     worst,
 )
 from gsurg.surgery.verify.regions import Regions
-from gsurg.surgery.verify.subject import Result, Subject
+from gsurg.surgery.verify.subject import RunResult, Subject
 from gsurg.surgery.verify.tolerance import MARGIN, Tolerance
 from gsurg.surgery.verify.verdict import BrokenPromise, Verdict, differs
 
@@ -52,7 +52,7 @@ class Check:
         self._usual: dict[str, float] = {}
         self._made_up_snr: float | None = None
 
-    def run(self, case: Case) -> Result:
+    def run(self, case: Case) -> RunResult:
         try:
             return self.candidate.result(case.sample)
         except RunError as error:
@@ -97,7 +97,7 @@ class Check:
 
     def explore(
         self, explorer: Explorer, tolerance: Tolerance, *, is_conversion: bool = False
-    ) -> list[tuple[Case, Result]]:
+    ) -> list[tuple[Case, RunResult]]:
         """Judge the samples that the change calls for. Return those of ordinary values, with their results."""
         edit, edges = self.edit, []
         changed = [(explorer.program, explorer.program.rows())]
@@ -117,7 +117,7 @@ class Check:
         self.verdict.miss(*explorer.gaps)
         return edges
 
-    def run_further(self, case: Case, *, may_refuse: bool = False) -> Result | None:
+    def run_further(self, case: Case, *, may_refuse: bool = False) -> RunResult | None:
         """Run a made-up case. Where the reference computes nothing on it, a clean error is reported and allowed."""
         try:
             return self.run(case)
@@ -168,7 +168,7 @@ class Check:
     def _judge_loss_at_edge(
         self, case: Case, result: Arrays, found: list[Comparison], tolerance: Tolerance
     ) -> None:
-        """A made-up sample shows a fault in a lossy pass only if it does far worse than the ones like it."""
+        """Fail a lossy pass on a made-up sample only if it does far worse there than on the samples like it."""
         assert tolerance.min_snr is not None
         if case.sample.role != "edge" or (is_tipped(found) and self.reference.program.decisions.results):
             return

@@ -26,21 +26,8 @@ _MOST_ELEMENTS = 1 << 26
 """Of all inner values that are held at once, on each side: 256 MB."""
 _FEWEST_LEVELS = 2
 _BOUNDING = frozenset(
-    {
-        "tanh",
-        "sigmoid",
-        "hardsigmoid",
-        "softmax",
-        "sin",
-        "cos",
-        "erf",
-        "atan",
-        "sign",
-        "softsign",
-        "lstm",
-        "gru",
-    }
-    | {"clip", "clamp", "hardtanh"}
+    {"tanh", "sigmoid", "hardsigmoid", "softmax", "sin", "cos", "erf", "atan", "sign", "softsign"}
+    | {"lstm", "gru", "clip", "clamp", "hardtanh"}
     | flow.COMPARISONS
 )
 _UNBOUNDING = ("div", "reciprocal", "log", "norm", "pow", "rsqrt")
@@ -67,7 +54,7 @@ class Injector:
         changed = changed_values(edit)
         wanted = _feeding(self._rows, points, [*changed, *(outputs if self.has_unpaired_output else ())])
         names = list(dict.fromkeys([*changed, *(name for name in points if name in wanted)]))
-        sizes = dict(zip(names, explorer.cost.elements(names, explorer.shapes), strict=True))
+        sizes = dict(zip(names, explorer.allowance.cost.elements(names, explorer.shapes), strict=True))
         by_size = sorted(names, key=sizes.__getitem__)
         totals = np.cumsum([sizes[name] for name in by_size], dtype=np.float64)
         kept = {name for name, total in zip(by_size, totals, strict=True) if total <= _MOST_ELEMENTS}
@@ -84,7 +71,8 @@ class Injector:
         natural = {name: each for name, each in self._natural.items() if name not in blocked}
         yield replace(first, role="extreme", injected=natural)
         levels = explorer.variations.levels(explorer.thresholds) if self.may_vary else []
-        for level in [*levels, *(-level for level in levels[1:3])][: max(explorer.runs // 3, _FEWEST_LEVELS)]:
+        count = max(explorer.allowance.runs // 3, _FEWEST_LEVELS)
+        for level in [*levels, *(-level for level in levels[1:3])][:count]:
             # A result of one sign may owe that to its weights, as a mel filter bank's does.
             varied = {
                 n: at_level(each, level)
@@ -150,7 +138,7 @@ def _not_bypassed(points: list[str], reference: Program, candidate: Program, edi
 
 
 def _sources(rows: Sequence[Row], bits: Mapping[str, int]) -> dict[str, int]:
-    """For each computed value, the nearest points upstream of it, as a bit set."""
+    """Map each computed value to the nearest injection points upstream of it, as a bit set."""
     sources: dict[str, int] = {}
     for row in rows:
         found = reduce(or_, (bits.get(name) or sources.get(name, 0) for name in flow.data_inputs(row)), 0)

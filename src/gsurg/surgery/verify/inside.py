@@ -4,14 +4,14 @@ An inner value that differs is only a suspect, since a later node may undo the d
 after channel equalization. It takes a sample on which an output differs to fail the check.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.edit import Edit
 from gsurg.surgery.samples.explorer import Explorer
-from gsurg.surgery.samples.invent import is_ordinary
-from gsurg.surgery.samples.sample import Case, Gap, Sample
+from gsurg.surgery.samples.sample import Case, Gap
 from gsurg.surgery.verify.branches import nested_branches, untaken_branches
 from gsurg.surgery.verify.check import Check
 from gsurg.surgery.verify.floor import MOST_ULPS
@@ -51,7 +51,8 @@ def look_inside(check: Check, explorer: Explorer, tolerance: Tolerance) -> None:
     if suspects:
         _judge_each(check, explorer.redrawn(), tolerance)
     if suspects or (injector.is_needed and injector.has_unpaired_output):
-        _judge_each(check, _cases(check, injector.samples(not_after=suspects), explorer.first), tolerance)
+        samples = injector.samples(not_after=suspects)
+        _judge_each(check, chain.from_iterable(map(explorer.case_of, samples)), tolerance)
     for name in list(suspects)[:1]:
         what = f"an output that shows why {name!r} differs inside the graph ({suspects[name].describe()})"
         check.verdict.miss(
@@ -84,16 +85,6 @@ def _suspects(check: Check, edit: Edit, injector: Injector, tolerance: Tolerance
                 check.fail(sample, [], wrong[0])
             suspects = {each.value: each for each in wrong} | suspects
     return {name: suspects[name] for name in injector.watched if name in suspects}
-
-
-def _cases(check: Check, samples: Iterable[Sample], first: Case) -> Iterator[Case]:
-    for sample in samples:
-        with suppress(RunError):
-            outputs = check.reference.run(sample)
-            if all(
-                is_ordinary(each) or not is_ordinary(first.outputs[name]) for name, each in outputs.items()
-            ):
-                yield Case(sample, outputs)
 
 
 def _judge_each(check: Check, cases: Iterable[Case], tolerance: Tolerance) -> None:

@@ -10,7 +10,7 @@ from gsurg.surgery.programs.program import Program
 from gsurg.surgery.samples.sample import Sample
 from gsurg.surgery.verify.metrics import compare
 from gsurg.surgery.verify.original import Original
-from gsurg.surgery.verify.subject import Drive, Result, Subject
+from gsurg.surgery.verify.subject import Drive, RunResult, Subject
 
 
 def cut(whole: Program, part: Program, steps: Steps) -> tuple[Subject, Subject]:
@@ -50,7 +50,7 @@ def fed_like(
     )
 
 
-def inner_truths(original: Original, part: Program, results: Sequence[Result]) -> list[Arrays] | None:
+def inner_truths(original: Original, part: Program, results: Sequence[RunResult]) -> list[Arrays] | None:
     """Compute in the original the outputs of a part that was cut from a later stage, if it has those values too."""
     program, signature = original.program, part.signature()
     outputs, outer = (

@@ -34,7 +34,7 @@ class Drive:
         return _on_host(self.after, call(_on_host(self.before, inputs)))
 
 
-class Result(NamedTuple):
+class RunResult(NamedTuple):
     outputs: Arrays
     """By the reference's names."""
     feeds: Arrays
@@ -73,7 +73,7 @@ class Subject:
         """Raise RunError if it does not run."""
         return self.result(sample, ulps).outputs
 
-    def result(self, sample: Sample, ulps: float = 0) -> Result:
+    def result(self, sample: Sample, ulps: float = 0) -> RunResult:
         injected = {own: each for name, each in sample.injected.items() if (own := self._own(name))}
         extra = injected | ({NUDGE: np.array(ulps, np.float32)} if self.nudged else {})
         outputs = (
@@ -100,7 +100,7 @@ class Subject:
             )
         else:
             found = self.drive.run(call, sample.feeds)
-        return Result({name: last[1][own] for name, own in watched.items()} | found, *last)
+        return RunResult({name: last[1][own] for name, own in watched.items()} | found, *last)
 
     def _own(self, name: str) -> str | None:
         return name if self.names is None else self.names.get(name)

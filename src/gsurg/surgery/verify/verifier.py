@@ -21,7 +21,7 @@ from gsurg.surgery.verify.inside import look_inside
 from gsurg.surgery.verify.metrics import Comparison, worst
 from gsurg.surgery.verify.original import Original
 from gsurg.surgery.verify.shipped import ShippedCheck
-from gsurg.surgery.verify.subject import Drive, Result, Subject
+from gsurg.surgery.verify.subject import Drive, RunResult, Subject
 from gsurg.surgery.verify.tolerance import CAPTURE, ROUNDING, RUNTIME_MARGIN, Tolerance
 from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
 
@@ -199,8 +199,8 @@ class Verifier:
         self,
         check: Check,
         cases: list[Case],
-        results: list[Result],
-        edges: list[tuple[Case, Result]],
+        results: list[RunResult],
+        edges: list[tuple[Case, RunResult]],
         tolerance: Tolerance,
         truths: list[Arrays] | None = None,
     ) -> Verdict:
@@ -215,7 +215,7 @@ class Verifier:
         return self._advance(check, Subject(original.program), edges, tolerance)
 
     def _advance(
-        self, check: Check, subject: Subject, edges: list[tuple[Case, Result]], tolerance: Tolerance
+        self, check: Check, subject: Subject, edges: list[tuple[Case, RunResult]], tolerance: Tolerance
     ) -> Verdict:
         self._subject, self._edges, self.amplifies = (
             subject,
@@ -293,7 +293,7 @@ class Verifier:
             raise
 
 
-def _as_run(case: Case, result: Result) -> Case:
+def _as_run(case: Case, result: RunResult) -> Case:
     return Case(replace(case.sample, feeds=result.feeds), result.raw)
 
 

@@ -29,7 +29,7 @@ def input_use(node: Node, name: str) -> InputUse:
 
 
 def _real_uses(node: Node) -> Iterator[tuple[Node, Node]]:
-    """Where the node's numbers end up, past operators that only move them."""
+    """Yield each node that computes with this one's numbers, and its operand, skipping nodes that only move them."""
     pending, seen = [node], {node}
     while pending:
         value = pending.pop()

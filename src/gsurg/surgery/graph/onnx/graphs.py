@@ -10,6 +10,11 @@ import onnx_ir as ir
 RANDOM_OPS = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 )
+CONTAINER_OPS = frozenset(
+    {"SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap"}
+    | {"SplitToSequence", "Optional"}
+)
+"""The operators whose result is a sequence or an optional, and no tensor."""
 _LITERAL_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,

@@ -41,7 +41,7 @@ def _input_use(value: ir.Value) -> InputUse:
 
 
 def _real_uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
-    """Where the value's numbers end up, past operators that only move them."""
+    """Yield each node and input position that computes with this value, skipping nodes that only move it."""
     pending, seen = [value], {value}
     while pending:
         for node, index in pending.pop().uses():

@@ -11,25 +11,14 @@ import onnx_ir as ir
 
 from gsurg.surgery.formats.onnx.skeleton import proto_subgraphs
 from gsurg.surgery.graph.onnx.dtypes import element_types
-from gsurg.surgery.graph.onnx.graphs import name_of, nested_graphs
+from gsurg.surgery.graph.onnx.graphs import CONTAINER_OPS, name_of, nested_graphs
 from gsurg.surgery.runtimes.probing.onnx_noise import ProtoWriter
 
-_CONTAINER_OPS = frozenset(
-    {
-        "SequenceConstruct",
-        "SequenceEmpty",
-        "SequenceErase",
-        "SequenceInsert",
-        "SequenceMap",
-        "SplitToSequence",
-    }
-    | {"Optional", "OptionalGetElement"}
-)
-_EXACT_OPS = _CONTAINER_OPS | {"Constant", "If", "Loop", "Scan"}
+_EXACT_OPS = CONTAINER_OPS | {"OptionalGetElement", "Constant", "If", "Loop", "Scan"}
 
 
 def half_values(model: ir.Model) -> set[str]:
-    """The computed values that are float16. If there are any, also those whose type cannot be told."""
+    """Find the computed values that are float16. If there are any, add those whose type is unknown."""
     roots = [model.graph, *(function.graph for function in model.functions.values())]
     types = {value: dtype for root in roots for value, dtype in element_types(root).items()}
     if ir.DataType.FLOAT16 not in types.values():
@@ -39,7 +28,7 @@ def half_values(model: ir.Model) -> set[str]:
 
 
 def force_rounding(body: onnx.GraphProto | onnx.FunctionProto, values: Set[str]) -> None:
-    """Passes each of these values through two Identity nodes, which onnxruntime does run in float16.
+    """Pass each of these values through two Identity nodes, which onnxruntime does run in float16.
 
     One would not do: a lone float16 node between widened ones is widened with them.
     """

@@ -36,7 +36,7 @@ class ProtoWriter:
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(array)))
 
     def tile(self, pool: str, shape: str, opset: int) -> str:
-        """A tensor of the given shape, filled by repeating a pool of noise."""
+        """Write a tensor of the given shape, filled by repeating a pool of noise."""
         size = self.constant(np.array([POOL_SIZE], np.int64))
         if opset >= _FIRST_SLICING_OPSET:
             one, zero = (self.constant(np.array([n], np.int64)) for n in (1, 0))
@@ -59,9 +59,9 @@ def random_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def pin(graph: onnx.GraphProto, seeds: Mapping[str, int], opset: int) -> bool:
-    """Replaces random operators by fixed noise.
+    """Replace random operators by fixed noise.
 
-    Returns whether some could only be seeded. Those advance with each run, and so need a new session each.
+    Return whether some could only be seeded. Those advance with each run, and so need a new session each.
     """
     seeded = False
     nodes: list[onnx.NodeProto] = []
