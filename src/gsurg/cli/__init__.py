@@ -3,6 +3,7 @@
 May import any other package. A command imports the heavy ones only when it runs, so that `--help` stays quick.
 """
 
+import atexit
 import importlib
 import os
 import pkgutil
@@ -13,6 +14,7 @@ import click
 import gsurg
 from gsurg.cli import commands
 from gsurg.cli.guard import continue_in_child
+from gsurg.surgery.run.collector import skip_last_collection
 
 _COMMANDS = [
     getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
@@ -27,6 +29,7 @@ class _Program(click.Group):
             # onnxruntime would otherwise report on each model to its makers, and keep an id in the home folder.
             os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
             continue_in_child()
+            atexit.register(skip_last_collection)
         return super().__call__(*arguments, **settings)
 
 

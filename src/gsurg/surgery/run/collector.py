@@ -1,6 +1,7 @@
 """Keeps Python's cycle collector from searching a graph again and again while it is being built."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,3 +18,12 @@ def seldom_collecting() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(youngest, *older)
+
+
+def skip_last_collection() -> None:
+    """Spare an exiting process the search of all its objects, which takes a tenth of a short run.
+
+    With torch loaded the search must run, since its bindings report every object that is left as a leak.
+    """
+    if "torch" not in sys.modules:
+        gc.freeze()

@@ -70,8 +70,11 @@ def _prepared(
 
 
 def _type_of(array: Any) -> onnx.TypeProto:
-    if isinstance(array, list):  # a sequence
-        return onnx.TypeProto()
+    if isinstance(array, list):
+        if not array:
+            return onnx.TypeProto()
+        element = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array[0].dtype), None)
+        return helper.make_sequence_type_proto(element)
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 
