@@ -38,9 +38,8 @@ class _Relay:
     send_stage: Callable[[Stage], None]
 
     def finished(self, stage: Stage) -> None:
-        self.send_stage(
-            replace(stage, rows=None, changes=[])
-        )  # these are large, and the parent shows neither
+        # Rows and changes are large, and the parent shows neither.
+        self.send_stage(replace(stage, rows=None, changes=[]))
 
 
 def run(job: JobSpec, cache: Cache, listener: Listener, *, debug: bool) -> FinishedJob:
@@ -96,9 +95,7 @@ def _run_in_child(_: None, job: JobSpec, cache: Cache, debug: bool, **callbacks:
     except (Exception, KeyboardInterrupt) as error:
         if debug:
             traceback.print_exc()
-        done.outcome.error, done.outcome.report = (
-            in_recipe_terms(explain(error)[0]),
-            getattr(error, "report", None),
-        )
+        done.outcome.error = in_recipe_terms(explain(error)[0])
+        done.outcome.report = getattr(error, "report", None)
     done.cache_trouble = cache.trouble
     return done

@@ -53,12 +53,10 @@ class Worker:
 
         What the child prints goes to stderr, unless `is_quiet`. It has `grace_seconds` to clean up when closed.
         """
-        self._state, self._is_quiet, self._grace, self._environment = (
-            state,
-            is_quiet,
-            grace_seconds,
-            environment,
-        )
+        self._state = state
+        self._is_quiet = is_quiet
+        self._grace = grace_seconds
+        self._environment = environment
         self._lock, self._is_closed, self._is_busy = threading.Lock(), False, False
         self._start()
 

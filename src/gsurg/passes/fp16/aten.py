@@ -51,11 +51,9 @@ def run(
 
 class _AtenConvertible:
     def __init__(self, editor: Editor, program: Program) -> None:
-        self._model, self._original, self.program = (
-            editor.program,
-            program,
-            program.succeeded_by(editor.program),
-        )
+        self._model = editor.program
+        self._original = program
+        self.program = program.succeeded_by(editor.program)
         self.flow = AtenFlow(editor)
         self.ops: Sequence[Op] = list(self.flow.nodes)
 

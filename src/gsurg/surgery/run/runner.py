@@ -249,10 +249,8 @@ class _Run:
             report.given_samples = sum(sample.role == "given" for sample in samples)
             report.against_eager = now.stages[0].verdict is not None
         if error is None:
-            report.is_checked, report.is_export = (
-                job.settings.verify,
-                job.eager is not None or job.label is not None,
-            )
+            report.is_checked = job.settings.verify
+            report.is_export = job.eager is not None or job.label is not None
             report.host_steps = [step["step"] for side in describe(now.steps).values() for step in side]
             if job.output is not None:
                 report.output, report.meta = str(job.output), str(meta.meta_path(job.output))

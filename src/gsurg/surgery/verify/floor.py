@@ -153,10 +153,8 @@ class _Noise:
         if found.mismatch == "whole numbers" or (found.max_error and np.asarray(drawn).dtype.kind == "i"):
             self._tipped = max(self._tipped, int(np.count_nonzero(self._own != drawn)))
         elif found.max_error:
-            self._mean_error, self._max_error = (
-                max(self._mean_error, found.mean_error),
-                max(self._max_error, found.max_error),
-            )
+            self._mean_error = max(self._mean_error, found.mean_error)
+            self._max_error = max(self._max_error, found.max_error)
             self._spectrogram_snr = min(self._spectrogram_snr, spectrogram_snr(self._own, drawn) or EXACT_SNR)
             if isinstance(drawn, np.ndarray) and drawn.dtype.kind == "f":
                 with np.errstate(all="ignore"):
@@ -171,11 +169,7 @@ class _Noise:
             return True
         if found.mismatch == "whole numbers":
             return bool(np.count_nonzero(expected != result) <= _FACTOR * self._tipped)
-        if (
-            found.mismatch or np.shape(expected) != np.shape(self._own)
-            if isinstance(expected, np.ndarray)
-            else found.mismatch
-        ):
+        if found.mismatch or (isinstance(expected, np.ndarray) and expected.shape != np.shape(self._own)):
             return False
         if found.holds():
             return (

@@ -53,10 +53,8 @@ def fed_like(
 def inner_truths(original: Original, part: Program, results: Sequence[RunResult]) -> list[Arrays] | None:
     """Compute in the original the outputs of a part that was cut from a later stage, if it has those values too."""
     program, signature = original.program, part.signature()
-    outputs, outer = (
-        [port.name for port in signature.outputs],
-        {port.name for port in program.signature().inputs},
-    )
+    outputs = [port.name for port in signature.outputs]
+    outer = {port.name for port in program.signature().inputs}
     inner = [name for name in results[0].feeds if name not in outer]
     computed = {name for row in program.rows() for name in row.outputs}
     if (

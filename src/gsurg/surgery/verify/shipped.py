@@ -49,19 +49,13 @@ class ShippedCheck:
         )
         check.judge_all(current, results, between if loss.is_loss else ROUNDING, excused=excused)
 
-        if (
-            check.candidate.program.level == "onnx"
-        ):  # no other format has an optimizer, so its last check stands
+        # No other format has an optimizer, so the last stage's check of these samples stands.
+        if check.candidate.program.level == "onnx":
             for case in edges:
                 self._judge_edge(case, loss)
         if not loss.is_loss:
             self._against_eager(original)
-        if (
-            loss.is_loss
-            and (lowest := worst(check.verdict.original))
-            and not lowest.holds()
-            and not lowest.problem
-        ):
+        elif (lowest := worst(check.verdict.original)) and not lowest.holds() and not lowest.problem:
             check.verdict.notes.append(
                 f"the file is {lowest.snr:.1f} dB from the original, by the loss accepted above"
             )

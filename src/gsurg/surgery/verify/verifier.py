@@ -217,11 +217,9 @@ class Verifier:
     def _advance(
         self, check: Check, subject: Subject, edges: list[tuple[Case, RunResult]], tolerance: Tolerance
     ) -> Verdict:
-        self._subject, self._edges, self.amplifies = (
-            subject,
-            [_as_run(*each) for each in edges],
-            check.amplifies,
-        )
+        self._subject = subject
+        self._edges = [_as_run(*each) for each in edges]
+        self.amplifies = check.amplifies
         self._loss = self._loss.plus(tolerance)
         # A budget is stated for the graph's own outputs. Host steps, a cut or amplified rounding can make more of it.
         lowest = worst(each for each in check.verdict.original if not each.problem)

@@ -42,10 +42,8 @@ def find_gelu(node: ir.Node, g: Editor, gain: float = 1.0) -> tuple[ir.Value, st
         for x in nearby if function is not None and g.dtype(curve) == ir.DataType.FLOAT else ():
             assert function is not None
             any_rank = g.shape(x) is not None and g.shape(x) == g.shape(node.outputs[0])
-            expand, outside = (
-                _Expansion(x, curve, g, any_rank),
-                dict.fromkeys(_X_TIMES_ONE_PLUS_CURVE, gain / 2),
-            )
+            expand = _Expansion(x, curve, g, any_rank)
+            outside = dict.fromkeys(_X_TIMES_ONE_PLUS_CURVE, gain / 2)
             inside = _is_close(expand(function.inputs[0]), _ARGUMENTS[function.op_type])
             if inside and _is_close(expand(node.outputs[0]), outside):
                 return x, function.op_type

@@ -139,9 +139,8 @@ def _convolution(node: ir.Node, known: Knowledge, shape: Shape) -> Dims:
     for axis, size in enumerate(shape[2:]):
         overhang = (weight[2 + axis] - 1) * dilations[axis] + 1 - pads[axis] - pads[spatial + axis]
         if transposed:
-            is_disputed = "SAME" in auto_pad or attribute(
-                node, "output_shape"
-            )  # between runtimes and the spec
+            # Runtimes and the spec disagree on the size in these cases.
+            is_disputed = "SAME" in auto_pad or attribute(node, "output_shape")
             dims.append(None if is_disputed else (size - 1) * strides[axis] + overhang + extra[axis])
         elif "SAME" in auto_pad:
             dims.append(floor_divide(size - 1, strides[axis]) + 1)
