@@ -62,5 +62,5 @@ def test_nothing_that_was_promised_is_gone():
 
 
 def test_nothing_is_public_by_accident():
-    """Add these lines to surface.txt if they are meant to last."""
-    assert not set(surface()) - set(PROMISED.read_text().splitlines())
+    new = set(surface()) - set(PROMISED.read_text().splitlines())
+    assert not new, "\n".join(["Add these lines to surface.txt if they are meant to last:", *sorted(new)])

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 
+from gsurg.host import schema
+from gsurg.host.kinds import KINDS
+from gsurg.host.steps import Step
 from gsurg.surgery.errors import Crash, Error, brief
 from gsurg.surgery.graph import lineage
 from gsurg.surgery.graph.ports import Signature
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.run.protocol import Call
+from gsurg.surgery.run.protocol import Call, Promise
 from gsurg.surgery.run.report import Stage
 from gsurg.surgery.verify.verdict import BrokenPromise
 
@@ -35,6 +38,8 @@ def run_pass(
     # A model that the checker already disliked may still run, and is not the pass's fault.
     if (defect := after.defect()) and input_is_valid():
         raise BrokenPromise(f"the result is not a valid model: {defect}.")
+    for step in (*context.bridge.before, *context.bridge.after):
+        _check_step(step, call.declaration.promise)
     if not (context.bridge.before or context.bridge.after or context.bridge.adapt):
         if call.declaration.promise == "interface":
             context.bridge.cut = _names(outline[0]) != _names(after.signature())
@@ -52,6 +57,17 @@ def _outline(program: Program) -> tuple[Signature, object, object]:
 
 def _names(signature: Signature) -> list[list[str]]:
     return [[port.name for port in side] for side in (signature.inputs, signature.outputs)]
+
+
+def _check_step(step: Step, promise: Promise) -> None:
+    """Refuse a host step that `host.load` would refuse to read back."""
+    name = step["step"]
+    if promise == "same":
+        raise BrokenPromise(f'it recorded the host step {name!r}. Such a pass declares promise="interface".')
+    if name not in KINDS:
+        raise BrokenPromise(f"it recorded the host step {name!r}, which host/kinds.py does not declare.")
+    if place := schema.mismatch(KINDS[name].fields, step) or next(schema.non_finite(step), None):
+        raise BrokenPromise(f"its {name!r} step has a missing, mistyped or non-finite {place[1:]!r}.")
 
 
 def _check_interface(before: Signature, after: Signature) -> None:

@@ -175,7 +175,7 @@ class Check:
         if any(each.mismatch == "non-finite" for each in found):
             self.verdict.miss(Gap(f"finite outputs on {case.sample.label}", "give --inputs of that size"))
             return
-        # The first made-up sample is plain noise, which a calibrated model may take badly. It sets the bar for the rest.
+        # The first made-up sample is plain noise, which a calibrated model may take badly. It sets the bar.
         if self._made_up_snr is None:
             self._made_up_snr = min((each.snr for each in found if not each.mismatch), default=EXACT_SNR)
         usual = min(tolerance.min_snr, self._made_up_snr)
