@@ -88,6 +88,36 @@ def test_it_passes(name, cli, tmp_path):
     assert cli("diff", *saved(tmp_path, a=before, b=after)).code == 0
 
 
+def test_a_long_steady_pitch_may_round_otherwise():
+    text = "g (float[1,T] f0) => (float[1,T] y) {{ {}  y = Sin(phase) }}"
+    constants = {"rate": 24000.0, "turn": 2 * np.pi, "step": 2 * np.pi / 24000, "time": 1}
+    before = model(text.format("f = Div(f0, rate)  c = CumSum(f, time)  phase = Mul(c, turn)"), **constants)
+    after = model(text.format("s = Mul(f0, step)  phase = CumSum(s, time)"), **constants)
+    steady = {"f0": np.full((1, 24000), 220, np.float32)}
+    assert gsurg.apply(before, [replaced_by(after)], inputs=steady).report["amplifies_rounding"]
+
+    detuned = model(
+        text.format("s = Mul(f0, step)  phase = CumSum(s, time)"), **constants | {"step": 2.625e-4}
+    )
+    with pytest.raises(gsurg.CheckError, match="differs"):
+        gsurg.apply(before, [replaced_by(detuned)], inputs=steady)
+
+
+def test_a_value_that_keeps_its_name_may_be_rescaled_before_an_amplifier():
+    text = """g (float[1,T,8] x) => (float[1,T,8] y) {{
+        {}  h = MatMul(n, w)  {}  r = Mul(q, big)  c = CumSum(r, time)  y = Sin(c) }}"""
+    before = model(text.format("g = Mul(x, b)  n = Neg(g)", "q = Abs(h)"), **CONSTANTS, w=W)
+
+    def after(gain):
+        moved = text.format("n = Neg(x)", "k = Mul(h, b)  q = Abs(k)")
+        return [replaced_by(model(moved, **CONSTANTS | {"b": gain}, w=W))]
+
+    clip = {"x": noise(1, 300, 8)}
+    assert gsurg.apply(before, after(CONSTANTS["b"]), inputs=clip).report["amplifies_rounding"]
+    with pytest.raises(gsurg.CheckError, match="differs"):
+        gsurg.apply(before, after(1.01 * CONSTANTS["b"]), inputs=clip)
+
+
 def test_the_snr_of_cancelled_noise_decides_nothing():
     before = cases.load("mean-of-centred").model
     after = model(

@@ -102,8 +102,87 @@ def first_row_only(is_wrong):
     return model(f"g (float[B,T] x) => (float[B,T] y) {{ m = {mean}  y = Sub(x, m) }}", last=[-1])
 
 
+def window(width):
+    return model(
+        """g (float[1,T,1] x) => (float[1,T,1] y) {
+            s = Shape(x)  n = Gather(s, one)  i = Range(zero, n, one)  column = Unsqueeze(i, last)
+            distance = Sub(column, i)  near = Less(distance, width)  m = Cast<to=1>(near)  y = MatMul(m, x) }""",
+        zero=0,
+        one=1,
+        last=[-1],
+        width=width,
+    )
+
+
+def capped(cap):
+    text = """g (float[1,1,T] x) => (float[1,1,U] y) {
+        c = Slice(x, zero, cap, last)  y = MaxPool<kernel_shape=[160], strides=[160]>(c) }"""
+    return model(text, zero=[0], cap=[cap], last=[-1])
+
+
+def resampled(rounding):
+    return model(
+        f"""g (float[1,T] x) => (float[1,U] y) {{
+            s = Shape<start=1>(x)  f = Cast<to=1>(s)  up = Mul(f, p)  q = Div(up, r)  {rounding}
+            n = Cast<to=7>(whole)  y = Slice(x, zero, n, last) }}""",
+        p=160.0,
+        r=441.0,
+        one=1.0,
+        zero=[0],
+        last=[-1],
+    )
+
+
+def masked(penalty):
+    return model(
+        """g (float[1,T,4] x, float[1,T] mask) => (float[1,T,T] y) {
+            keys = Transpose<perm=[0,2,1]>(x)  scores = MatMul(x, keys)
+            hidden = Sub(one, mask)  bias = Mul(hidden, penalty)  s = Add(scores, bias)  y = Softmax(s) }""",
+        one=1.0,
+        penalty=penalty,
+    )
+
+
+def speakers(table):
+    text = "g (float[1,T,4] x, int64[1] sid) => (float[1,T,4] y) { v = Gather(table, sid)  y = Add(x, v) }"
+    return model(text, table=table)
+
+
+def offset(wrap):
+    text = f"""g (float[1,4] x, int64[1] start) => (float[1,4] y) {{
+        at = {wrap}  f = Cast<to=1>(at)  p = Sin(f)  y = Add(x, p) }}"""
+    return model(text, period=4096)
+
+
+def hangover(frames):
+    return model(
+        """g (float[1,160] x, int64[1,1] silent) => (bool[1,1] speech) {
+            e = ReduceL2(x)  loud = Greater(e, gate)  more = Add(silent, one)  count = Where(loud, zero, more)
+            speech = Less(count, frames) }""",
+        gate=0.1,
+        zero=0,
+        one=1,
+        frames=frames,
+    )
+
+
 TABLE = noise(512, 4)
 OTHERS = {
+    "a sliding window": (window(600), window(10**9), r"T=6\d\d"),
+    "a bound before a stride": (capped(48000), capped(2**62), "T=54"),
+    "a length that is rounded in floats": (
+        resampled("whole = Ceil(q)"),
+        resampled("down = Floor(q)  whole = Add(down, one)"),
+        "shape",
+    ),
+    "a mask that leaks under loud input": (masked(-1e4), masked(-30.0), "padded .*, at level 8"),
+    "a row in the middle of a table": (
+        speakers(TABLE),
+        speakers(TABLE * (np.arange(512) != 211)[:, None]),
+        "sid at 211",
+    ),
+    "an offset that wraps": (offset("Identity(start)"), offset("Mod(start, period)"), "start at 409"),
+    "a counter of quiet frames": (hangover(30), hangover(25), r"silent at 2\d, at level 0.001"),
     "a clip behind a norm": (deep("Min(e, top)"), deep("Identity(e)"), "in the results of 1 inner layer"),
     "late rows of a position table": (
         positions(TABLE),

@@ -86,8 +86,12 @@ def verdict(findings: Findings) -> Section:
     lowest = worst(numerics.outputs)
     if lowest is None:
         return Section("The models differ", numerics.notes, tone="bad")
-    figure = lowest.problem or lowest.quiet_channel or text.snr(lowest.snr)
-    lines = [f"Lowest of {text.counted(len(numerics.samples), 'sample')}: {figure}, at {lowest.value!r}."]
+    if numerics.fault is not None:  # the figures of the traced samples do not show it
+        return Section("The outputs differ", numerics.notes, tone="bad")
+    samples = text.counted(len(numerics.samples), "sample")
+    lines = [f"Lowest of {samples}: {text.snr(lowest.snr)}, at {lowest.value!r}."]
+    if problem := lowest.problem or lowest.quiet_channel:
+        lines = [f"The output {lowest.value!r} differs on {lowest.sample}: {problem}."]
     if numerics.floor_snr is not None:
         floor = text.snr(numerics.floor_snr)
         lines.append(

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 from gsurg.surgery.graph import flow
@@ -22,7 +23,8 @@ _NO_BOUNDARY = (flow.MOVES - _BOUNDS) | {"add", "sub", "mul", "range", "arange",
 """These treat every size alike."""
 _LARGEST_STEP = 8
 """A number up to this in a slice may be its step, and the smallest samples reach it as a bound anyway."""
-_MOST_CODEBOOKS = 8
+_LARGEST_DENOMINATOR = 2000
+"""A ratio of two usual sample rates has none larger."""
 _THRESHOLDS = 1e-12, 1e6
 """Outside these magnitudes, a constant stands for zero or for infinity."""
 
@@ -69,6 +71,7 @@ def size_boundaries(changed: Changed) -> list[Boundary]:
                 found.append(Boundary(size, number, row, is_bound, kind in _ON_SIZES or number not in common))
         for row in flatten(rows):
             found += [each for each in _table_ends(row, values) if each.number not in row_counts]
+        found += _indirect_boundaries(program, rows, common)
     return found
 
 
@@ -83,40 +86,12 @@ def thresholds(changed: Changed) -> list[float]:
         for row in rows
         if flow.kind(row) in flow.COMPARISONS | flow.CLIPS
         and any(program.values()[n].is_float for n in row.inputs)
-        for number in _numbers(row, program.values())
+        for number in numbers_in(row, program.values())
     )
     return [float(each) for each in dict.fromkeys(found) if _THRESHOLDS[0] < abs(each) < _THRESHOLDS[1]]
 
 
-def telling_integers(program: Program, name: str) -> list[int]:
-    """List values of an integer input at which the graph does something else."""
-    rows, values = list(flatten(program.rows())), program.values()
-    same = flow.descendants(
-        (row for row in rows if flow.kind(row) in flow.MOVES | flow.CASTS | {"item"}), [name]
-    )
-    derived = flow.descendants(
-        (row for row in rows if flow.kind(row) not in flow.LOOKUPS | flow.LAYERS), [name]
-    )
-    found: list[int] = []
-    for row in rows:
-        kind = flow.kind(row)
-        if kind in flow.COMPARISONS and not same.isdisjoint(row.inputs):
-            found += [int(n) + step for n in _numbers(row, values) if abs(n) < LONGEST for step in (0, 1, -1)]
-        elif kind in ("mod", "remainder", "fmod") and not derived.isdisjoint(row.inputs):
-            found.append(-1)
-        elif kind in flow.LOOKUPS and not (derived - same).isdisjoint(row.inputs[1:]):
-            # After arithmetic the index's range is unknown. Stacked codebooks take equal shares of a table.
-            sizes = [size for size in (values[row.inputs[0]].shape or ())[:1] if isinstance(size, int)]
-            found += [
-                size // parts - 1
-                for size in sizes
-                for parts in range(1, _MOST_CODEBOOKS + 1)
-                if size % parts == 0
-            ]
-    return list(dict.fromkeys(found))
-
-
-def _numbers(row: Row, values: Values) -> Iterator[float]:
+def numbers_in(row: Row, values: Values) -> Iterator[float]:
     def within(item: Any) -> Iterable[Any]:
         return item if isinstance(item, list) else [item]
 
@@ -128,7 +103,7 @@ def _numbers(row: Row, values: Values) -> Iterator[float]:
 
 def _integers(row: Row, values: Values) -> Iterator[int]:
     """List the node's integers, and the window of a convolution that leaves it to the shape of its weight."""
-    yield from (each for each in _numbers(row, values) if isinstance(each, int))
+    yield from (each for each in numbers_in(row, values) if isinstance(each, int))
     if "conv" in flow.kind(row) and len(row.inputs) > 1:
         yield from (size for size in (values[row.inputs[1]].shape or ())[2:] if isinstance(size, int))
 
@@ -148,6 +123,32 @@ def _affected_sizes(row: Row, values: Values) -> list[Formula | None]:
         flow.kind(row) in ("slice", "narrow") and None in sizes and kept[1:] != tuple(sizes[1 : len(kept)])
     )
     return list(dict.fromkeys([*affected, None] if is_cut_by_data else affected))
+
+
+def _indirect_boundaries(program: Program, changed: Sequence[Row], common: set[int]) -> Iterator[Boundary]:
+    """Find the numbers that act on a size through positions, as a sliding window does, or through floats."""
+    rows, values = list(flatten(program.rows())), program.values()
+    from_inputs = flow.descendants(rows, [port.name for port in program.signature().inputs])
+    results = {name for row in flatten(changed) for name in row.outputs}
+    followed: dict[str, list[Formula]] = {}
+    for row in rows:
+        kind = flow.kind(row)
+        sizes = list(dict.fromkeys(size for name in row.inputs for size in followed.get(name, ())))
+        for name in set(row.outputs) - from_inputs:
+            known = (*values[name].content, *(values[name].shape or ()))
+            followed[name] = [each for each in known if isinstance(each, Formula)] or sizes
+        numbers = [abs(each) for each in numbers_in(row, values) if 0 < abs(each) < LONGEST] if sizes else []
+        if kind in _ON_SIZES and not results.isdisjoint(row.outputs):
+            steps = [int(each) for each in numbers]
+        elif kind in ("div", "mul") and values[row.outputs[0]].count == 1:
+            # A length that is scaled and then rounded is special where the quotient is whole.
+            ratios = (Fraction(each if kind == "mul" else 1 / each) for each in numbers)
+            steps = [each.limit_denominator(_LARGEST_DENOMINATOR).denominator for each in ratios]
+        else:
+            continue
+        for size, number in itertools.product(sizes, (each for each in steps if each > 1)):
+            is_bound = kind in _BOUNDS and number > _LARGEST_STEP
+            yield Boundary(size, number, row, is_bound, number not in common)
 
 
 def _table_ends(row: Row, values: Values) -> Iterator[Boundary]:

@@ -1,7 +1,7 @@
 """Chooses further samples for one change, as a tester would from reading it, and records what they cannot reach."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -64,15 +64,17 @@ class Explorer:
         # Loud input to a model that predicts its own lengths can ask for any amount of memory.
         is_varied = extremes and not self.program.decisions.sizing
         levels = list(self.variations.of_level(self.thresholds)) if is_varied else []
+        controls = list(self.variations.of_controls(changed))
+        new_bounds = [each for each in found if each.is_new and each.is_bound]
 
         if self.first.sample.label not in self._tried:
             self._tried[self.first.sample.label] = True
             yield Case(replace(self.first.sample, role="edge"), self.first.outputs)
-        yield from self._named_sizes(search, [each for each in found if each.is_new and each.is_bound])
+        yield from self._named_sizes(search, new_bounds)
         yield from self._rolled_forward(extremes)
         yield from self._neighbours([1], [2])
         yield from self._varied(levels[:2], "extreme")
-        yield from self._varied(list(self.variations.of_controls()), "edge")
+        yield from self._varied(controls, "edge")
         yield from self._ends(is_varied)
         if count := self.allowance.refused:
             what = f"{count} further sample{'s' if count > 1 else ''}, too costly on a model this large"
@@ -84,6 +86,7 @@ class Explorer:
         older = (change for each in by_interest for change in search.around(each))
         small = ({name: size} for size in range(1, 10) for name in self._family.lengths)
         rest = [self._varied(levels[2:], "extreme"), self._neighbours([2, 3, -1], [3])]
+        rest.append(self._varied(self.variations.at_other_levels(controls) if levels else (), "extreme"))
         rest += [itertools.chain.from_iterable(map(self._sized, changes)) for changes in (older, small)]
         yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(*rest)))
 
@@ -136,6 +139,9 @@ class Explorer:
                 yield from self._filled(change)
             else:
                 self._miss(what, f"add --dim {name}={size}")
+        for change in (change for each in new for change in search.well_past(each)):
+            if self._is_wanted(change) and self.allowance.pay_from_reserve(self._family.shapes(change)):
+                yield from self._filled(change)
 
     def _neighbours(self, steps: Sequence[int], batches: Sequence[int]) -> Iterator[Case]:
         family = self._family
@@ -196,7 +202,7 @@ class Explorer:
             Sample(label, sample.feeds, "extreme", feedback=Feedback(links, signals, steps))
         )
 
-    def _varied(self, variations: Sequence[Variation], role: Role) -> Iterator[Case]:
+    def _varied(self, variations: Iterable[Variation], role: Role) -> Iterator[Case]:
         sample = self.first.sample
         for description, changed in variations:
             if self.allowance.pay(self.shapes):
@@ -205,8 +211,7 @@ class Explorer:
                 )
 
     def _sized(self, change: Mapping[str, int], signal: Signal = "noise") -> Iterator[Case]:
-        is_wanted = self._label(change, signal) not in self._tried and self._is_allowed(change)
-        if is_wanted and self.allowance.pay(self._family.shapes(change)):
+        if self._is_wanted(change, signal) and self.allowance.pay(self._family.shapes(change)):
             yield from self._filled(change, signal)
 
     def _filled(self, change: Mapping[str, int], signal: Signal = "noise") -> Iterator[Case]:
@@ -239,6 +244,9 @@ class Explorer:
         ):
             self._tried[sample.label] = True
             yield Case(sample, outputs)
+
+    def _is_wanted(self, change: Mapping[str, int], signal: Signal = "noise") -> bool:
+        return self._label(change, signal) not in self._tried and self._is_allowed(change)
 
     def _is_affordable(self, change: Mapping[str, int], seconds: float) -> bool:
         return self._is_allowed(change) and self.allowance.covers(self._family.shapes(change), seconds)

@@ -1,6 +1,7 @@
 """Solves for the input sizes at which a size inside the graph meets a boundary, or a guard turns false."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gsurg.surgery.samples.family import Family
 
 _NEAR = 1 << 13
 """Most boundaries lie within this many sizes of the first sample's, and searching that few costs little."""
+_WELL_PAST = 1.125
 _TURNS = 3
 """A guard on a remainder turns at every other size. Its first few turns stand for the rest."""
 
@@ -46,6 +48,10 @@ class SizeSearch:
                 for size in dict.fromkeys(int(sizes[each.argmax()]) for each in tests if each.any())
             ]
         return []
+
+    def well_past(self, boundary: Boundary) -> list[Change]:
+        """Find a size so far beyond a bound that a later stride cannot swallow the excess."""
+        return self.around(replace(boundary, number=int(boundary.number * _WELL_PAST)))[:1]
 
     def across(self, guard: Guard) -> Iterator[Change]:
         """Find both sides of the places where the guard turns, over the whole declared range."""

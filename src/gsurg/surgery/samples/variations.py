@@ -1,6 +1,7 @@
 """Varies the values of one sample: its level, its indices, its masks and its flags."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, product
 from typing import Any
 
 import ml_dtypes
@@ -8,21 +9,23 @@ import numpy as np
 
 from gsurg.surgery.graph.ports import Arrays, InputUse
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.samples.boundaries import LONGEST, telling_integers
+from gsurg.surgery.samples.boundaries import LONGEST, Changed
+from gsurg.surgery.samples.integers import telling_integers
 from gsurg.surgery.samples.values import Purpose, purpose_of
 
 Variation = tuple[str, Arrays]
 """A description, and the inputs that differ from the sample's."""
 
-_QUIET, _LOUD = 1e-3, 100.0
-_LEVELS = (_QUIET, _LOUD, 8.0, 1e-5, 1e4)
+_QUIET, _FAIRLY_LOUD, _LOUD = 1e-3, 8.0, 100.0
+_LEVELS = (_QUIET, _LOUD, _FAIRLY_LOUD, 1e-5, 1e4)
 """Root mean squares, from under a norm's epsilon to the range of int16. The first two show the most."""
-_HALF_LEVELS = (0.1, 8.0)
+_HALF_LEVELS = (0.1, _FAIRLY_LOUD)
 """Beyond these, a model in half precision overflows or is subnormal, and no rewrite of it agrees with another."""
 _OFFSET = 8.0
 """In standard deviations. Far more would leave a one-pass variance, as runtimes compute it, with no digits."""
 _AROUND_THRESHOLD = 0.05
 _USUAL_INTEGERS = {"rate": (8000, 16000, 24000, 48000), "integer": (0, 1, 37)}
+_NUMERIC = ("rate", "integer", "index", "position", "length", "control")
 _CLICK_PEAK = 8.0
 _CLICK = 1000.0
 """How far a click stands above the rest. No norm evens that out, so it reaches clips that no level does."""
@@ -101,10 +104,12 @@ class Variations:
             for level in (*levels[:2], 0):
                 yield f"with {name} at level {level:g}", {name: at_level(self._feeds[name], level)}
 
-    def of_controls(self) -> Iterator[Variation]:
+    def of_controls(self, change: Changed) -> Iterator[Variation]:
         """Change each index, mask, length, flag and setting by itself."""
         for name, purpose in self._purposes.items():
-            for description, values in self._others(name, purpose):
+            for description, values in chain(
+                self._others(name, purpose), self._numbers(name, purpose, change)
+            ):
                 array = self._feeds[name]
                 changed = np.broadcast_to(values, array.shape).astype(array.dtype)
                 if not np.array_equal(changed, array):
@@ -113,6 +118,11 @@ class Variations:
             default = self._use(port.name).default
             if port.optional and default is not None and default.dtype == bool:
                 yield f"with {port.name} flipped", {port.name: np.asarray(~default)}
+
+    def at_other_levels(self, controls: Sequence[Variation]) -> Iterator[Variation]:
+        """Repeat these under quiet input, which runs a counter of silent frames, and loud, which leaks past a mask."""
+        for (description, changed), level in product(controls, (self.levels()[0], _FAIRLY_LOUD)):
+            yield f"{description}, at level {level:g}", changed | self.at_level(level)
 
     def _others(self, name: str, purpose: Purpose) -> Iterator[tuple[str, Any]]:
         array, limit = self._feeds[name], self._use(name).index_limit
@@ -136,14 +146,17 @@ class Variations:
                 limits = np.iinfo(array.dtype)
                 yield "at full scale", np.where(array > array.mean(), limits.max, limits.min)
                 yield "quiet", array // (limits.max // 16)
-        is_sizing = purpose == "control" and self._program.decisions.sizing
-        if purpose in ("rate", "integer", "index", "length", "control") and not is_sizing:
-            low, high = {"index": (0, limit), "length": (1, array.max(initial=0))}.get(purpose, (-1, LONGEST))
-            for number in dict.fromkeys(
-                [*telling_integers(self._program, name), *_USUAL_INTEGERS.get(purpose, ())]
-            ):
-                if low <= number < high:
-                    yield f"at {number}", number
+
+    def _numbers(self, name: str, purpose: Purpose, change: Changed) -> Iterator[tuple[str, Any]]:
+        """Yield the whole numbers that the graphs treat specially, within the range that this input allows."""
+        array, limit = self._feeds[name], self._use(name).index_limit or LONGEST
+        if purpose not in _NUMERIC or (purpose == "control" and self._program.decisions.sizing):
+            return
+        ranges = {"index": (0, limit), "position": (0, limit), "length": (1, array.max(initial=0))}
+        low, high = ranges.get(purpose, (-1, LONGEST))
+        for number in dict.fromkeys([*telling_integers(change, name), *_USUAL_INTEGERS.get(purpose, ())]):
+            if low <= number < high:
+                yield f"at {number}", number
 
     def _use(self, name: str) -> InputUse:
         return self._uses.get(name, InputUse())

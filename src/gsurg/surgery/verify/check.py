@@ -207,16 +207,16 @@ class Check:
     def _first_wrong(
         self, sample: Sample, differences: list[Comparison], tolerance: Tolerance
     ) -> Comparison | None:
-        if self._regions is None:
+        if self.regions is None:
             return None
         try:
-            return self._regions.first_wrong(sample, tolerance)
+            return self.regions.first_wrong(sample, tolerance)
         except RunError as error:
             output = min(differences, key=lambda each: each.snr)
             message = f"{differs(output)} Its cause could not be traced: {error}."
             raise BrokenPromise(message, self.verdict, sample, output) from error
         finally:
-            self.verdict.regions = self._regions.comparisons
+            self.verdict.regions = self.regions.comparisons
 
     def _measure_floor(
         self, case: Case, result: Arrays, differences: list[Comparison], ulps: float
@@ -269,7 +269,7 @@ class Check:
         return Floor(self.reference, self.edit, downstream=True)
 
     @cached_property
-    def _regions(self) -> Regions | None:
+    def regions(self) -> Regions | None:
         return Regions(self.reference, self.candidate, self.edit) if self.edit else None
 
     @cached_property

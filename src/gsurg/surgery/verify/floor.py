@@ -1,6 +1,8 @@
 """Measures how far rounding alone moves a model's outputs. No rewrite of the model can be expected to do better."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +13,7 @@ from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph import flow
 from gsurg.surgery.graph.edit import Edit
 from gsurg.surgery.graph.ports import Arrays
-from gsurg.surgery.graph.values import CONTENT_ELEMENTS
+from gsurg.surgery.graph.values import CONTENT_ELEMENTS, Evaluator
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.probing.seeds import nudge_steps
 from gsurg.surgery.runtimes.session import MOST_HALF_ULPS
@@ -27,6 +29,8 @@ _STATE_ULPS = 2
 _LADDER = (1, 4, 16)
 _ACCUMULATOR_GAIN = 32.0
 """A running sum of n terms is off by about sqrt(n) ulps, in a pattern that a nudge of its terms barely changes."""
+_STEADY_TERMS = 4096
+"""Equal terms, as of a steady pitch, round alike. So beyond this many, a sum's error grows with their number."""
 _FACTOR = 10 ** (MARGIN / 20)
 _PEAK_FACTOR = 10.0
 """The largest error varies more from draw to draw than the mean error does."""
@@ -77,9 +81,20 @@ class Floor:
         sums = {row.outputs[0] for row in rows if flow.kind(row) == "cumsum"}
         self._real = _real_values(program)
         self._names = (touched | sums) & self._real
-        computed = (name for row in rows for name in row.outputs if name in self._names)
-        nudged = {name: (values[name].type, _ACCUMULATOR_GAIN if name in sums else 1.0) for name in computed}
-        self._subject = reference.nudging(nudged) if nudged else reference
+        self._types = {name: values[name].type for row in rows for name in row.outputs if name in self._names}
+        self._sums = {name: values[name].shape or () for name in sums}
+        self._reference, self._subjects = reference, dict[float, Subject]()
+
+    def _subject(self, sample: Sample) -> Subject:
+        """Return the reference with its nudges built in. Those of running sums grow with the sample's length."""
+        evaluate, terms = Evaluator({name: np.shape(each) for name, each in sample.feeds.items()}), 1
+        with suppress(LookupError):  # host steps may give the graph other inputs than the sample has
+            terms = max([1, *(evaluate(size) for shape in self._sums.values() for size in shape if size)])
+        gain = _ACCUMULATOR_GAIN * 2 ** max(math.ceil(math.log2(terms / _STEADY_TERMS)), 0)
+        if gain not in self._subjects:
+            nudged = {name: (kind, gain if name in self._sums else 1.0) for name, kind in self._types.items()}
+            self._subjects[gain] = self._reference.nudging(nudged) if nudged else self._reference
+        return self._subjects[gain]
 
     def measure(
         self,
@@ -90,12 +105,12 @@ class Floor:
         most_ulps: float,
     ) -> Measured:
         """Find which of the differences between `expected` and `result` rounding of up to `most_ulps` accounts for."""
-        left, ulps = list(differences), 0.0
+        left, ulps, subject = list(differences), 0.0, self._subject(sample)
         if sample.feedback:
             most_ulps = min(most_ulps, _STATE_ULPS)
         try:
             # `expected` may come from eager torch, and a fault of the reference must not count as its noise.
-            own = self._subject.run(sample)
+            own = subject.run(sample)
         except RunError:
             return Measured(left)
         noises = {each.value: _Noise(own[each.value]) for each in left if each.value in own}
@@ -103,7 +118,7 @@ class Floor:
         ladder = [each for each in _LADDER if each < most_ulps and sample.decides]
         for ulps in (*ladder, most_ulps, -most_ulps):
             try:
-                drawn = self._subject.run(self._nudged(sample, ulps), ulps)
+                drawn = subject.run(self._nudged(sample, ulps), ulps)
             except RunError:
                 continue
             for name in {each.value for each in left} & noises.keys():

@@ -81,7 +81,7 @@ def _suspects(check: Check, edit: Edit, injector: Injector, tolerance: Tolerance
         with suppress(RunError):
             wrong = inner.wrong(sample, tolerance, MOST_ULPS)
             # Where rounding alone changes the outputs, they can neither confirm a suspect nor clear it.
-            if wrong and check.amplifies:
+            if wrong and check.amplifies and check.regions and check.regions.first_wrong(sample, tolerance):
                 check.fail(sample, [], wrong[0])
             suspects = {each.value: each for each in wrong} | suspects
     return {name: suspects[name] for name in injector.watched if name in suspects}

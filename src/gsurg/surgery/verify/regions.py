@@ -1,12 +1,13 @@
 """Compares the values that changed nodes compute, so that a fault is seen where it starts."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from gsurg.surgery.errors import RunError
+from gsurg.surgery.graph import flow
 from gsurg.surgery.graph.edit import Edit
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.samples.sample import Sample
@@ -17,6 +18,8 @@ from gsurg.surgery.verify.tolerance import Tolerance
 
 _REGION_ULPS = 8
 """A region that gets the reference's own tensors has only its own few roundings to answer for."""
+_REDEFINED_SNR, _MOST_REDEFINED = 40.0, 8
+"""A smaller error may vanish in a later sum by chance, but one this large must have been undone on purpose."""
 
 
 def changed_values(edit: Edit) -> list[str]:
@@ -85,6 +88,7 @@ class Regions:
             if name in edit.pairs and values[name].is_float
         ]
         self._inputs, self._outputs = list(dict.fromkeys(read)), changed_values(edit)
+        self._candidate, self._pairs = candidate, edit.pairs
         self._trace = reference.watching([*self._inputs, *self._outputs])
         self._inner = InnerValues(reference, candidate, edit, self._outputs)
 
@@ -97,9 +101,39 @@ class Regions:
         """Raise RunError if the reference's tensors cannot be had."""
         if not self._outputs:
             return None
-        truth = self._trace.run(sample)
-        forced = replace(sample, injected={name: truth[name] for name in self._inputs} | sample.injected)
-        return next(iter(self._inner.wrong(forced, tolerance, _REGION_ULPS, truth)), None)
+        # A value may keep its name and mean something else, as when a gain is moved further down the graph.
+        # It is then left free, and the changed values after it must come out right all the same.
+        first, redefined, free = None, list[str](), set[str]()
+        while wrong := next(
+            (each for each in self._wrong(sample, tolerance, free) if each.value not in redefined), None
+        ):
+            first = first or wrong
+            redefined.append(wrong.value)
+            is_deliberate = wrong.snr < _REDEFINED_SNR and len(redefined) <= _MOST_REDEFINED
+            if not is_deliberate or not (free := self._until_next_change(redefined)):
+                return first
+        return None
+
+    def _wrong(self, sample: Sample, tolerance: Tolerance, free: Set[str]) -> list[Comparison]:
+        """Run the regions on the reference's tensors. The candidate computes those in `free` by itself."""
+        injected = {name: each for name, each in sample.injected.items() if name not in free}
+        truth = self._trace.run(replace(sample, injected=injected))
+        forced = {name: truth[name] for name in self._inputs if name not in free} | injected
+        return self._inner.wrong(replace(sample, injected=forced), tolerance, _REGION_ULPS, truth)
+
+    def _until_next_change(self, names: Sequence[str]) -> set[str]:
+        """Find all that follows these values up to the next changed ones, or nothing if that could hide a fault."""
+        program, pairs = self._candidate.program, self._pairs
+        compared = {pairs[name] for name in self._outputs if name not in names}
+        reached = {pairs[name] for name in names}
+        for row in program.rows():
+            if not reached.isdisjoint(flow.data_inputs(row)):
+                if flow.kind(row) in flow.ROUNDINGS | flow.COMPARISONS:
+                    return set()
+                reached.update(set(row.outputs) - compared)
+        if any(port.name in reached for port in program.signature().outputs):
+            return set()
+        return {name for name, own in pairs.items() if own in reached}
 
 
 def _is_finite(value: object) -> bool:
