@@ -256,6 +256,12 @@ def test_every_kind_has_an_example():
     assert {step["step"] for step in STEPS} | {"istft"} == KINDS.keys()
 
 
+def test_an_empty_clip_is_padded_to_the_fixed_length():
+    steps = host.Steps([STFT | {"length": 120}])
+    [empty], [silent] = (steps.before({"x": np.zeros((2, size), np.float32)}).values() for size in (0, 120))
+    assert empty.size and np.array_equal(empty, silent)
+
+
 def test_the_steps_files_share_no_name():
     """In one standalone file, a second definition would silently replace the first."""
     every = document([{"step": kind} for kind in KINDS])

@@ -23,7 +23,9 @@ def stft(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
 
 def bands(step: dict[str, Any], audio: Array) -> Array:
     """Compute [batch, frames, bands], or with no `power`, [batch, frames, bins, real and imaginary]."""
-    clips = padded(step, audio.reshape(-1, audio.shape[-1]).astype(np.float64))
+    clips = padded(
+        step, audio.reshape(np.prod(audio.shape[:-1], dtype=int), audio.shape[-1]).astype(np.float64)
+    )
     frames = np.lib.stride_tricks.sliding_window_view(clips, len(step["window"]), axis=1)
     frames = frames[:, :: step["hop_length"]]
     frames = frames[:, : frames.shape[1] - step["drop_frames"]]
