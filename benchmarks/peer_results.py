@@ -11,8 +11,7 @@ from gsurg import Error
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.runtimes.onnxruntime import SHIPPED
 from gsurg.surgery.storage.scratch import Scratch
-from gsurg.surgery.verify.floor import Distance
-from gsurg.surgery.verify.metrics import EXACT_SNR
+from gsurg.surgery.verify.metrics import EXACT_SNR, compare_outputs, spectrogram_snr
 
 OPTIMIZERS = ("onnxsim", "onnxslim", "onnxscript")
 COLUMNS = ("Model", "Tool", "Wall s", "CPU s", "Peak MB", "Nodes", "MB", "SNR dB", "Latency")
@@ -50,15 +49,17 @@ def _accuracy(path, scratch, original, feeds, truth):
         found |= _outline(result)
         result.follow(original)
         result.session(runtime=SHIPPED)(feeds)
-        distance = Distance.between(truth, result.session()(feeds))
+        outputs = result.session()(feeds)
     except Error as error:
         return found | {"snr": "does not run", "cause": str(error)}
-    if distance.snr == -EXACT_SNR:
+    snr = min(each.snr for each in compare_outputs("", truth, outputs, {}))
+    if snr == -EXACT_SNR:
         return found | {"runs": True, "snr": "not finite, or another length"}
-    if distance.snr == EXACT_SNR:
+    if snr == EXACT_SNR:
         return found | {"runs": True, "snr": "exact"}
-    spectrogram = "" if distance.spectrogram_snr is None else f" ({distance.spectrogram_snr:.0f})"
-    return found | {"runs": True, "snr": f"{distance.snr:.0f}{spectrogram}"}
+    spectra = (spectrogram_snr(truth[name], outputs[name]) for name in truth)
+    spectral = min((each for each in spectra if each is not None), default=None)
+    return found | {"runs": True, "snr": f"{snr:.0f}" + ("" if spectral is None else f" ({spectral:.0f})")}
 
 
 def markdown(results, titles, tools):
