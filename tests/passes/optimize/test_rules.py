@@ -172,6 +172,9 @@ NEAR_MISSES = {
     "a reshape whose -1 would fail on an empty batch": (
         "b = Shape<end=1>(x)  t = Shape<start=2>(x)  l = Concat<axis=0>(b, i2, i2, t)  y = Reshape(x, l)"
     ),
+    "a reshape whose -1 needs allowzero on an empty batch": (
+        "b = Shape<end=1>(x)  l = Concat<axis=0>(b, i_1)  y = Reshape<allowzero=1>(x, l)"
+    ),
     "a reflecting pad": 'p = Pad<mode="reflect">(x, time_pads)  y = Conv(p, w)',
     "a pad with ones": "p = Pad(x, time_pads, one)  y = Conv(p, w)",
     "a pad of the channels": "p = Pad(x, channel_pads)  y = Conv(p, w)",

@@ -106,7 +106,9 @@ def constant_reshape(node: ir.Node, g: Editor) -> Replacement:
     if shape is None or target is None or g.small(node.inputs[1]) is not None:
         return None
     listed = g.known.sizes(node.inputs[1]) or []
-    entries = _constant_entries(shape, target, inferred=listed.index(-1) if -1 in listed else None)
+    # With `allowzero`, onnxruntime infers a -1 beside an empty axis. Without it, that fails.
+    keeps_inferred = -1 in listed and not attribute(node, "allowzero")
+    entries = _constant_entries(shape, target, inferred=listed.index(-1) if keeps_inferred else None)
     if entries is not None:
         return g.op("Reshape", node.inputs[0], entries)
     for op_type, axes in (("Unsqueeze", added_ones(target, shape)), ("Squeeze", added_ones(shape, target))):
