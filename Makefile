@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PAGE := examples/browser
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Each worker has a core, and torch's own threads would only wait for one another.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --quiet
 # onnxruntime would otherwise report to Microsoft, and write to the user's cache folder.
 export ORT_DISABLE_TELEMETRY = 1
 
@@ -12,10 +14,10 @@ demo: $(VENV)/base.stamp
 	$(BIN)/gsurg apply examples/voc.onnx --pass strip-istft
 
 test: $(VENV)/dev.stamp
-	$(BIN)/pytest --numprocesses 2 --quiet
+	$(PYTEST) -m "not long"
 
 test-quick: $(VENV)/dev.stamp
-	$(BIN)/pytest --numprocesses 2 --quiet -m "not slow and not hub"
+	$(PYTEST) -m "not slow and not hub"
 
 test-browser: $(PAGE)/dist/voc_host.mjs $(PAGE)/node_modules/stamp
 	.ci/need-chromium
@@ -38,7 +40,10 @@ bench: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/peers.py
 
 zoo: $(VENV)/dev.stamp
+	$(INSTALL) --no-deps -r benchmarks/zoo_requirements.txt
+	$(BIN)/pytest --quiet -m long
 	$(BIN)/python benchmarks/zoo.py
+	$(BIN)/python benchmarks/zoo_export.py
 
 # gsurg's own cache decides what to redo.
 .PHONY: $(PAGE)/dist/voc_host.mjs

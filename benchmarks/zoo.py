@@ -37,6 +37,7 @@ STEPS = {
     ".pte": "apply raw.pt2 -o model.pte",
 }
 LEFT_OUT = {("VITS", ".pte")}
+"""It takes too long at this size. zoo_export.py lowers a small one."""
 
 
 def run(step: str, model: str, folder: Path) -> dict:

@@ -71,9 +71,7 @@ def apply(
         InputError: for bad usage or bad input.
         CheckError: when a check fails, or a pass finds nothing to remove.
     """
-    several = isinstance(passes, Iterable) and not isinstance(passes, str | Mapping)
-    calls = [catalog.resolve(each) for each in (passes if several else [passes])]
-    job = make_job(model, calls, output, RunSettings.of(locals()), target)
+    job = make_job(model, _calls(passes), output, RunSettings.of(locals()), target)
     result, report, steps = runner.run(job, Silent())
     return Result(result, report.to_json(), steps)
 
@@ -99,14 +97,16 @@ def export(
     external_data: bool = False,
     run_dir: str | os.PathLike[str] | None = None,
     provider: str | Sequence[str] = (),
+    passes: Any = (),
+    target: str | None = None,
 ) -> Result:
-    """Export a torch model to a raw graph, and check that against eager torch.
+    """Export a torch model and check it against eager torch. With no passes and no target, the graph is left raw.
 
     Args:
         model: A module, a function that returns one, `"file.py:name"`, `"package.module:name"` or
             `"hf:REPO"`. A module is left as it was.
         specs: The inputs, each as in `"latent=f32[1,T=8..1000,64]"`.
-        output: A `.pt2` or `.onnx` file. With None, the result is ONNX only if `opset` or `exporter` says so.
+        output: A `.pt2`, `.onnx` or `.pte` file. With None, `target`, `opset` or `exporter` sets the format.
         inputs: Samples, as for `apply`. Without `specs` they also give the inputs' names, types and shapes.
         module: The path of a module inside the model.
         call: A chain such as `"encode(x).latent_dist.mode()"`, or a function of the model and its inputs.
@@ -114,14 +114,14 @@ def export(
         kv_cache: Export a transformers decoder with its cache as plain inputs and outputs.
         dtype: Load the weights as `"float32"`, `"float16"` or `"bfloat16"`.
         opset: The ONNX opset, exactly.
-        exporter: For ONNX: `"dynamo"` or `"legacy"`.
+        exporter: For ONNX: `"legacy"`, or `"dynamo"`, which falls back to that where it fails.
         trust_remote_code: Run the code that an `hf:` model brings.
         dims: `(low, high)` ranges, or sizes to trace at, by the dimension's name.
 
     The other arguments, and the errors, are as for `apply`.
     """
     given = locals()
-    job = make_job(model, [], output, RunSettings.of(given))
+    job = make_job(model, _calls(passes), output, RunSettings.of(given), target, opset)
     result, report, steps = run_export(ExportSettings.of(given), job, Silent())
     return Result(result, report.to_json(), steps)
 
@@ -143,6 +143,11 @@ def make_job(
     return Job(
         model, calls, path, settings, runtime, find=catalog.resolve, conversions=catalog.conversions(opset)
     )
+
+
+def _calls(passes: Any) -> list[Call]:
+    several = isinstance(passes, Iterable) and not isinstance(passes, str | Mapping)
+    return [catalog.resolve(each) for each in (passes if several else [passes])]
 
 
 def _target(name: str, output: Path | None) -> Target:

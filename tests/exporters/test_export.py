@@ -124,7 +124,6 @@ def test_samples_give_the_shapes_and_serve_later_runs(cli, codec):
         (["models.py:Codec", "--input", AUDIO, "--output-name", "a,b"], 2, ["gives 2 names"]),
         (["models.py:Codec", "--kv-cache"], 2, ["needs a transformers model"]),
         (["models.py:Gate", "--input", "x=f32[4]"], 1, ["models.py:27: return x if", "branches on a tensor"]),
-        (["models.py:Turn", "--input", "x=f32[4]"], 1, ["mul node", "models.py:31", "split-complex"]),
     ],
 )
 def test_failures_name_the_cause_and_the_next_step(arguments, code, words, cli, codec):
@@ -143,10 +142,10 @@ def test_info_marks_ffts_complex_numbers_and_noise(cli, codec):
     assert cli("info", "m.pt2", "--json").json["module_tree"][0]["uses"] == turn["uses"]
 
 
-def test_strict_capture_serves_an_assertion_and_the_module_is_untouched():
+def test_an_assertion_is_assumed_and_the_module_is_untouched():
     module = FoldHead().train()
     result = gsurg.export(module, f"x=f32[1,{WIDTH},T=8..50]")
-    assert stage(result, "input")["notes"][0].startswith("captured by strict")
+    assert [each["code"].split()[0] for each in result.report["assumptions"]] == ["assert"]
     assert module.training
 
 

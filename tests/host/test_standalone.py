@@ -331,7 +331,10 @@ def test_a_step_that_is_added_as_the_docs_say_works_in_all_three_forms(tmp_path)
     (package / "kinds.py").write_text(
         kinds.replace("KINDS = {", f"from gsurg.host import gain\nKINDS = {{{entry}")
     )
-    meta = document([{"step": "gain", "input": "x", "factor": 0.5}]) | {"format": "gsurg.meta", "version": 1}
+    meta = document([{"step": "gain", "input": "x", "output": "x", "factor": 0.5}]) | {
+        "format": "gsurg.meta",
+        "version": 1,
+    }
     (tmp_path / "m.json").write_text(json.dumps(meta | {"model": {"file": "m", "bytes": 0, "sha256": ""}}))
     script = """import json, numpy as np
 from gsurg.host import load, standalone

@@ -249,3 +249,14 @@ def test_onnx_keeps_what_a_dft_needs(tmp_path):
 def test_onnx_near_misses(body):
     model = onnx_tools.model(f"g (float[3,2] x) => (float[3,N] y) {{ {body} }}", zero=[0], one=[1], last=[-1])
     assert stage(gsurg.apply(model, "split-complex"), "split-complex")["status"] == "unchanged"
+
+
+def test_a_view_of_a_spectrum_that_is_laid_out_anew_converts(tmp_path):
+    def by_frames(_, x):
+        spectrum = torch.view_as_real(torch.stft(x, 16, 4, window=WINDOW, return_complex=True))
+        return spectrum.transpose(1, 2).view(2, -1, 18)
+
+    module = Lambda(by_frames)
+    result = gsurg.apply(program_of(module, x := noise(2, 64)), ["split-complex", "to-onnx"])
+    [found] = onnx_tools.session(result.model)({"inputs_0": x.numpy()}).values()
+    assert snr(module(x), found) > 100

@@ -33,3 +33,9 @@ def test_onnx_keeps_small_constants_names_and_lineage():
     assert {"mul", "add"} <= {node.outputs[0].name for node in model.graph}
     silence = torch.zeros(2, 3)
     assert snr(module(silence)["loudness"], onnx_tools.run(model, inputs_0=silence.numpy())["loudness"]) > 120
+
+
+def test_atan2_on_both_axes_and_at_both_zeros(tmp_path):
+    gsurg.export(Lambda(lambda _, y, x: torch.atan2(y, x)), ["y=f32[N]", "x=f32[N]"], tmp_path / "m.onnx")
+    y, x = torch.cartesian_prod(*[torch.tensor([-2.0, -0.0, 0.0, 3.0])] * 2).T.contiguous()
+    assert snr(torch.atan2(y, x), runner(tmp_path / "m.onnx")(y, x)[0]) > 120

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import gsurg
+from gsurg.surgery.runtimes.executorch import PteSession
 from support.front_ends import Tagger
 from support.torch_tools import (
     Lambda,
@@ -71,3 +72,41 @@ def test_a_batch_of_one_or_two_stays_dynamic(tmp_path):
     module = Tagger()
     result = gsurg.apply(exported(module, "mel=f32[B=1..2,10,12]"), [], tmp_path / "out.pte")
     assert {label.split(", ")[1].split()[0] for label in result.report["samples"]} == {"B=1", "B=2"}
+
+
+@pytest.fixture(scope="module", params=["static", "dynamic"])
+def quantized(request):
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    torch.manual_seed(0)
+    layers = [layer for _ in range(3) for layer in (nn.Linear(64, 64), nn.ReLU())]
+    x, is_dynamic = noise(200, 64), request.param == "dynamic"
+    config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=is_dynamic)
+    module = program_of(nn.Sequential(*layers, nn.Linear(64, 64)).eval(), x).module()
+    observed = prepare_pt2e(module, xnnpack.XNNPACKQuantizer().set_global(config))
+    observed(x)
+    return program_of(convert_pt2e(observed), x)
+
+
+def test_a_quantized_program_is_judged_to_a_step(quantized, tmp_path):
+    result = gsurg.apply(quantized, [], tmp_path / "m.pte")
+    assert result.report["verified"] and not result.report["amplifies_rounding"]
+    assert any("quantization step" in note for note in stage(result, "to-pte")["notes"])
+    assert "linear" not in stage(result, "to-pte")["figures"]["undelegated"]
+    assert snr(quantized.module()(x := noise(200, 64, seed=1)), runner(tmp_path / "m.pte")(x)[0]) > 35
+
+
+def test_a_quantized_program_that_is_a_few_steps_off_is_refused(quantized, tmp_path, monkeypatch):
+    run, step = PteSession.__call__, float(quantized.module()(noise(200, 64)).abs().max()) / 127
+    monkeypatch.setattr(
+        PteSession, "__call__", lambda *args: {n: x + 3 * step for n, x in run(*args).items()}
+    )
+    with pytest.raises(gsurg.CheckError, match="to-pte failed: the output 'output' differs"):
+        gsurg.apply(quantized, [], tmp_path / "m.pte")
+
+
+def test_a_value_and_its_copy_leave_one_partition(tmp_path):
+    module = Lambda(lambda _, x: (y := x.sigmoid()).cumsum(0) + y.clone().cumsum(1))
+    gsurg.apply(program_of(module, x := noise(3, 4)), [], tmp_path / "m.pte")
+    assert snr(module(x), runner(tmp_path / "m.pte")(x)[0]) > 100

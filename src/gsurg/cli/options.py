@@ -57,3 +57,14 @@ SAMPLES = flags(SampleSettings)
 MODULE = _option("module", ExportSettings.declared()["module"])
 TRUST_REMOTE_CODE = _option("trust_remote_code", ExportSettings.declared()["trust_remote_code"])
 TRUST_PT2 = _option("trust_pt2", RunSettings.declared()["trust_pt2"])
+PASSES = click.option(
+    "--pass",
+    "passes",
+    multiple=True,
+    metavar="NAME[:KEY=VALUE,...]",
+    shell_complete=pass_names,
+    help="A pass; repeats, and runs in order. `gsurg passes` lists them.",
+)
+FOR_TARGET = click.option(
+    "--target", type=TARGET, help="Add the lossless passes that this runtime needs, and check for it."
+)

@@ -1,8 +1,10 @@
 """Wraps a model so that it takes and returns plain tensors, and runs it in eager torch."""
 
+import copy
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from gsurg.surgery.graph.aten.arrays import to_array, to_tensor
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.runtimes.probing.torch_noise import FixedNoise
 
+_CONTAINERS = (dict, OrderedDict, defaultdict, list, set)
 ResultPath = tuple[tuple[bool, Any], ...]
 """The way to a tensor in a result: for each step, whether it is an attribute, and its key."""
 
@@ -25,10 +28,13 @@ class FlatModule(nn.Module):
         super().__init__()
         self.model, self.call = model, call
         self.paths: list[ResultPath] = []
+        self.around: Callable[[Sequence[torch.Tensor]], AbstractContextManager[Any]] | None = None
+        """Gives the context in which the model runs while it is traced."""
         self.training = False
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        result = self.call(self.model, *inputs)
+        with self.around(inputs) if self.around else nullcontext():
+            result = self.call(self.model, *inputs)
         outputs = [_follow(result, path) for path in self.paths]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -37,17 +43,17 @@ class EagerRunner:
     """Runs the module on samples. The first run finds its outputs."""
 
     def __init__(self, flat: FlatModule, inputs: InputSpecs, output_names: Sequence[str]) -> None:
-        self._flat, self._inputs = flat, inputs
+        self.flat, self.inputs = flat, inputs
         self.names = list(output_names)
         self.notes: list[str] = []
         self.pins_noise = True
 
     def tensors(self, feeds: Mapping[str, Any]) -> tuple[torch.Tensor, ...]:
-        tensors = ((to_tensor(feeds[name]), port) for name, port in self._inputs.ports.items())
+        tensors = ((to_tensor(feeds[name]), port) for name, port in self.inputs.ports.items())
         return tuple(torch.view_as_complex(x).clone() if "complex" in port.type else x for x, port in tensors)
 
     def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
-        flat = self._flat
+        flat = self.flat
         with torch.no_grad(), untouched(flat.model):
             try:
                 with FixedNoise() if self.pins_noise else nullcontext():
@@ -73,38 +79,46 @@ class EagerRunner:
                 "Pick one with --call, as in 'encode(x).latent_dist.mode()'."
             )
         self.notes += [f"left out, since it is no tensor: {other}" for other in others]
-        found = [f"{name}_out" if name in self._inputs.ports else name for name in map(_name, paths)]
+        found = [f"{name}_out" if name in self.inputs.ports else name for name in map(_name, paths)]
         if self.names and len(self.names) != len(found):
             raise InputError(
                 f"--output-name gives {len(self.names)} names, but the model has {len(found)} outputs: "
                 f"{', '.join(found[:12])}. Name each, or pick some with --call."
             )
         self.names = self.names or found
-        if len({*self.names, *self._inputs.ports}) < len(self.names) + len(self._inputs.ports):
+        if len({*self.names, *self.inputs.ports}) < len(self.names) + len(self.inputs.ports):
             raise InputError("two inputs or outputs have the same name. Give others with --output-name.")
-        self._flat.paths = paths
+        self.flat.paths = paths
 
 
 @contextmanager
 def untouched(model: nn.Module) -> Iterator[None]:
-    """Put the model in evaluation mode, and afterwards restore its modes and buffers."""
-    modes = {module: module.training for module in model.modules()}
+    """Put the model in evaluation mode, and afterwards undo what running it changed, such as a cache that it filled."""
+    modules = list(model.modules())
+    modes = {module: module.training for module in modules}
+    # A lazy module's first run creates its weights, which must stay.
+    attributes = [
+        vars(module) for module in modules if not isinstance(module, nn.modules.lazy.LazyModuleMixin)
+    ]
+    containers = [each for own in attributes for each in (own, *own.values()) if type(each) in _CONTAINERS]
+    copies = [copy.copy(each) for each in containers]
     buffers = [
-        (module, name, buffer, buffer.clone())
-        for module in modes
-        for name, buffer in module.named_buffers(recurse=False)
+        (buffer, buffer.clone())
+        for buffer in model.buffers()
         if buffer.layout == torch.strided and not nn.parameter.is_lazy(buffer)  # no others can be compared
     ]
     model.eval()
     try:
         yield
     finally:
+        for container, was in zip(containers, copies, strict=True):
+            container.clear()
+            container.extend(was) if isinstance(container, list) else container.update(was)
         for module, training in modes.items():
             module.training = training
-        for module, name, buffer, was in buffers:
-            setattr(module, name, buffer)
-            if not torch.equal(buffer, was):
-                buffer.data.copy_(was)
+        for buffer, content in buffers:
+            if (buffer != content).any().item():  # `torch.equal` would be recorded as a branch of the model's
+                buffer.data.copy_(content)
 
 
 def _leaves(value: Any, path: ResultPath) -> Iterator[tuple[ResultPath, Any]]:

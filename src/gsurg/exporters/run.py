@@ -1,21 +1,17 @@
 """Runs an export."""
 
-from typing import Any
-
 from gsurg.exporters.settings import ExportSettings
-from gsurg.host.steps import Steps
 from gsurg.surgery.extras import require
-from gsurg.surgery.run import runner
-from gsurg.surgery.run.job import Job
-from gsurg.surgery.run.report import Listener, Report
+from gsurg.surgery.run.job import Finished, Job
+from gsurg.surgery.run.report import Listener
 from gsurg.surgery.storage.scratch import Scratch
 
 
-def run(settings: ExportSettings, job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
+def run(settings: ExportSettings, job: Job, listener: Listener) -> Finished:
     """Load the torch model that `job.model` names, capture it, and run the job on the captured graph."""
     settings.check(job.output)
     require("torch", "export")
-    from gsurg.exporters.job import prepare
+    from gsurg.exporters.attempts import Attempts
 
     with Scratch() as scratch:
-        return runner.run(prepare(settings, job, scratch.path, listener), listener)
+        return Attempts(settings, job, scratch.path, listener).run()

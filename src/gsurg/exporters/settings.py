@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gsurg.surgery.errors import InputError
+from gsurg.surgery.graph.levels import OUTPUT_LEVELS
 from gsurg.surgery.run.protocol import DEFAULT_OPSET
 from gsurg.surgery.settings import SettingsGroup, setting
 
@@ -47,7 +48,7 @@ class ExportSettings(SettingsGroup):
     exporter: str = setting(
         "--exporter",
         str,
-        "Which of torch's ONNX exporters to use.  [default: dynamo]",
+        "Which of torch's ONNX exporters to try first.  [default: dynamo]",
         choices=("dynamo", "legacy"),
         default="dynamo",
     )
@@ -59,13 +60,11 @@ class ExportSettings(SettingsGroup):
         from gsurg.surgery.storage import publish
 
         suffix = output.suffix.lower() if output else None
-        if output is not None and suffix not in (".pt2", ".onnx"):
-            raise InputError(
-                f"-o {output}: export writes .pt2 or .onnx. `gsurg apply` takes a .pt2 on to .pte."
-            )
+        if output is not None and suffix not in OUTPUT_LEVELS:
+            raise InputError(f"-o {output}: export writes .pt2, .onnx or .pte. Use one of those.")
         if output is not None:
             publish.check_output(output, [])
-        if suffix == ".pt2" and (self.opset is not None or self.exporter == "legacy"):
+        if suffix in (".pt2", ".pte") and (self.opset is not None or self.exporter == "legacy"):
             raise InputError("--opset and --exporter are for ONNX. Leave them out, or write to a .onnx file.")
         if self.opset is not None and self.opset not in _USUAL_OPSETS:
             from onnx.defs import onnx_opset_version

@@ -48,6 +48,9 @@ def _validate(document: dict[str, Any], path: Path) -> None:
             raise TypeError(f"model.{key}")
     if (place := schema.mismatch({"before": [dict], "after": [dict]}, document["host"])) is not None:
         raise TypeError(f"host{place}")
+    assumptions = [{"source": str, "code": str, "what": str}]
+    if (place := schema.mismatch(assumptions, document.get("assumptions", []))) is not None:
+        raise TypeError(f"assumptions{place}")
     if document["host"].keys() != {"before", "after"}:
         raise newer
     for step in [*document["host"]["before"], *document["host"]["after"]]:

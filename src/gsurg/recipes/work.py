@@ -98,7 +98,7 @@ class JobRun:
             assert entry is not None
             facts, reads = entry.facts, entry.reads
         else:
-            job = make_job(export.model, [], raw, settings)
+            job = make_job(export.model, [], raw, settings, opset=export.settings.opset)
             with self._watch.reading(files := set[str]()):
                 stages = run_export(export.settings, job, _Quiet(self._listener))[1].stages
             facts = {"notes": stages[0].notes, "nodes": stages[-1].nodes, "bytes": stages[-1].bytes}

@@ -30,13 +30,16 @@ def optimized(source, tmp_path):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("name", hub.FILES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.long] * (n == "kokoro")) for n in hub.FILES]
+)
 def test_hub_models(name, tmp_path):
     before, after = optimized(hub.fetch(name), tmp_path)
     assert after < 0.85 * BEST_PEER.get(name, before)
 
 
 @pytest.mark.hub
+@pytest.mark.long
 def test_raw_smollm2(tmp_path):
     hub.download(smollm2.REPOSITORY, "model.safetensors")
     subprocess.run([sys.executable, smollm2.__file__, tmp_path / "in.onnx"], check=True, capture_output=True)

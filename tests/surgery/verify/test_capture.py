@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 def padded_to_frames(_, x):
     if x.shape[-1] % 320:
-        x = functional.pad(x, (0, 320 - x.shape[-1] % 320))
+        x = functional.pad(x, (0, 320 - x.shape[-1] % 320)) / 2
     return functional.avg_pool1d(x, 320)
 
 

@@ -7,7 +7,7 @@ PASSES = (
     Conversion(
         "to-onnx",
         "Convert a torch program to ONNX.",
-        {"aten": "gsurg.passes.to_onnx:run"},
+        {"aten": "gsurg.passes.to_onnx.aten:run"},
         [Option("opset", int, "The opset, exactly.", default=DEFAULT_OPSET)],
         result="onnx",
         for_complex=SPLIT_COMPLEX,
@@ -16,6 +16,13 @@ PASSES = (
         "to-edge",
         "Fold constants, and convert a torch program to ExecuTorch's edge dialect.",
         {"aten": "gsurg.passes.to_edge.aten:run"},
+        [
+            Option(
+                "max_length",
+                int,
+                "The longest output, if the model predicts its length. By default it is estimated.",
+            )
+        ],
         result="edge",
         for_complex=SPLIT_COMPLEX,
     ),

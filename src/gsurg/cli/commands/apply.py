@@ -20,23 +20,14 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Run passes on a model, checking each.")
 @click.argument("model", type=options.PATH)
-@click.option(
-    "--pass",
-    "passes",
-    multiple=True,
-    metavar="NAME[:KEY=VALUE,...]",
-    shell_complete=options.pass_names,
-    help="A pass; repeats, and runs in order. `gsurg passes` lists them.",
-)
+@options.PASSES
 @click.option(
     "-o",
     "--output",
     type=options.PATH,
     help="The model to write: .onnx, .pt2 or .pte.  [default: MODEL.out.onnx or .pt2]",
 )
-@click.option(
-    "--target", type=options.TARGET, help="Add the lossless passes that this runtime needs, and check for it."
-)
+@options.FOR_TARGET
 @options.flags(RunSettings)
 @reporting
 def apply(

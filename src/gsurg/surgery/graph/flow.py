@@ -24,10 +24,13 @@ MOVES = _kinds(
     "identity reshape transpose squeeze unsqueeze flatten expand slice split concat tile "
     "alias clone contiguous view permute select cat repeat getitem output"
 )
+QUANTIZERS = _kinds("quantize_per_tensor quantize_per_channel quantize_per_token")
+"""PT2E's, on torch programs alone."""
 ROUNDINGS = _kinds("round ceil floor trunc argmax argmin topk")
 _SHAPE_READERS = _kinds("shape size sym_size sym_numel")
 _SIZED_BY_OPERAND = _kinds(
-    "range tile expand constantofshape resize loop onehot pad arange item local_scalar_dense repeat_interleave"
+    "range tile expand constantofshape resize loop onehot pad arange item local_scalar_dense repeat_interleave "
+    "bounded_size"
 )
 
 

@@ -92,6 +92,19 @@ class Values(dict[str, ValueInfo]):
 
 
 @dataclass(frozen=True)
+class Assumption:
+    """Something about values that tracing took for granted, and that the graph does not check."""
+
+    source: str
+    """The file and line, as in `model.py:12`."""
+    code: str
+    what: str
+
+    def __str__(self) -> str:
+        return f"assumed at {self.source} that {self.what}: {self.code}"
+
+
+@dataclass(frozen=True)
 class Guard:
     """A condition on the input shapes that tracing assumed, since the code branched on it."""
 

@@ -9,13 +9,16 @@ from unittest import mock
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher  # the only way to torch's symbolic-size kernels
-from torch._guards import detect_fake_mode  # a program does not say which mode made its fake tensors
+from torch._guards import (  # a program does not say which mode made its fake tensors
+    ShapeGuard,
+    detect_fake_mode,
+)
 from torch._ops import HigherOrderOperator, OpOverload  # `torch.ops` has the instances, but not the classes
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily  # no public alias
 from torch.export import ExportedProgram, ExportGraphSignature
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree  # a program's call signature is made of this module's TreeSpec
-from torch.utils._python_dispatch import TorchDispatchMode  # no public alias
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes  # no public alias
 
 __all__ = [
     "FakeTensorMode",
@@ -28,6 +31,8 @@ __all__ = [
     "unset_fake_temporarily",
 ]
 
+read_scalar = torch.ops.aten._local_scalar_dense.default
+"""The operator that `item` decomposes to, and that ExecuTorch runs."""
 QUANTIZED_OPERATORS = "torch.ao.quantization.fx._decomposed"
 """Importing this module registers `torch.ops.quantized_decomposed`, which `import torch` does not."""
 
@@ -66,11 +71,69 @@ def reserve_name(graph: Graph, name: str) -> None:
     graph._graph_namespace._used_names.add(name)
 
 
-def set_range(size: torch.SymInt, low: int, high: int) -> None:
-    """Set the range of a symbolic size. The public `torch.sym_constrain_range` can only narrow it."""
+def value_range(low: int, high: int) -> Any:
+    """Make a range as a program's public `range_constraints` holds it."""
     from torch.utils._sympy.value_ranges import ValueRanges
 
-    size.node.shape_env.var_to_range[size.node.expr] = ValueRanges(low, high)
+    return ValueRanges(low, high)
+
+
+def set_range(size: torch.SymInt, low: int, high: int) -> None:
+    """Set the range of a symbolic size. The public `torch.sym_constrain_range` can only narrow it."""
+    size.node.shape_env.var_to_range[size.node.expr] = value_range(low, high)
+
+
+def new_size(shape_env: Any, name: str, example: int) -> Any:
+    """Make a symbolic size with an example value. The public way makes one only for the axis of an input."""
+    from torch._dynamo.source import ConstantSource
+    from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+    symbol = shape_env.create_symbol(example, ConstantSource(name), DimDynamic.DYNAMIC)
+    return shape_env.create_symintnode(symbol, hint=example)
+
+
+def check_size(*conditions: Any) -> None:
+    """Tell tracing what holds of a size that depends on data. The function is documented, with its underscore."""
+    for condition in conditions:
+        torch._check(condition)
+
+
+def record_guard(condition: torch.SymBool) -> None:
+    """List a condition among the guards as it holds on the example, without letting tracing conclude from it."""
+    node = (condition if condition.node.hint else torch.sym_not(condition)).node
+    node.shape_env.guards.append(ShapeGuard(node.expr, node.shape_env._get_sloc(), size_oblivious=False))
+
+
+def traced_node(value: Any) -> Node | None:
+    """Return the node that stands for a tensor or a size in the graph that is being traced, if there is one."""
+    from torch.fx.experimental import proxy_tensor
+
+    mode = proxy_tensor.get_proxy_mode()
+    slot = mode and proxy_tensor.get_proxy_slot(value, mode.tracer, None)
+    if slot is None:
+        return None
+    proxy = slot.proxy if isinstance(value, torch.Tensor) else slot.force()
+    return getattr(proxy, "node", None)
+
+
+def version(tensor: torch.Tensor) -> int:
+    """Count the writes into a tensor. Autograd's counter has no public name."""
+    return int(tensor._version)
+
+
+def tracer_root() -> torch.nn.Module:
+    """Return the module that holds the constants of the graph that is being traced."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    root: torch.nn.Module = get_proxy_mode().tracer.root
+    return root
+
+
+@contextmanager
+def without_tracing() -> Iterator[None]:
+    """Compute on real tensors in the middle of a trace."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
 
 
 @contextmanager
@@ -91,6 +154,13 @@ def recurrence_as_loops() -> Iterator[None]:
             yield
     finally:
         forget_kernels()
+
+
+def without_suggested_ranges() -> AbstractContextManager[Any]:
+    """Keep `torch.export` from solving its guards for advice on ranges. That can take minutes, and logs errors."""
+    from torch.fx.experimental.symbolic_shapes import DimConstraints
+
+    return mock.patch.object(DimConstraints, "add", lambda *_: False)
 
 
 def without_legacy_onnx_log() -> AbstractContextManager[Any]:

@@ -1,5 +1,6 @@
 """An exported torch program as the runner sees it."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +23,7 @@ from gsurg.surgery.graph.values import Guard, Values
 from gsurg.surgery.programs import aten_contents as contents
 from gsurg.surgery.programs.onnx import OnnxProgram
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.runtimes.probing.seeds import assign_seeds
+from gsurg.surgery.runtimes.probing.seeds import CONSTANT_SEED, assign_seeds
 from gsurg.surgery.runtimes.session import Probe, Runtime, Session
 from gsurg.surgery.runtimes.torch import AtenSession
 from gsurg.surgery.storage.scratch import Scratch
@@ -134,6 +135,11 @@ class AtenProgram(Program):
     def follow(self, earlier: Self) -> None:
         self._seeds = assign_seeds(self._random_names(), earlier._seeds)
 
+    def with_constant_noise(self) -> Self:
+        twin = copy.copy(self)
+        twin._seeds = dict.fromkeys(self._seeds, CONSTANT_SEED)
+        return twin
+
     def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
         return AtenSession(self.model, self.interface, probe or Probe(), self._seeds)
 
@@ -148,7 +154,7 @@ class AtenProgram(Program):
         return []
 
     def _write(self, file: Any) -> None:
-        torch.export.save(_with_short_traces(self.model), file)
+        torch.export.save(rebuild.without_ceil_and_floor(_with_short_traces(self.model)), file)
 
     def _random_names(self) -> list[str]:
         """List the nodes that draw random numbers. A call of a subgraph counts as one, since it runs as a whole."""

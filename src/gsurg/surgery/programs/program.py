@@ -45,6 +45,10 @@ class Program(ABC):
         """Tell whether it has random operators that cannot be seeded in its runtime."""
         return False
 
+    def with_constant_noise(self) -> Self:
+        """Return a twin whose random operators all give one number, which a `.pte` file can be made to do too."""
+        raise NotImplementedError
+
     def values(self) -> Values:
         """Describe each value by its type, its symbolic shape and, if it is small and known, its content."""
         return Values()

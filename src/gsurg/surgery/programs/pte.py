@@ -1,7 +1,7 @@
 """A `.pte` file as the runner sees it: it can be run and written, but not changed or looked into."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +16,7 @@ from gsurg.surgery.graph.ports import Bounds, InputUse, Port, Signature
 from gsurg.surgery.private_api.executorch import deserialize_pte_binary
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.executorch import PteSession
+from gsurg.surgery.runtimes.probing import executorch_noise
 from gsurg.surgery.runtimes.session import Probe, Runtime, Session
 
 
@@ -59,6 +60,9 @@ class PteProgram(Program):
 
     def has_free_noise(self) -> bool:
         return self._outline.random
+
+    def with_constant_noise(self) -> Self:
+        return type(self)(executorch_noise.as_constant(self.model), replace(self._outline, random=False))
 
     def metadata(self) -> dict[str, str]:
         return {}

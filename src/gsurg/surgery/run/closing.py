@@ -28,6 +28,9 @@ def closing_line(report: Mapping[str, Any]) -> tuple[str, str]:
         rest += f" {len(report['further_samples']):,} further samples were made for the change."
     if report["amplifies_rounding"]:
         rest += " This model amplifies rounding, so its outputs differ by more than the change itself does."
+    if places := list(dict.fromkeys(each["source"] for each in report["assumptions"])):
+        more = f" and {len(places) - _GAPS_SHOWN} more" if len(places) > _GAPS_SHOWN else ""
+        rest += f" It holds under what was assumed at {', '.join(places[:_GAPS_SHOWN])}{more}."
     if gaps := [f"{gap['what']} ({gap['how']})" for gap in report["not_reached"]]:
         more = f"; and {len(gaps) - _GAPS_SHOWN} more in the report" if len(gaps) > _GAPS_SHOWN else ""
         rest += f" Not reached: {'; '.join(gaps[:_GAPS_SHOWN])}{more}."

@@ -53,14 +53,16 @@ class Delivery:
         stage.bytes = sum(file.stat().st_size for file in (staged, *data))
         if job.settings.verify or job.target or job.accept:
             self._listener.working(f"checking {output}")
-            written = load_program(staged, self._scratch, trust_pt2=job.settings.trust_pt2 or bool(job.eager))
+            written = load_program(
+                staged, self._scratch, trust_pt2=job.settings.trust_pt2 or bool(job.capture)
+            )
             written.follow(last)
             try:
                 self._check(written, state, stage)
             finally:
                 written.close()
-        meta.write(meta.meta_path(staged), staged, last, state.steps)
-        if state.saved and (job.eager or not state.done):
+        meta.write(meta.meta_path(staged), staged, last, state.steps, state.assumptions)
+        if state.saved and (job.is_raw_export or not state.done):
             saved.write(state.saved, staged)
             data.append(saved.path_for(staged))
 

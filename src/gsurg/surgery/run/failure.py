@@ -31,7 +31,7 @@ def describe_failure(
     message = f"{stage.name} failed: {error}" if isinstance(error, CheckError) else str(error)
     # When a conversion fails, the work on the torch program is not lost.
     is_converted = any(each.name == call.name for each in state.stages for call in job.conversions)
-    is_temporary = job.label is not None and not job.eager
+    is_temporary = job.label is not None and not job.capture
     model, passes = None if is_temporary else job.path, state.done
     if isinstance(error, CheckError) and (is_converted or is_temporary) and last_aten and folder:
         with suppress(CheckError):
@@ -41,7 +41,7 @@ def describe_failure(
             model, passes = (last_good, passes[index:]) if is_temporary else (model, passes)
     if isinstance(error, BrokenPromise):
         details["first_divergence"] = error.first_divergence
-        if folder is not None and not job.eager:
+        if folder is not None and not job.capture:
             kept = error.sample is not None and folder.keep_sample(error.sample)
             retry = folder.path / f"retry{_SUFFIXES[stage.level]}"
             details["reproduce"] = job.command(model, passes, folder.failure if kept else None, retry)

@@ -16,9 +16,17 @@ from gsurg.surgery.run.protocol import Call
 from gsurg.surgery.run.settings import RunSettings
 
 if TYPE_CHECKING:
+    from gsurg.host.steps import Steps
+    from gsurg.surgery.errors import CheckError
+    from gsurg.surgery.graph.values import Assumption
     from gsurg.surgery.programs.program import Program
-    from gsurg.surgery.run.report import Stage
+    from gsurg.surgery.run.report import Report, Stage
     from gsurg.surgery.run.state import Checkpoints, RunState
+    from gsurg.surgery.runtimes.session import Session
+    from gsurg.surgery.samples.sample import Sample
+
+Finished = tuple[Any, "Report", "Steps"]
+"""The model, the report and all host steps."""
 
 
 class Target(Protocol):
@@ -38,6 +46,25 @@ class Target(Protocol):
 
 
 @dataclass(frozen=True)
+class Capture:
+    """What an export knows of the graph that it hands to the runner."""
+
+    module: Session
+    """The torch module, which the graph must match."""
+    is_raw: bool
+    """Whether the graph is written as it is, beside its samples."""
+    rescue: Callable[[CheckError, RunState], Finished | None]
+    """Gets each failure, and may do the job by another capture. It may also add the cause to the error."""
+    ranges: Mapping[str, Bounds]
+    """The sizes that the graph is meant for, which ONNX cannot store."""
+    assumptions: Sequence[Assumption]
+    samples: Sequence[Sample]
+    """Those that earlier captures of the module were tried on, which may hold the other side of a guard."""
+    traced_up_to: Mapping[str, int]
+    """For a dimension, the size beyond which the code takes another path. A sample must show that harmless."""
+
+
+@dataclass(frozen=True)
 class Job:
     model: Any
     """A path, or a model in memory."""
@@ -52,10 +79,9 @@ class Job:
     accept: Callable[[RunState, Program, Stage], None] | None = None
     """A last test of the result, before it replaces an earlier output. Raises CheckError."""
     checkpoints: Checkpoints | None = None
-    eager: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None
-    """For an export: the torch module that the model must match. The result is left raw, beside its samples."""
-    declared_ranges: Mapping[str, Bounds] = field(default_factory=dict)
-    """For an export to ONNX, which stores no ranges: the sizes that it is meant for."""
+    goal: Level | None = None
+    """The level of the result, where neither the output nor a target says it."""
+    capture: Capture | None = None
     label: str | None = None
     notes: Sequence[str] = ()
     """For an export: what the user called the model, and how it was captured."""
@@ -63,6 +89,10 @@ class Job:
     @property
     def path(self) -> Path | None:
         return Path(self.model) if isinstance(self.model, str | os.PathLike) else None
+
+    @property
+    def is_raw_export(self) -> bool:
+        return self.capture is not None and self.capture.is_raw
 
     def input_paths(self) -> list[Path]:
         sources = self.model, *self.settings.samples.inputs

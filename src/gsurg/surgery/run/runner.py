@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from typing import Any
 
 from gsurg.host.steps import Steps, describe, nest, restrict
-from gsurg.surgery.errors import Error, InputError
+from gsurg.surgery.errors import CheckError, Error, InputError
 from gsurg.surgery.extras import require
 from gsurg.surgery.graph.dims import spell_ranges
 from gsurg.surgery.graph.ports import Arrays
@@ -19,7 +20,7 @@ from gsurg.surgery.run.damage import blamed_on
 from gsurg.surgery.run.delivery import Delivery
 from gsurg.surgery.run.eager import hold_to_eager
 from gsurg.surgery.run.failure import LastGood, describe_failure
-from gsurg.surgery.run.job import Job
+from gsurg.surgery.run.job import Finished, Job
 from gsurg.surgery.run.protocol import Call, Conversion, Pass
 from gsurg.surgery.run.report import Listener, Report, Stage
 from gsurg.surgery.run.spelling import spell
@@ -40,8 +41,8 @@ _UNSTATED_BUDGET = 20.0
 """For a pass that promises a budget and names none: an error of a tenth of the signal."""
 
 
-def run(job: Job, listener: Listener) -> tuple[Any, Report, Steps]:
-    """Run the job, and return the model, the report and all host steps. An Error carries the report so far."""
+def run(job: Job, listener: Listener) -> Finished:
+    """Run the job. An Error carries the report so far."""
     with seldom_collecting(), blamed_on([job.model]), ExitStack() as cleanup:
         try:
             return _Run(job, listener, cleanup).execute()
@@ -63,7 +64,7 @@ class _Run:
         program = self._load(job.model)
         if job.output is not None:
             publish.check_output(job.output, program.files[1:])
-        goal = job.target.level if job.target else None
+        goal = job.target.level if job.target else job.goal
         calls = route.plan(job.calls, program.level, job.output, job.conversions, goal)
         self._plan = route.with_fits(calls) if job.target else list[route.Leg](calls)
         self._is_lowered = any(call.lowers for call in calls)
@@ -89,7 +90,10 @@ class _Run:
         steps, stale_steps = meta.inherited_steps(job.path) if job.path else (Steps(), [])
         samples, stale_samples = saved.read(job.path) if job.path else (None, [])
         self._notes += [*stale_steps, *stale_samples]
-        sampler.declare(job.declared_ranges)
+        assumptions = meta.inherited_assumptions(job.path) if job.path else []
+        if job.capture is not None:
+            sampler.declare(job.capture.ranges)
+            assumptions = list(job.capture.assumptions)
         if samples is not None:
             sampler.adopt(samples)
         if self._is_lowered:
@@ -101,9 +105,9 @@ class _Run:
             and (sampler.is_made_up or inputs_come_later)
         ):
             raise InputError("--save-inputs needs real ones to save. Give them with --inputs.")
-        return RunState(program, sampler, steps, samples)
+        return RunState(program, sampler, steps, samples, assumptions)
 
-    def execute(self) -> tuple[Any, Report, Steps]:
+    def execute(self) -> Finished:
         job = self._job
         resumed = job.checkpoints and job.checkpoints.resume(self._now, self._plan, self._load)
         legs_done, self._now = resumed or (0, self._now)
@@ -126,6 +130,8 @@ class _Run:
                 ):
                     self._delivery.deliver(now, now.stages[-1])
         except Error as error:
+            if job.capture and isinstance(error, CheckError) and (rescued := job.capture.rescue(error, now)):
+                return rescued
             error.report = self._report(
                 describe_failure(error, job, now, self._folder, self._last_aten)
             ).to_json()
@@ -151,23 +157,27 @@ class _Run:
         return load_program(source, self._scratch, trust_pt2=self._job.settings.trust_pt2)
 
     def _start(self) -> None:
-        program = self._now.program
+        now, program = self._now, self._now.program
         stage = Stage(
             "input",
             "loaded",
             program.level,
-            notes=[*self._notes, *self._now.sampler.notes],
+            notes=list(dict.fromkeys([*self._notes, *map(str, now.assumptions), *now.sampler.notes])),
             rows=program.rows(),
         )
         stage.nodes, stage.bytes = program.node_count(), program.size()
         with self._timed(stage, self._started):
-            stage.verdict = hold_to_eager(self._now, self._job.eager)
+            stage.verdict = hold_to_eager(now, self._job.capture)
             self._keep(stage)
 
     def _travel(self, leg: route.Leg) -> None:
         job = self._job
         if isinstance(leg, Call):
-            if isinstance(leg.declaration, Conversion) and self._now.program.is_complex() and not job.eager:
+            if (
+                isinstance(leg.declaration, Conversion)
+                and self._now.program.is_complex()
+                and not job.is_raw_export
+            ):
                 self._apply(Call(leg.declaration.for_complex))
             self._apply(leg)
             return
@@ -241,6 +251,7 @@ class _Run:
         """Build the report, and write it to the run folder."""
         job, now = self._job, self._now
         report = Report(job.label or (str(job.path) if job.path else None), stages=now.stages, error=error)
+        report.assumptions = [asdict(each) for each in now.assumptions]
         report.run_dir = str(self._folder.path) if self._folder else None
         if now.verifier is not None:
             report.runtime = self._delivery.runtime or now.program.runtime
@@ -250,7 +261,7 @@ class _Run:
             report.against_eager = now.stages[0].verdict is not None
         if error is None:
             report.is_checked = job.settings.verify
-            report.is_export = job.eager is not None or job.label is not None
+            report.is_export = job.capture is not None or job.label is not None
             report.host_steps = [step["step"] for side in describe(now.steps).values() for step in side]
             if job.output is not None:
                 report.output, report.meta = str(job.output), str(meta.meta_path(job.output))

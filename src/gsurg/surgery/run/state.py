@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gsurg.host.steps import Steps
+from gsurg.surgery.graph.values import Assumption
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.report import Stage
 from gsurg.surgery.run.route import Leg
@@ -23,6 +24,7 @@ class RunState:
     steps: Steps
     saved: Saved | None
     """The samples from the model's export, with the torch module's outputs."""
+    assumptions: list[Assumption]
     verifier: Verifier | None = None
     stages: list[Stage] = field(default_factory=list)
     done: list[str] = field(default_factory=list)

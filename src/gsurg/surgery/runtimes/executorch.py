@@ -11,6 +11,7 @@ from typing import Any
 from gsurg.surgery.errors import RunError, brief
 from gsurg.surgery.graph.aten.arrays import to_array, to_tensor
 from gsurg.surgery.graph.ports import Arrays, Bounds, Signature
+from gsurg.surgery.private_api.executorch import deserialize_pte_binary
 
 _LOG_LINE = re.compile(r"^\[(?!program\.cpp|cpuinfo)[\w.]+:\d+\] (.+)$", re.MULTILINE)
 
@@ -45,6 +46,19 @@ class PteSession:
                 low, high = self._ranges.get(str(dim), (0, None))
                 if not low <= size <= (high or size):
                     raise RunError(f"{dim}={size} lies outside {low}..{high or ''}, for which it was lowered")
+
+
+def missing_kernels(data: bytes) -> list[str]:
+    """List the operators of a `.pte` file that the installed runtime cannot run."""
+    with _explained():
+        from executorch.runtime import Runtime
+
+        known = Runtime.get().operator_registry.operator_names
+    plans = deserialize_pte_binary(data).program.execution_plan
+    needed = {
+        ".".join(filter(None, (op.name, op.overload))): op.name for plan in plans for op in plan.operators
+    }
+    return sorted({name.removeprefix("aten::") for full, name in needed.items() if full not in known})
 
 
 @contextmanager

@@ -99,7 +99,9 @@ class AtenSession:
         if node.op == "get_attr":
             return operator.attrgetter(node.target)(self._program.graph_module)
         with FixedNoise(self._seeds[node.name]) if node.name in self._seeds else nullcontext():
-            return compute(node, values)
+            value = compute(node, values)
+        # What `empty` holds is chance, and would pass for a difference between two programs.
+        return value.zero_() if nodes.op(node).removeprefix("new_").startswith("empty") else value
 
 
 def _nudged(value: Any, ulps: float, seed: int) -> Any:

@@ -138,7 +138,7 @@ class Explorer:
             elif self.allowance.pay_from_reserve(self._family.shapes(change)):
                 yield from self._filled(change)
             else:
-                self._miss(what, f"add --dim {name}={size}")
+                self._miss(what, f"add --dim {name}={size}", self._label(change))
         for change in (change for each in new for change in search.well_past(each)):
             if self._is_wanted(change) and self.allowance.pay_from_reserve(self._family.shapes(change)):
                 yield from self._filled(change)
@@ -260,9 +260,9 @@ class Explorer:
     def _label(self, change: Mapping[str, int], signal: Signal = "noise") -> str:
         return label_of(self._family.name if signal == "noise" else signal, self._family.sizes_with(change))
 
-    def _miss(self, what: str, how: str) -> None:
+    def _miss(self, what: str, how: str, sample: str | None = None) -> None:
         if all(gap.what != what for gap in self.gaps):
-            self.gaps.append(Gap(what, how))
+            self.gaps.append(Gap(what, how, sample))
 
 
 def _within(sizes: Mapping[str, int], ranges: Mapping[str, Any]) -> bool:

@@ -37,7 +37,7 @@ class Family:
             lengths.setdefault(sizes[name], []).append(name)
 
         def fill(shapes: Shapes, signal: Signal, seed: int) -> Arrays:
-            return {name: _repeated(each, shapes.get(name)) for name, each in feeds.items()}
+            return {name: repeated(each, shapes.get(name)) for name, each in feeds.items()}
 
         groups = tuple(tuple(sorted(names)) for _, names in sorted(lengths.items()))
         return cls(first, f"{first.sample.label} resized", Plan(dims, batch, groups), sizes, fill)
@@ -58,7 +58,7 @@ class Family:
         return self.plan.dims.resolve(self.sizes_with(changes))
 
 
-def _repeated(array: object, shape: tuple[int, ...] | None) -> object:
+def repeated(array: object, shape: tuple[int, ...] | None) -> object:
     """Cut or repeat each axis. A repeated row of a batch is also shifted in time, so that rows differ."""
     if not isinstance(array, np.ndarray) or shape is None or not array.size or array.ndim != len(shape):
         return array

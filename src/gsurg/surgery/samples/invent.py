@@ -19,7 +19,7 @@ from gsurg.surgery.samples import sizes
 from gsurg.surgery.samples.cost import Cost
 from gsurg.surgery.samples.family import Family, Shapes
 from gsurg.surgery.samples.sample import Case, Sample
-from gsurg.surgery.samples.values import STYLES, Filler, Signal, Style
+from gsurg.surgery.samples.values import STYLES, VARIED, Filler, Signal, Style, purpose_of
 
 _SIGNALS: tuple[Signal, ...] = ("noise", "tone", "noise")
 _BATCHES = (1, 3, 2)
@@ -57,6 +57,11 @@ class Inventor:
         self._plans = [*itertools.islice(sizes.plans(related), is_usable), *sizes.plans(declared)]
         if self._upsamples(self._plans[0]):
             self._plans = [replace(plan, has_waves=False) for plan in self._plans]
+        shapes = self._plans[0].dims.resolve(self._sizes(self._plans[0], 0, 1, 0))
+        self._has_mask = any(
+            purpose_of(port, uses.get(port.name, InputUse()), shapes[port.name], False) == "mask"
+            for port in required
+        )
         self._tried: set[object] = set()
         self._labels: Counter[str] = Counter()
         self._first_failure = ""
@@ -76,7 +81,7 @@ class Inventor:
                     break
                 if time.monotonic() > self._deadline:
                     break
-        silence = self._try(plan, style, rung, 1, 0, "silence", seed=3) if style == "varied" else None
+        silence = self._try(plan, style, rung, 1, 0, "silence", seed=3) if style in VARIED else None
         smallest = self._try(plan, style, None, 1, 0, "noise", seed=5)
         return [*cases, *filter(None, (silence, smallest))]
 
@@ -86,7 +91,8 @@ class Inventor:
         return Family(case, "noise", plan, self._sizes(plan, rung, 1, 0), partial(self._fill, style))
 
     def _first(self, first_rung: int) -> tuple[sizes.Plan, Style, int, Case]:
-        for rung, style, plan in itertools.product(range(first_rung, sizes.RUNGS), STYLES, self._plans):
+        styles = [each for each in STYLES if self._has_mask or each != "inverted masks"]
+        for rung, style, plan in itertools.product(range(first_rung, sizes.RUNGS), styles, self._plans):
             if time.monotonic() < self._deadline and (case := self._try(plan, style, rung, 1, 0, "noise")):
                 return plan, style, rung, case
         raise InputError(
@@ -126,6 +132,8 @@ class Inventor:
             outputs = self._run(feeds)
             if signal != "silence" and not is_informative(feeds, outputs):
                 raise RunError("its outputs are empty or not finite")
+            if signal != "silence" and self._has_mask and style in VARIED and _is_flat(outputs):
+                raise RunError("its mask hides everything")
         except RunError as error:
             self._first_failure = self._first_failure or f"on {label}, {error}"
             return None
@@ -167,6 +175,11 @@ def is_informative(feeds: Arrays, outputs: Arrays) -> bool:
     if not filled:
         return any(np.size(array) == 0 for array in feeds.values())
     return all(array.dtype.kind != "f" or np.isfinite(array).mean() > _FINITE_SHARE for array in filled)
+
+
+def _is_flat(outputs: Arrays) -> bool:
+    arrays = [array for value in outputs.values() for array in _arrays(value) if array.size > 1]
+    return bool(arrays) and all((array == array.flat[0]).all() for array in arrays)
 
 
 def _arrays(value: Any) -> list[Any]:

@@ -44,6 +44,12 @@ class Sample:
     def decides(self) -> bool:
         return self.role in ("given", "typical")
 
+    @property
+    def is_silent(self) -> bool:
+        arrays = (each for each in self.feeds.values() if isinstance(each, np.ndarray) and each.size > 1)
+        signals = [each for each in arrays if "float" in each.dtype.name]
+        return bool(signals) and not any(each.any() for each in signals)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -59,6 +65,8 @@ class Gap:
 
     what: str
     how: str
+    sample: str | None = field(default=None, compare=False)
+    """The label of the sample that would reach it, if one would."""
 
 
 def misfit(feeds: Arrays, ports: Sequence[Port]) -> str | None:

@@ -4,16 +4,18 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from gsurg.surgery.graph.ports import Arrays, InputUse, Port
 
 Signal = Literal["noise", "tone", "silence"]
-Style = Literal["varied", "positive", "zeros"]
-STYLES: tuple[Style, ...] = ("varied", "positive", "zeros")
+Style = Literal["varied", "inverted masks", "positive", "zeros"]
+STYLES: tuple[Style, ...] = get_args(Style)
 """Each is tried when the one before gives an error or no finite output."""
+VARIED = STYLES[:2]
+"""These differ only in whether a mask marks what counts, or the padding as torch's `key_padding_mask` does."""
 Purpose = Literal[
     "text",
     "flag",
@@ -83,7 +85,8 @@ class Filler:
                 array = np.asarray(values, object if element == "string" else element)
                 feeds[port.name] = [array, array.copy()] if "sequence" in port.type else array
             elif (
-                (self.signal, self.style) == ("tone", "varied")
+                self.signal == "tone"
+                and self.style in VARIED
                 and use.default is not None
                 and "float" in element
             ):
@@ -101,7 +104,8 @@ class Filler:
             case "additive mask":
                 return np.where(self._causal(shape), 0, np.finfo(element_type(port)).min / 2)
             case "mask":
-                return self._causal(shape) if len(shape) == 4 else self._padding_mask(shape)
+                mask = self._causal(shape) if len(shape) == 4 else self._padding_mask(shape)
+                return np.logical_not(mask) if self.style == "inverted masks" else mask
             case "rate":
                 return np.full(shape, 16000)
             case "length":
@@ -128,7 +132,7 @@ class Filler:
         return rng.integers(1, 5, shape)
 
     def _signal(self, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
-        if self.style != "varied":
+        if self.style not in VARIED:
             return rng.uniform(0.1, 0.9, shape)
         if self.signal == "silence":
             return np.zeros(shape)
@@ -155,7 +159,7 @@ class Filler:
 
     def _lengths(self, rows: int, full: int) -> Any:
         """Give each row a shorter length than the last. The first is full, since models size masks by the longest."""
-        if self.style != "varied":
+        if self.style not in VARIED:
             return np.full(rows, full)
         return np.maximum(full - np.arange(rows) * max(full // 5, 1), min(full, 1))
 

@@ -129,8 +129,10 @@ class Variations:
         match purpose:
             case "flag":
                 yield "flipped", ~array
-            case "mask" | "additive mask" if array.size > 1:
-                yield from _padded(array, ml_dtypes.finfo(array.dtype).min / 2 if purpose != "mask" else 0)
+            case "mask" if array.size > 1:
+                yield from _padded(array, not array.flat[0])
+            case "additive mask" if array.size > 1:
+                yield from _padded(array, ml_dtypes.finfo(array.dtype).min / 2)
             case "index" if limit:
                 ends = np.resize([limit - 1, 0, limit - 2, 1], array.shape) % limit
                 yield "at the end of its table", ends

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +14,7 @@ import gsurg
 from gsurg.host import meta as stored
 from gsurg.host.steps import Steps, describe
 from gsurg.surgery.errors import InputError
+from gsurg.surgery.graph.values import Assumption
 
 if TYPE_CHECKING:
     from gsurg.surgery.programs.program import Program
@@ -48,6 +52,15 @@ def inherited_steps(model: Path) -> tuple[Steps, list[str]]:
     return Steps(), warnings
 
 
+def inherited_assumptions(model: Path) -> list[Assumption]:
+    """Return what the model's export assumed. `inherited_steps` reports a meta file that is damaged or stale."""
+    with suppress(stored.MetaError, OSError):
+        document = stored.read(meta_path(model))
+        if (listed := document.get("assumptions")) and stored.belongs_to(document, model):
+            return [Assumption(each["source"], each["code"], each["what"]) for each in listed]
+    return []
+
+
 def describes(path: Path, model: Path) -> bool:
     try:
         return stored.belongs_to(stored.read(path), model)
@@ -64,7 +77,9 @@ def is_foreign(path: Path) -> bool:
     return not (isinstance(document, dict) and document.get("format") == stored.FORMAT)
 
 
-def write(path: Path, model: Path, program: Program, steps: Steps) -> None:
+def write(
+    path: Path, model: Path, program: Program, steps: Steps, assumptions: Sequence[Assumption] = ()
+) -> None:
     host, signature = describe(steps), program.signature()
     document = {
         "format": stored.FORMAT,
@@ -74,6 +89,7 @@ def write(path: Path, model: Path, program: Program, steps: Steps) -> None:
         "inputs": [port.to_json() for port in signature.inputs],
         "outputs": [port.to_json() for port in signature.outputs],
         **({"dims": program.ranges()} if program.ranges() else {}),
+        **({"assumptions": [asdict(each) for each in assumptions]} if assumptions else {}),
         **next((_istft_summary(step) for step in host["after"] if step["step"] == "istft"), {}),
         "host": host,
     }

@@ -139,10 +139,7 @@ class Check:
     ) -> tuple[Case, Arrays]:
         """Return the case and the result that were compared in the end."""
         if self.candidate.program.has_free_noise() and not any(each.mismatch for each in found):
-            if not self.verdict.is_shapes_only:
-                self.verdict.notes.append(
-                    "its noise cannot be fixed in this runtime, so only shapes were compared"
-                )
+            self._note("its noise cannot be fixed in this runtime, so only shapes were compared")
             self.verdict.is_shapes_only = True
         elif tolerance.is_loss and not case.sample.decides:
             self._judge_loss_at_edge(case, result, found, tolerance)
@@ -193,7 +190,8 @@ class Check:
         is_ordinary = is_gross and (sample.decides or (self.amplifies and sample.role == "edge"))
         if is_ordinary and (wrong := self._first_wrong(sample, differences, tolerance)):
             self.fail(sample, differences, wrong)
-        is_blind = is_ordinary and not (self.amplifies or (self.edit and self.edit.pairs))
+        # On silence a normalisation divides rounding error by its epsilon, which says nothing of other input.
+        is_blind = is_ordinary and not (sample.is_silent or self.amplifies or (self.edit and self.edit.pairs))
         floor = self._measure_floor(case, result, differences, _BLIND_ULPS if is_blind else MOST_ULPS)
         if floor.unexplained or (is_blind and min(each.snr for each in differences) < _LOWEST_BLIND_SNR):
             differences = floor.unexplained or differences
@@ -201,7 +199,11 @@ class Check:
                 None if is_ordinary or sample.feedback else self._first_wrong(sample, differences, tolerance)
             )
             self.fail(sample, differences, wrong)
-        if is_gross and sample.decides:
+        if self._floor.step_gains:
+            self._note("its integer kernels round in their own way, so it was judged to a quantization step")
+        elif is_gross and sample.decides and sample.is_silent:
+            self._note("on silence, rounding alone moves its outputs as far, which the SNR includes")
+        elif is_gross and sample.decides:
             self._note_floor(case, result, floor)
 
     def _first_wrong(
@@ -226,6 +228,9 @@ class Check:
             ulps = min(ulps, _BLIND_ULPS)
             return self._wider_floor.measure(case.sample, case.outputs, result, measured.unexplained, ulps)
         return measured
+
+    def _note(self, text: str) -> None:
+        self.verdict.notes += [] if text in self.verdict.notes else [text]
 
     def _note_floor(self, case: Case, result: Arrays, floor: Measured) -> None:
         verdict, self.amplifies = self.verdict, True
@@ -262,7 +267,7 @@ class Check:
 
     @cached_property
     def _floor(self) -> Floor:
-        return Floor(self.reference, self.edit)
+        return Floor(self.reference, self.edit, in_integers=self.candidate.program.level == "pte")
 
     @cached_property
     def _wider_floor(self) -> Floor:

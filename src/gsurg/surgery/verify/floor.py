@@ -53,8 +53,13 @@ class Measured:
 class Floor:
     """Adds rounding error to the values that an edit touches, or with no edit to all, in the reference."""
 
-    def __init__(self, reference: Subject, edit: Edit | None, *, downstream: bool = False) -> None:
-        """`downstream` adds all that follows the edit, where a slightly different operand rounds anew."""
+    def __init__(
+        self, reference: Subject, edit: Edit | None, *, downstream: bool = False, in_integers: bool = False
+    ) -> None:
+        """`downstream` adds all that follows the edit, where a slightly different operand rounds anew.
+
+        `in_integers` is for a runtime that computes quantized layers in integers, which can round to the next step.
+        """
         program = reference.program
         rows, values = program.rows(), program.values()
         self._exact: set[str] = set()
@@ -83,6 +88,8 @@ class Floor:
         self._names = (touched | sums) & self._real
         self._types = {name: values[name].type for row in rows for name in row.outputs if name in self._names}
         self._sums = {name: values[name].shape or () for name in sums}
+        self.step_gains = _step_gains(program) if in_integers else {}
+        """For each value that is quantized, the ulps by which its largest elements move half a step."""
         self._reference, self._subjects = reference, dict[float, Subject]()
 
     def _subject(self, sample: Sample) -> Subject:
@@ -92,7 +99,8 @@ class Floor:
             terms = max([1, *(evaluate(size) for shape in self._sums.values() for size in shape if size)])
         gain = _ACCUMULATOR_GAIN * 2 ** max(math.ceil(math.log2(terms / _STEADY_TERMS)), 0)
         if gain not in self._subjects:
-            nudged = {name: (kind, gain if name in self._sums else 1.0) for name, kind in self._types.items()}
+            gains = dict.fromkeys(self._sums, gain) | self.step_gains
+            nudged = {name: (kind, gains.get(name, 1.0)) for name, kind in self._types.items()}
             self._subjects[gain] = self._reference.nudging(nudged) if nudged else self._reference
         return self._subjects[gain]
 
@@ -108,6 +116,8 @@ class Floor:
         left, ulps, subject = list(differences), 0.0, self._subject(sample)
         if sample.feedback:
             most_ulps = min(most_ulps, _STATE_ULPS)
+        if self.step_gains:
+            most_ulps = 1
         try:
             # `expected` may come from eager torch, and a fault of the reference must not count as its noise.
             own = subject.run(sample)
@@ -206,6 +216,15 @@ def _nudge(array: Any, ulps: float, seed: int) -> Any:
     factors = 1 - ulps * nudge_steps(float(ml_dtypes.finfo(array.dtype).eps), seed)
     with np.errstate(all="ignore"):
         return np.asarray(array * np.resize(factors, array.shape), array.dtype)
+
+
+def _step_gains(program: Program) -> dict[str, float]:
+    values, gains = program.values(), {}
+    for row in program.rows():
+        if flow.kind(row) in flow.QUANTIZERS and values[row.inputs[0]].type == "float32":
+            steps = row.attributes["quant_max"] - row.attributes["quant_min"] + 1
+            gains[row.inputs[0]] = 1 / (steps * float(np.finfo(np.float32).eps))
+    return gains
 
 
 def _real_values(program: Program) -> set[str]:

@@ -85,6 +85,7 @@ class ShippedCheck:
                     is_fed_alike and self._is_optimizers_doing(case.sample, found)
                 ):
                     check.judge(case, result.outputs, CAPTURE)
+                self._check.verdict.end_to_end.append(case.sample.label)
         self._check.verdict.further += check.verdict.further
         self._check.verdict.miss(*check.verdict.gaps)
 

@@ -27,6 +27,8 @@ class Verdict:
     heavy_loss: float | None = None
     """The SNR of a loss that is within its budget, and yet likely to be heard."""
     is_shapes_only: bool = False
+    end_to_end: list[str] = field(default_factory=list)
+    """The further samples on which the file was held to eager torch, which covers all stages at once."""
     notes: list[str] = field(default_factory=list)
 
     def miss(self, *gaps: Gap) -> None:

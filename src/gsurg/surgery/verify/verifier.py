@@ -13,6 +13,7 @@ from gsurg.surgery.graph.edit import Edit
 from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Runtime, Session
+from gsurg.surgery.samples.invent import is_informative
 from gsurg.surgery.samples.sample import Case, Sample, misfit
 from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.verify import interfaces
@@ -36,7 +37,7 @@ class Verifier:
         self._sampler, self._ports = sampler, program.signature().inputs
         self._loss = ROUNDING
         """What all stages so far may have lost together."""
-        self.amplifies = False
+        self.amplifies = self._has_constant_noise = False
         self._subject: Subject | None = None
         self._start_from(Original(program, sampler.cases(program)))
 
@@ -53,7 +54,7 @@ class Verifier:
         self._unchanged = original.program, [case.sample for case in original.cases]
         """The first program at the current level, with the samples as it takes them."""
 
-    def check_capture(self, module: Session) -> tuple[Verdict, list[Case]]:
+    def check_capture(self, module: Session, further: Sequence[Sample]) -> tuple[Verdict, list[Case]]:
         """Hold the captured graph to the torch module. Also return the module's outputs on all ordinary samples."""
         graph = self._subject_of(self.original.program)
         eager, pairs = replace(graph, stand_in=module), []
@@ -66,6 +67,11 @@ class Verifier:
         check = Check(graph, graph)
         check.judge_all(cases, [outputs for _, outputs in pairs], CAPTURE)
         explorer = self._sampler.explorer(graph.program, eager.run, cases or self.current)
+        labels = {case.sample.label for case in cases}
+        for case in (case for each in further if each.label not in labels for case in explorer.case_of(each)):
+            if result := check.run_further(case, may_refuse=explorer.is_shorter(case.sample)):
+                check.judge(case, result.outputs, CAPTURE)
+                cases += [case] if case.sample.role == "edge" else []
         cases += [case for case, _ in check.explore(explorer, CAPTURE, is_conversion=True)]
         self.amplifies = check.amplifies
         return replace(check.verdict, original=self.adopt(cases)), cases
@@ -94,6 +100,11 @@ class Verifier:
             if bridge.cut or bridge.reference:
                 return self._check_cut(before, after, context, tolerance)
             notes = self._narrow(before, after, bridge.before) if may_narrow else []
+            if after.has_free_noise() and self._start_with_constant_noise(before):
+                before, after = self.original.program, after.with_constant_noise()
+                notes.append(
+                    "this runtime's noise cannot be seeded, so both sides were run with a constant for it"
+                )
             verdict = self._check_same_interface(before, after, context, tolerance, may_narrow)
         verdict.notes[:0] = notes
         return verdict
@@ -187,10 +198,15 @@ class Verifier:
 
     def check_file(self, last: Program, written: Program, runtime: Runtime) -> Verdict:
         """Run the file as a user would, and hold it to the last stage, or else to the budget."""
-        shipped = ShippedCheck(
-            self._subject_of(last), Subject(written, runtime=runtime), self._unchanged, self.amplifies
-        )
+        file = Subject(written, runtime=runtime)
         with self._for_reproduction():
+            if self._has_constant_noise:
+                Check(file, file).run(self.current[0])
+                last, file = (
+                    last.with_constant_noise(),
+                    Subject(written.with_constant_noise(), runtime=runtime),
+                )
+            shipped = ShippedCheck(self._subject_of(last), file, self._unchanged, self.amplifies)
             verdict = shipped.run(self.original, self.current, self._edges, self._loss)
         self.amplifies |= verdict.floor_snr is not None
         return verdict
@@ -226,6 +242,18 @@ class Verifier:
         if self._loss.is_loss and lowest and not self._loss.admits([lowest]):
             self._loss = Tolerance.loss(lowest.snr - RUNTIME_MARGIN)
         return check.verdict
+
+    def _start_with_constant_noise(self, program: Program) -> bool:
+        """Make this stage the original, with a constant for its noise. Return False if it cannot do without noise."""
+        twin = program.with_constant_noise()
+        try:
+            cases = _cases_of(Subject(twin), [case.sample for case in self.current])
+        except BrokenPromise:
+            return False
+        self._has_constant_noise = is_informative(cases[0].sample.feeds, cases[0].outputs)
+        if self._has_constant_noise:
+            self._start_from(Original(twin, cases, carried=self._distance()))
+        return self._has_constant_noise
 
     def _narrow(self, before: Program, after: Program, steps: Sequence[Any]) -> list[str]:
         """Replace the samples that a pass has made invalid by fixing a dimension. Return notes for the user."""

@@ -14,11 +14,15 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.nodes import compute
-from gsurg.surgery.graph.aten.rebuild import drop_unused, fake_mode, set_outputs
+from gsurg.surgery.graph.aten.rebuild import drop_unused, fake_mode, make_parameters, set_outputs
 from gsurg.surgery.graph.aten.retrace import functional, tracing
 from gsurg.surgery.private_api.torch import pytree
 
 _SAME_TENSOR = ("lift_fresh_copy", "lift_fresh", "detach", "detach_", "alias")
+_RESHAPES = {
+    torch.ops.aten.view.default: torch.ops.aten.reshape.default,
+    torch.ops.aten.view_as.default: torch.ops.aten.reshape_as.default,
+}
 
 
 class Editor:
@@ -36,6 +40,7 @@ class Editor:
         }
         """The tensors that never change, by their placeholder."""
         self._by_content: dict[object, Node] = {}
+        self._laid_out_anew: set[Node] = set()
 
     def constant(self, tensor: torch.Tensor, name: str) -> Node:
         """Add a tensor as a weight, or return the equal one that was added before."""
@@ -60,11 +65,8 @@ class Editor:
 
     def parameter(self, tensor: torch.Tensor, name: str) -> Node:
         """Add a tensor as a parameter. ExecuTorch cannot lower a constant that several operators share."""
-        node, program = self.constant(tensor, name), self.program
-        spec = next(spec for each, spec in nodes.placeholders(program) if each is node)
-        if spec.kind == InputKind.CONSTANT_TENSOR:
-            spec.kind = InputKind.PARAMETER
-            program.state_dict[spec.target] = torch.nn.Parameter(program.constants.pop(spec.target), False)
+        node = self.constant(tensor, name)
+        make_parameters(self.program, [node])
         return node
 
     def value(self, node: Node) -> Any:
@@ -110,7 +112,13 @@ class Editor:
         output = traced.graph.output_node()
         needed = nodes.ancestors([output])
         for node in filter(needed.__contains__, traced.graph.nodes):
-            if node.op == "get_attr":
+            if node.op == "get_attr" and isinstance(
+                body := getattr(traced, node.target), torch.fx.GraphModule
+            ):
+                self.program.graph_module.add_submodule(name := f"{at.name}_{node.target}", body)
+                with self.graph.inserting_before(at):
+                    copies[node] = self.graph.get_attr(name)
+            elif node.op == "get_attr":
                 copies[node] = self.constant(getattr(traced, node.target), at.name)
             elif nodes.op(node) in _SAME_TENSOR:
                 copies[node] = copies[node.args[0]]
@@ -126,6 +134,8 @@ class Editor:
         """Make the readers of `old` read `new`. If `new` was traced in for this, it also takes the name."""
         is_new = new.op == "call_function" and not new.users and new.name.startswith(f"{old.name}_")
         old.replace_all_uses_with(new, delete_user_cb=lambda user: user is not new)
+        if _strides(old) != _strides(new):
+            self._laid_out_anew.add(new)
         if is_new:
             old.name, new.name = new.name, old.name
 
@@ -142,8 +152,17 @@ class Editor:
         interface.attach(self.program)
 
     def finish(self) -> ExportedProgram:
+        # A `view` needs the memory layout that it was traced with, which elementwise operators hand on.
+        for node in self.graph.nodes:
+            if not self._laid_out_anew.isdisjoint(node.all_input_nodes):
+                self._laid_out_anew.add(node)
+                node.target = _RESHAPES.get(node.target, node.target)
         drop_unused(self.program)
         return self.program
+
+
+def _strides(node: Node) -> str | None:
+    return str(nodes.example(node).stride()) if nodes.is_tensor(node) else None
 
 
 def _fresh(value: Any) -> Any:

@@ -9,20 +9,26 @@ from typing import Any
 
 import torch
 from executorch import exir
-from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS, UnsqueezeCopyConfig
+from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
+from executorch.backends.xnnpack.partition.config.xnnpack_config import XNNPartitionerConfig
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from executorch.exir.passes.sym_shape_eval_pass import ConstraintBasedSymShapeEvalPass
+from executorch.exir.tensor import TensorSpec
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from gsurg.surgery.errors import CheckError, brief
-from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.errors import CheckError, Error, brief
+from gsurg.surgery.graph.aten import bounded, nodes
 from gsurg.surgery.graph.aten.interface import SMALLEST_TRACED, Interface
-from gsurg.surgery.graph.aten.rebuild import clone, flatten_call
+from gsurg.surgery.graph.aten.rebuild import clone, flatten_call, make_parameters
 from gsurg.surgery.graph.aten.retrace import retraced, tracing
+from gsurg.surgery.graph.aten.values import largest
 from gsurg.surgery.private_api.executorch import compile_config, to_edge_for
-from gsurg.surgery.private_api.torch import set_range
+from gsurg.surgery.private_api.torch import pytree, set_range
+
+_MOST_AXES = 6
+"""Of a tensor in XNNPACK."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +48,14 @@ def to_edge(program: ExportedProgram) -> ExportedProgram:
     edge = retraced(program, convert, unroll=True)
     for dim, size in Interface.of(program).input_sizes(edge):
         if isinstance(dim, str) and (isinstance(size, int) or size.node.expr.is_number):
-            raise ValueError(
-                f"it fixes {dim} at {size}, as it does for an LSTM or a GRU. Export with a fixed size"
-            )
+            raise ValueError(f"it fixes {dim} at {size}. Export with a fixed size")
     return edge
 
 
 def to_pte(program: ExportedProgram) -> Lowered:
     interface = Interface.of(program)
+    # ExecuTorch copies a parameter for each partition that reads it, but fails on such a constant.
+    make_parameters(program, {node for node in nodes.weights(program) if len(node.users) > 1})
     with tracing(), _quiet_partitioner():
         manager = exir.EdgeProgramManager(program, compile_config=compile_config()).to_backend(_partitioner())
         partitioned = clone(manager.exported_program())
@@ -62,15 +68,24 @@ def to_pte(program: ExportedProgram) -> Lowered:
 
 
 def _partitioner() -> XnnpackPartitioner:
-    configs = [_Unsqueeze if each is UnsqueezeCopyConfig else each for each in ALL_PARTITIONER_CONFIGS]
-    return XnnpackPartitioner(configs)
+    return XnnpackPartitioner(
+        [type(each.__name__, (_WithinLimits, each), {}) for each in ALL_PARTITIONER_CONFIGS]
+    )
 
 
-class _Unsqueeze(UnsqueezeCopyConfig):
-    """Keeps an unsqueeze with several dynamic sizes out of XNNPACK, which would accept it and then fail."""
+class _WithinLimits(XNNPartitionerConfig):
+    """Keeps out of XNNPACK the nodes that its partitioner would accept, and that it would then fail on."""
 
     def check_constraints(self, node: torch.fx.Node, ep: ExportedProgram) -> bool:
-        return nodes.dynamic_axes(node) <= 1 and bool(super().check_constraints(node, ep))
+        tensors = filter(nodes.is_tensor, (node, *node.all_input_nodes))
+        if any(nodes.example(each).ndim > _MOST_AXES for each in tensors):
+            return False
+        if nodes.op(node) == "unsqueeze_copy" and nodes.dynamic_axes(node) > 1:
+            return False
+        # XNNPACK drops a clone, and a partition that gives the original too would then have one output twice.
+        if nodes.op(node) == "clone" and len(node.all_input_nodes[0].users) > 1:
+            return False
+        return bool(super().check_constraints(node, ep))
 
 
 @contextmanager
@@ -99,6 +114,21 @@ class _PlanForDeclaredSizes(ConstraintBasedSymShapeEvalPass):
     def call(self, module: GraphModule) -> Any:
         for size, low, high in self._bounds:
             set_range(size, min(max(low, SMALLEST_TRACED), high), high)
+        bounded.as_items(module)
+        # ExecuTorch bounds each term by itself, and so gets far too much for `T * (T + 1) // T`.
+        known: dict[Any, int | None] = {}
+
+        def tight(size: Any) -> Any:
+            if not isinstance(size, torch.SymInt):
+                return size
+            if size.node.expr not in known:
+                known[size.node.expr] = largest(size)
+            return known[size.node.expr] or size
+
+        graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
+        for spec in pytree.tree_leaves([node.meta.get("spec") for graph in graphs for node in graph.nodes]):
+            if isinstance(spec, TensorSpec):
+                spec.shape, spec.stride = list(map(tight, spec.shape)), tuple(map(tight, spec.stride))
         return super().call(module)
 
 
@@ -107,7 +137,7 @@ def explaining_failures(program: ExportedProgram) -> Iterator[None]:
     """Turn a failure to lower into a CheckError with the model's source line. ExecuTorch names only an operator."""
     try:
         yield
-    except MemoryError:
+    except (Error, MemoryError):
         raise
     except Exception as error:
         text = str(error).partition("Original traceback")[0]

@@ -1,7 +1,9 @@
 """Copies a program, and brings its signature and types up to date after an edit."""
 
 import copy
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -92,6 +94,14 @@ def drop_unused(program: ExportedProgram) -> int:
     return before - len(kept)
 
 
+def make_parameters(program: ExportedProgram, chosen: Collection[Node]) -> None:
+    """Store those of these placeholders that are constants as parameters."""
+    for node, spec in nodes.placeholders(program):
+        if node in chosen and spec.kind == InputKind.CONSTANT_TENSOR:
+            spec.kind = InputKind.PARAMETER
+            program.state_dict[spec.target] = torch.nn.Parameter(program.constants.pop(spec.target), False)
+
+
 def set_outputs(program: ExportedProgram, outputs: Sequence[Node]) -> None:
     """Make the program return these tensors: one by itself, or several as a tuple."""
     output, specs = program.graph.output_node(), program.graph_signature.output_specs
@@ -147,6 +157,25 @@ def hint(size: Any) -> Any:
     if not isinstance(size, torch.SymInt):
         return size
     return int(size.node.expr.xreplace(size.node.shape_env.backed_var_to_val))
+
+
+def without_ceil_and_floor(program: ExportedProgram) -> ExportedProgram:
+    """Write the rounding of a symbolic float with `trunc`, which is the only one that a `.pt2` file can hold."""
+    graph = program.graph
+    for node in [node for node in graph.nodes if node.target in (math.ceil, math.floor)]:
+        low, high = (0, 1) if node.target is math.ceil else (-1, 0)
+        with graph.inserting_before(node):
+            whole = graph.call_function(math.trunc, node.args)
+            fraction = graph.call_function(operator.sub, (node.args[0], whole))
+            scaled = graph.call_function(
+                math.trunc, (graph.call_function(operator.mul, (fraction, 2.0**60)),)
+            )
+            step = graph.call_function(
+                torch.sym_min, (graph.call_function(torch.sym_max, (scaled, low)), high)
+            )
+        node.target, node.args = operator.add, (whole, step)
+    settle(program)
+    return program
 
 
 def prepare_for_decomposition(program: ExportedProgram) -> None:

@@ -10,8 +10,8 @@ from torch.fx import Node
 
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface
-from gsurg.surgery.graph.aten.rebuild import clone, settle
-from gsurg.surgery.private_api.torch import recurrence_as_loops, reserve_name
+from gsurg.surgery.graph.aten.rebuild import clone, drop_unused, settle
+from gsurg.surgery.private_api.torch import recurrence_as_loops, reserve_name, without_suggested_ranges
 
 _ORIGIN = "gsurg.origin"
 
@@ -28,6 +28,7 @@ def tracing(*, unroll: bool = False) -> Iterator[None]:
         with (
             torch.backends.nnpack.flags(enabled=False),
             torch.no_grad(),
+            without_suggested_ranges(),
             nullcontext() if unroll else recurrence_as_loops(),
         ):
             yield
@@ -85,6 +86,14 @@ def retraced(
     settle(result)
     Interface.of(program).attach(result)
     return result
+
+
+def with_new_sizes(program: ExportedProgram) -> ExportedProgram:
+    """Work out all shapes again, after an edit has replaced a size that depends on data."""
+    for node in [node for node in program.graph.nodes if nodes.is_assertion(node)]:
+        program.graph.erase_node(node)
+    drop_unused(program)
+    return retraced(program, lambda each: each.run_decompositions({}))
 
 
 def rename(node: Node, name: str) -> None:

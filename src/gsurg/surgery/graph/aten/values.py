@@ -1,7 +1,7 @@
 """Puts torch's symbolic sizes, and the guards that it recorded on them, into the form that all levels share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
@@ -10,11 +10,12 @@ import torch
 from torch.export import ExportedProgram
 
 from gsurg.surgery.graph.aten import nodes
-from gsurg.surgery.graph.aten.interface import Interface, port
+from gsurg.surgery.graph.aten.interface import Interface, bounds, port
 from gsurg.surgery.graph.aten.rebuild import fake_mode
-from gsurg.surgery.graph.values import CONTENT_ELEMENTS, Formula, Guard, ValueInfo, Values
+from gsurg.surgery.graph.values import CONTENT_ELEMENTS, Evaluator, Formula, Guard, ValueInfo, Values
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_MOST_TRIED = 1 << 21
 
 
 def _over_all(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -59,7 +60,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def describe_values(program: ExportedProgram, interface: Interface) -> Values:
-    formulas, weights, values = _Formulas(program, interface), nodes.weights(program), Values()
+    formulas, weights, values = Formulas(program, interface), nodes.weights(program), Values()
     names = interface.names(program)
     for node, name in names.items():
         example, stored = nodes.example(node), weights.get(node)
@@ -83,13 +84,37 @@ def recorded_guards(program: ExportedProgram, interface: Interface) -> list[Guar
     if shape_env is None:
         return []
     asserts = [each for group in shape_env.deferred_runtime_asserts.values() for each in group]
-    formulas, symbols = _Formulas(program, interface), interface.symbols(program)
-    conditions = dict.fromkeys(each.expr for each in (*shape_env.guards, *asserts))
-    found = ((each, formulas.translate(each)) for each in conditions)
-    return [Guard(str(each.xreplace(symbols)), holds) for each, holds in found if isinstance(holds, Formula)]
+    conditions = (each.expr for each in (*shape_env.guards, *asserts))
+    return list(as_guards(conditions, program, interface).values())
 
 
-class _Formulas:
+def as_guards(conditions: Iterable[Any], program: ExportedProgram, interface: Interface) -> dict[Any, Guard]:
+    """Translate those of torch's conditions that are about the input sizes alone."""
+    formulas, symbols = Formulas(program, interface), interface.symbols(program)
+    found = {each: formulas.translate(each) for each in conditions}
+    return {
+        each: Guard(str(each.xreplace(symbols)), holds)
+        for each, holds in found.items()
+        if isinstance(holds, Formula)
+    }
+
+
+def largest(size: Any) -> int | None:
+    """Find the most that a size can be within its symbols' ranges, by trying all. Return None if those are too many."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    symbols = list(size.node.expr.free_symbols)
+    ranges = [bounds(size.node.shape_env.var_to_range.get(symbol)) for symbol in symbols]
+    closed = [range(low, high + 1) for low, high in ranges if high is not None]
+    if len(closed) < len(symbols) or math.prod(map(len, closed)) > _MOST_TRIED:
+        return None
+    known = {symbol: Formula.axis("", place) for place, symbol in enumerate(symbols)}
+    formula = _translate(size.node.expr, known)
+    grid = np.ix_(*(np.arange(each.start, each.stop) for each in closed))
+    return None if formula is None else int(np.max(Evaluator({"": grid})(formula)))
+
+
+class Formulas:
     """Translates sympy expressions. One that depends on data, or on an unknown function, becomes None."""
 
     def __init__(self, program: ExportedProgram, interface: Interface) -> None:
@@ -103,12 +128,16 @@ class _Formulas:
         return self.translate(size.node.expr) if isinstance(size, _SYMBOLIC) else int(size)
 
     def translate(self, expression: Any) -> Any:
-        if expression not in self._done:
-            function = _FUNCTIONS.get(type(expression).__name__)
-            if getattr(expression, "is_Number", False) and math.isfinite(expression):
-                self._done[expression] = int(expression) if expression.is_Integer else float(expression)
-            else:
-                self._done[expression] = function and Formula.of(
-                    function, *map(self.translate, expression.args)
-                )
-        return self._done[expression]
+        return _translate(expression, self._done)
+
+
+def _translate(expression: Any, done: dict[Any, Any]) -> Any:
+    if expression not in done:
+        function = _FUNCTIONS.get(type(expression).__name__)
+        if getattr(expression, "is_Number", False) and math.isfinite(expression):
+            done[expression] = int(expression) if expression.is_Integer else float(expression)
+        else:
+            done[expression] = function and Formula.of(
+                function, *(_translate(each, done) for each in expression.args)
+            )
+    return done[expression]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from gsurg.surgery.private_api.torch import HigherOrderOperator, TorchDispatchMode, schema_of
-from gsurg.surgery.runtimes.probing.seeds import normal_pool, uniform_pool
+from gsurg.surgery.runtimes.probing.seeds import CONSTANT_NOISE, CONSTANT_SEED, normal_pool, uniform_pool
 
 _NORMAL = frozenset({"randn", "randn_like", "normal", "normal_", "normal_functional"})
 _UNIFORM = frozenset({"rand", "rand_like", "uniform", "uniform_"})
@@ -38,7 +38,8 @@ class FixedNoise(TorchDispatchMode):
             return result
 
         given = dict(zip((each.name for each in schema_of(function).arguments), args, strict=False)) | kwargs
-        pool = (normal_pool if name in _NORMAL else uniform_pool)(seed)
+        draw = normal_pool if name in _NORMAL else uniform_pool
+        pool = np.array([CONSTANT_NOISE]) if seed == CONSTANT_SEED else draw(seed)
         if name in _NORMAL:
             offset, scale = given.get("mean", 0), given.get("std", 1)
         else:

@@ -1,26 +1,21 @@
-"""Loads and captures a torch model, and makes the job that checks and writes the captured graph."""
+"""Loads a torch model, works out how to call it, and finds inputs to trace it on."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import nn
 
 from gsurg.exporters import calling, kv_cache, source
-from gsurg.exporters.capture import LAST_LEGACY_OPSET, capture, capture_legacy, interface_of
+from gsurg.exporters.capture import interface_of
 from gsurg.exporters.flat import EagerRunner, FlatModule, untouched
 from gsurg.exporters.settings import ExportSettings
 from gsurg.exporters.specs import InputSpecs
 from gsurg.surgery.errors import InputError, RunError
-from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.ports import Arrays, Port, sizes_in
-from gsurg.surgery.run.job import Job
-from gsurg.surgery.run.protocol import DEFAULT_OPSET
-from gsurg.surgery.run.report import Listener
 from gsurg.surgery.samples.given import read_arrays, read_samples
 from gsurg.surgery.samples.invent import Inventor
+from gsurg.surgery.samples.settings import SampleSettings
 
 # The size to try for a first axis on which a small batch fails, so that it may be time: a typical count of frames.
 _LEADING_LENGTH = 64
@@ -28,37 +23,14 @@ _LEADING_LENGTH = 64
 _REACH, _SHORTEST_BASE = 4, 8
 
 
-def prepare(settings: ExportSettings, job: Job, folder: Path, listener: Listener) -> Job:
-    """Return `job` with the captured graph as its model. The legacy exporter writes that into `folder`."""
-    label = job.model if isinstance(job.model, str) else None
-    listener.working(f"loading {label or 'the model'}")
-    model = source.load(job.model, settings.module, settings.dtype, settings.trust_remote_code)
-    model, inputs, call = _signature(model, settings, job)
-    flat = FlatModule(model, call)
-    eager = EagerRunner(flat, inputs, settings.output_names)
-    listener.working("running the model")
-    example = eager.tensors(_example(eager, inputs, job))
-
-    listener.working("capturing the graph")
-    find = job.find
-    job = replace(job, label=label, eager=eager, notes=eager.notes).with_dims({})
-    opset = settings.opset or DEFAULT_OPSET
-    if settings.exporter == "legacy":
-        capture_legacy(flat, example, inputs, eager.names, opset, folder / "legacy.onnx")
-        eager.notes.append("captured by the legacy ONNX exporter")
-        calls = [find(f"set-opset:{opset}")] if opset > LAST_LEGACY_OPSET else []
-        job = replace(
-            job, model=folder / "legacy.onnx", calls=calls, declared_ranges=interface_of(inputs, []).ranges
-        )
-        return job.with_dims(_sample_ranges(inputs))
-    program = capture(flat, example, inputs, eager.names, eager.notes)
-    eager.pins_noise = any(map(nodes.is_random, nodes.calls(program.graph_module)))
-    is_onnx = settings.opset is not None or (job.output is not None and job.output.suffix.lower() == ".onnx")
-    return replace(job, model=program, calls=[find(f"to-onnx:opset={opset}")] if is_onnx else [])
+def load(reference: Any, settings: ExportSettings, samples: SampleSettings) -> EagerRunner:
+    model = source.load(reference, settings.module, settings.dtype, settings.trust_remote_code)
+    model, inputs, call = _signature(model, settings, samples)
+    return EagerRunner(FlatModule(model, call), inputs, settings.output_names)
 
 
 def _signature(
-    model: nn.Module, settings: ExportSettings, job: Job
+    model: nn.Module, settings: ExportSettings, samples: SampleSettings
 ) -> tuple[nn.Module, InputSpecs, calling.Caller]:
     """Return the module to trace, its inputs from the specs or the samples, and how to call it."""
     inputs, call = InputSpecs(), None
@@ -70,32 +42,30 @@ def _signature(
         inputs.add(spec)
     if known and (extra := inputs.ports.keys() - known):
         raise InputError(f"--kv-cache has no input {min(extra)!r}. Set the ranges of B, S and P with --dim.")
-    if job.settings.samples.inputs and not known:
+    if samples.inputs and not known:
         unnamed = [Port(calling.first_parameter(model), "float32", (1, "T"))]
-        inputs.read_off(read_arrays(job.settings.samples, inputs.real_ports() or unnamed))
+        inputs.read_off(read_arrays(samples, inputs.real_ports() or unnamed))
     if not inputs.ports:
         name = calling.first_parameter(model)
         raise InputError(
             f"say what the model takes: --input '{name}=f32[1,T=8..1000,64]', or samples with --inputs."
         )
-    inputs.narrow(job.settings.samples.dims)
+    inputs.narrow(samples.dims)
     if settings.kv_cache:
         inputs.ranges.setdefault("P", (0, None))
     return model, inputs, call or calling.caller(model, settings.call, list(inputs.ports))
 
 
-def _example(eager: EagerRunner, inputs: InputSpecs, job: Job) -> Arrays:
+def example_for(eager: EagerRunner, samples: SampleSettings) -> Arrays:
     """Find inputs to trace on. No dynamic axis may have size 0 or 1, which torch would take for a fixed size."""
-    ports = inputs.real_ports()
-    if job.settings.samples.inputs:
-        for sample in read_samples(job.settings.samples, ports, None, []):
-            feeds = {port.name: _doubled(sample.feeds[port.name], port) for port in ports}
+    inputs, ports = eager.inputs, eager.inputs.real_ports()
+    if samples.inputs:
+        for sample in read_samples(samples, ports, None, []):
             try:
                 eager(sample.feeds)
             except RunError as error:
                 raise InputError(f"the model does not run on {sample.label}: {error}") from error
-            sizes = sizes_in(feeds, ports)
-            if min(sizes.values(), default=2) >= 2 and all(dim.isidentifier() for dim in sizes):
+            if feeds := traceable(sample.feeds, inputs):
                 return feeds
 
     declared = interface_of(inputs, [])
@@ -133,9 +103,19 @@ def _sizes_to_try(inputs: InputSpecs) -> list[dict[str, tuple[int, int]]]:
         for name in places
         if name in leading or "batch" in name.lower()
     }
-    within = {name: high for name, (_, high) in _sample_ranges(inputs).items()}
+    within = {name: high for name, (_, high) in sample_ranges(inputs).items()}
     attempts = (batches, within | batches, dict.fromkeys(leading, _LEADING_LENGTH) | within)
     return [{name: (max(size, 2),) * 2 for name, size in (each | inputs.sizes).items()} for each in attempts]
+
+
+def traceable(feeds: Arrays, inputs: InputSpecs) -> Arrays | None:
+    """Return a sample in a form on which tracing keeps each dynamic axis dynamic, if it has one."""
+    ports = inputs.real_ports()
+    doubled = {port.name: _doubled(feeds[port.name], port) for port in ports}
+    sizes, was = sizes_in(doubled, ports), sizes_in(feeds, ports)
+    # Doubling one axis would break a relation such as P+S.
+    is_consistent = sizes == was or all(dim.isidentifier() for dim in sizes)
+    return doubled if min(sizes.values(), default=2) >= 2 and is_consistent else None
 
 
 def _doubled(array: Any, port: Port) -> Any:
@@ -145,7 +125,7 @@ def _doubled(array: Any, port: Port) -> Any:
     return array
 
 
-def _sample_ranges(inputs: InputSpecs) -> dict[str, tuple[int, int]]:
+def sample_ranges(inputs: InputSpecs) -> dict[str, tuple[int, int]]:
     """Narrow each declared range to its low end, where a run is cheap."""
     reach = {
         name: (low, _REACH * max(low, _SHORTEST_BASE), high) for name, (low, high) in inputs.ranges.items()

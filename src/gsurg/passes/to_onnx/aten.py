@@ -1,4 +1,4 @@
-"""`to-onnx`: runs torch's dynamo exporter. Its optimizer stays off, because it deletes small constants."""
+"""Runs torch's dynamo exporter. Its optimizer stays off, because it deletes small constants."""
 
 import re
 
@@ -6,6 +6,8 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
+from gsurg.passes._shared.workarounds import rewritten
+from gsurg.passes.to_onnx.workarounds import rule_for
 from gsurg.surgery.errors import CheckError, brief
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.interface import Interface
@@ -19,7 +21,7 @@ from gsurg.surgery.run.context import PassContext
 _LOWEST_NATIVE_OPSET = 18  # torch's translations are written for this opset
 _FAILED_NODE = re.compile(r"translating node %(\w+)")
 _TRACE = "pkg.torch.onnx.stack_trace"
-_SPLIT_FIRST = "Export to .pt2, then run `gsurg apply MODEL.pt2 --pass split-complex -o MODEL.onnx`."
+_SPLIT_FIRST = "Put --pass split-complex before the conversion."
 
 
 def run(program: ExportedProgram, context: PassContext, *, opset: int) -> ir.Model:
@@ -29,6 +31,7 @@ def run(program: ExportedProgram, context: PassContext, *, opset: int) -> ir.Mod
                 f"ONNX cannot express the complex literal in {nodes.locate(node)}\n{_SPLIT_FIRST}"
             )
     prepare_for_decomposition(program)
+    program = rewritten(program, rule_for)
     interface, source = Interface.of(program), with_origins(program)
     flatten_call(source)
     try:
@@ -101,5 +104,5 @@ def _explain(program: ExportedProgram, error: BaseException) -> str:
         return problem + _SPLIT_FIRST
     return (
         f"{problem}torch says: {brief(causes[-1])}.\n"
-        "Try a higher opset or `gsurg export --exporter legacy`, or cut the model with --module or --call."
+        "Try a higher opset, or cut the model with `gsurg export --module` or --call."
     )

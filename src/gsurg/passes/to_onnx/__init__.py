@@ -1,0 +1,1 @@
+"""`to-onnx`: converts a torch program to ONNX."""
