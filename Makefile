@@ -44,6 +44,7 @@ zoo: $(VENV)/dev.stamp
 	$(BIN)/pytest --quiet -m long
 	$(BIN)/python benchmarks/zoo.py
 	$(BIN)/python benchmarks/zoo_export.py
+	$(BIN)/python benchmarks/zoo_shipped.py
 
 # gsurg's own cache decides what to redo.
 .PHONY: $(PAGE)/dist/voc_host.mjs

@@ -8,12 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gsurg._api import Result, apply, export
+    from gsurg._model import load
     from gsurg.surgery.errors import CheckError, Error, InputError
     from gsurg.surgery.run.context import Context
     from gsurg.surgery.run.protocol import Option, Pass
 
 __version__ = "0.1.0"
-__all__ = ["CheckError", "Context", "Error", "InputError", "Option", "Pass", "Result", "apply", "export"]
+__all__ = [
+    "CheckError",
+    "Context",
+    "Error",
+    "InputError",
+    "Option",
+    "Pass",
+    "Result",
+    "apply",
+    "export",
+    "load",
+]
 
 # Loaded on first use, so that `gsurg.host` and `gsurg --help` import no graph library.
 _HOMES = {
@@ -26,6 +38,7 @@ _HOMES = {
     "Result": "gsurg._api",
     "apply": "gsurg._api",
     "export": "gsurg._api",
+    "load": "gsurg._model",
 }
 
 

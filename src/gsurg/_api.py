@@ -47,6 +47,10 @@ def apply(
     trust_pt2: bool = False,
     target: str | None = None,
     provider: str | Sequence[str] = (),
+    set: Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
+    window: int | tuple[int, int] | None = None,
+    audio_scale: float | None = None,
 ) -> Result:
     """Run passes on a model, checking each.
 
@@ -66,6 +70,10 @@ def apply(
         trust_pt2: Load a `.pt2` file even if that runs code from it.
         target: `"cpu"`, `"web"`, `"webgpu"`, `"tensorrt"` or `"xnnpack"`. Adds the lossless passes that it needs.
         provider: The onnxruntime provider to check the result on, or several in order of preference.
+        set: The value that an input has in every sample, by its name.
+        state: For each output that is fed back on the next step, the input that takes it.
+        window: The size, or `(size, hop)`, of the windows that audio inputs are cut into.
+        audio_scale: What to multiply audio inputs by.
 
     Raises:
         InputError: for bad usage or bad input.
@@ -97,6 +105,10 @@ def export(
     external_data: bool = False,
     run_dir: str | os.PathLike[str] | None = None,
     provider: str | Sequence[str] = (),
+    set: Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
+    window: int | tuple[int, int] | None = None,
+    audio_scale: float | None = None,
     passes: Any = (),
     target: str | None = None,
 ) -> Result:

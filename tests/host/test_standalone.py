@@ -220,12 +220,37 @@ NORMALIZE = {
     "epsilon": 0.1,
     "epsilon_under_root": True,
 }
+CONDITION = {
+    "step": "condition",
+    "input": "x",
+    "output": "y",
+    "keep_input": False,
+    "time_axis": 1,
+    "lengths": None,
+}
+CONDITION |= {"remove_dc": True, "preemphasis": 0.97, "before_start": "constant"}
+BANDS = {"step": "normalize_bands", "input": "x", "axes": ["bands", "frames"], "lengths": None, "then": "x"}
+BANDS |= {"frames_of_length": [-3, 2], "center": True, "deviation": None, "zero_padding": True}
+FIR = {
+    "step": "fir",
+    "input": "x",
+    "taps": noise(1, 9).tolist(),
+    "up": 1,
+    "delay": 4,
+    "extra": 0,
+    "bias": 0.5,
+}
+FIR |= {
+    "pad_mode": "constant",
+    "then": "wave",
+    "result": {"type": "float32", "shape": ["batch", 1, "samples"]},
+}
 ARGUMENTS = dict.fromkeys(formula.FUNCTIONS, ("x",)) | {"where": (["greater", "x", 9], "x", 2)}
 BINARY = "add and div equal greater greater_equal max min mul or pow sub"
 ARGUMENTS |= dict.fromkeys(BINARY.split(), ("x", 1.5)) | {"exp": (["neg", "x"],), "erf": (["log", "x"],)}
 REDUCTIONS = [name for name in ARGUMENTS if name.startswith(("clip", "batch"))]
 ARGUMENTS |= dict.fromkeys(["sin", "cos"], (["tanh", "x"],))
-STEPS = [  # each reads `x`, which is float32 [2, 100]
+STEPS = [  # each reads `x`, which is float32 [2, 100], or the length `n`
     *(STFT | {"then": [name, *each]} for name, each in ARGUMENTS.items() if name not in REDUCTIONS),
     *(STFT | {"then": ["div", "x", [name, "x"]]} for name in REDUCTIONS),
     STFT
@@ -243,6 +268,17 @@ STEPS = [  # each reads `x`, which is float32 [2, 100]
         "keep_input": True,
         "axes": ["batch", 1, "parts", "frames", "bands"],
     },
+    STFT | {"step": "fbank", "n_fft": 32, "bins": 16, "remove_dc": True, "preemphasis": 0.97},
+    *(CONDITION | {"before_start": each} for each in ("constant", "edge", "reflect", "drop")),
+    CONDITION | {"time_axis": 0, "preemphasis": 0, "keep_input": True},
+    CONDITION | {"remove_dc": False, "lengths": "n"},
+    BANDS
+    | {"axes": ["frames", "bands"], "center": False, "then": ["mul", "x", {"per_bin": list(range(100))}]},
+    BANDS | {"deviation": {"ddof": 0, "epsilon": 0.1, "under_root": True}},
+    BANDS | {"deviation": {"ddof": 1, "epsilon": 0.1, "under_root": False}, "lengths": "n"},
+    *(FIR | {"pad_mode": each} for each in ("constant", "reflect", "edge")),
+    FIR | {"taps": noise(2, 11).tolist(), "up": 4, "delay": -2, "extra": 20, "then": ["tanh", "wave"]},
+    {"step": "pin", "input": "n", "value": [77], "shape": []},
     NORMALIZE | {"axes": [1]},
     NORMALIZE | {"axes": [0, 1], "center": False, "ddof": 1, "epsilon_under_root": False},
     NORMALIZE | {"axes": [0]},
@@ -278,7 +314,7 @@ def test_every_other_step_and_function_matches_python(javascript, tmp_path):
     chains = [[step] for step in STEPS] + [
         [{"step": "cast", "types": {"x": k}} for k in ("float16", "float32")]
     ]
-    feeds = {"x": noise(2, 100) * np.float32([[3], [1e-4]])}
+    feeds = {"x": noise(2, 100) * np.float32([[3], [1e-4]]), "n": np.array([77])}
     for chain, result in zip(chains, javascript([(each, "before", feeds) for each in chains]), strict=True):
         (tmp_path / "host.py").write_text(standalone.source(document(chain), "python"), encoding="utf-8")
         expected = host.Steps(chain).before(feeds)

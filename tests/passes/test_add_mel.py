@@ -114,3 +114,23 @@ def test_add_mel_equals_the_onnx_pass_and_reaches_executorch(frames, tmp_path):
         snr(run(on_onnx, audio=x).popitem()[1], eager(gsurg.apply(program, [spec]).model.module(), x)) > 100
     )
     assert gsurg.apply(program, [spec], tmp_path / "out.pte").report["verified"]
+
+
+FURTHER = "sample_rate=16000,log=log,remove_dc=true,preemphasis=0.9,normalize=deviation,scale=0.5,offset=3"
+
+
+def with_further_steps(clip):
+    clip = clip.astype(np.float64) - clip.mean()
+    clip, window = np.append(clip[0], clip[1:] - 0.9 * clip[:-1]), audio_utils.window_function(400)
+    filters = audio_utils.mel_filter_bank(201, 10, 0, 8000, 16000)
+    mel = audio_utils.spectrogram(clip, window, 400, 200, power=2.0, mel_filters=filters, log_mel="log")
+    return (mel - mel.mean(1, keepdims=True)) / (mel.std(1, ddof=1, keepdims=True) + 1e-5) * 0.5 + 3
+
+
+def test_the_further_steps_on_both_levels():
+    x, tagger = noise(2, 4000) / 8 + np.float32(0.2), Tagger()
+    expected = np.stack([with_further_steps(clip) for clip in x]).astype(np.float32)
+    result = gsurg.apply(features_model("B,10,T"), [f"add-mel:{FURTHER}"]).model
+    assert snr(-expected, run(result, audio=x)["y"]) > 90
+    program = gsurg.apply(exported(tagger, "mel=f32[B=1..4,10,T=4..100]"), [f"add-mel:{FURTHER}"]).model
+    assert snr(eager(tagger, expected), eager(program.module(), x)) > 90

@@ -52,14 +52,15 @@ def test_a_learned_filter_bank_is_no_front_end():
         gsurg.apply(source, ["strip-stft"])
 
 
-def test_strip_stft_declines_audio_whose_time_is_not_last():
+def test_audio_with_an_axis_after_its_time():
     source = model(
         "g (float[B,S,1] x) => (float[B,?,33,2] y) { s = STFT(x, hop, window)  y = Tanh(s) }",
         hop=np.int64(16),
         window=np.hanning(64),
     )
-    with pytest.raises(gsurg.CheckError, match="time as its last axis"):
-        gsurg.apply(source, ["strip-stft"])
+    result, x = gsurg.apply(source, ["strip-stft"]), noise(2, 300, 1)
+    assert ops(result.model) == ["Tanh"]
+    assert snr(run(source, x=x)["y"], run(result.model, **result.steps.before({"x": x}))["y"]) > 100
 
 
 class WithFrontEnd(nn.Module):

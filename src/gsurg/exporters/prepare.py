@@ -13,8 +13,10 @@ from gsurg.exporters.settings import ExportSettings
 from gsurg.exporters.specs import InputSpecs
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.ports import Arrays, Port, sizes_in
+from gsurg.surgery.samples.feeding import Taker
 from gsurg.surgery.samples.given import read_arrays, read_samples
 from gsurg.surgery.samples.invent import Inventor
+from gsurg.surgery.samples.pins import read_pins
 from gsurg.surgery.samples.settings import SampleSettings
 
 # The size to try for a first axis on which a small batch fails, so that it may be time: a typical count of frames.
@@ -59,8 +61,9 @@ def _signature(
 def example_for(eager: EagerRunner, samples: SampleSettings) -> Arrays:
     """Find inputs to trace on. No dynamic axis may have size 0 or 1, which torch would take for a fixed size."""
     inputs, ports = eager.inputs, eager.inputs.real_ports()
+    pins = read_pins(samples.set, ports, "--set ")
     if samples.inputs:
-        for sample in read_samples(samples, ports, None, []):
+        for sample in read_samples(samples, Taker(ports, pins, open=lambda: eager), []).samples:
             try:
                 eager(sample.feeds)
             except RunError as error:
@@ -82,7 +85,7 @@ def example_for(eager: EagerRunner, samples: SampleSettings) -> Arrays:
 
     for ranges in _sizes_to_try(inputs):
         try:
-            return Inventor(ports, {}, run, ranges).family().first.sample.feeds
+            return Inventor(ports, {}, run, ranges, pins=pins).family().first.sample.feeds
         except InputError as error:
             if not str(error).startswith("no made-up"):
                 raise

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gsurg.host import inputs, istft, ports, stft
+from gsurg.host import bands, condition, fir, inputs, istft, ports, stft
 from gsurg.host.schema import FLAG, NUMBER, is_dtype, is_formula, is_integer, is_pair, is_size
 
 
@@ -14,9 +14,30 @@ class Kind(NamedTuple):
     """What the step holds in a meta file, in the notation of `schema`."""
 
 
+_STFT = {
+    "input": str,
+    "output": str,
+    "keep_input": FLAG,
+    "length": (None, is_size),
+    "pad": is_pair,
+    "pad_mode": str,
+    "hop_length": is_size,
+    "window": [NUMBER],
+    "bins": is_size,
+    "power": (None, *NUMBER),
+    "epsilon": NUMBER,
+    "filters": (None, [[NUMBER]]),
+    "drop_frames": is_integer,
+    "then": is_formula,
+    "axes": [(1, "batch", "frames", "bands", "parts")],
+    "type": is_dtype,
+}
+_WAVEFORM = {"type": is_dtype, "shape": [(is_size, "batch", "samples")]}
+
 KINDS = {
     "cast": Kind(ports.cast, {"types": {str: str}}),
     "rename": Kind(ports.rename, {"names": {str: str}}),
+    "pin": Kind(ports.pin, {"input": str, "value": [(str, *NUMBER)], "shape": [is_integer]}),
     "fit": Kind(inputs.fit, {"input": str, "axis": is_integer, "length": is_integer}),
     "normalize": Kind(
         inputs.normalize,
@@ -29,25 +50,46 @@ KINDS = {
             "epsilon_under_root": FLAG,
         },
     ),
-    "stft": Kind(
-        stft.stft,
+    "condition": Kind(
+        condition.condition,
         {
             "input": str,
             "output": str,
             "keep_input": FLAG,
-            "length": (None, is_size),
-            "pad": is_pair,
-            "pad_mode": str,
-            "hop_length": is_size,
-            "window": [NUMBER],
-            "bins": is_size,
-            "power": (None, *NUMBER),
-            "epsilon": NUMBER,
-            "filters": (None, [[NUMBER]]),
-            "drop_frames": is_integer,
+            "time_axis": is_integer,
+            "remove_dc": FLAG,
+            "preemphasis": NUMBER,
+            "before_start": condition.BEFORE_START,
+            "lengths": (None, str),
+        },
+    ),
+    "stft": Kind(stft.stft, _STFT),
+    "fbank": Kind(stft.fbank, _STFT | {"n_fft": is_size, "remove_dc": FLAG, "preemphasis": NUMBER}),
+    "normalize_bands": Kind(
+        bands.normalize_bands,
+        {
+            "input": str,
+            "axes": [(1, "batch", "frames", "bands")],
+            "lengths": (None, str),
+            "frames_of_length": is_pair,
+            "center": FLAG,
+            "deviation": (None, {"ddof": NUMBER, "epsilon": NUMBER, "under_root": FLAG}),
+            "zero_padding": FLAG,
             "then": is_formula,
-            "axes": [(1, "batch", "frames", "bands", "parts")],
-            "type": is_dtype,
+        },
+    ),
+    "fir": Kind(
+        fir.fir,
+        {
+            "input": str,
+            "taps": [[NUMBER]],
+            "up": is_size,
+            "delay": is_integer,
+            "extra": is_integer,
+            "pad_mode": ("constant", "reflect", "edge"),
+            "bias": NUMBER,
+            "then": is_formula,
+            "result": _WAVEFORM,
         },
     ),
     "istft": Kind(
@@ -79,7 +121,7 @@ KINDS = {
             "trim": is_pair,
             "length": (None, str),
             "then": is_formula,
-            "result": {"type": is_dtype, "shape": [(is_size, "batch", "samples")]},
+            "result": _WAVEFORM,
         },
     ),
 }

@@ -1,4 +1,4 @@
-"""Host steps that only relabel or convert arrays: `rename` and `cast`."""
+"""Host steps that only relabel, convert or drop arrays: `rename`, `cast` and `pin`."""
 
 from typing import Any
 
@@ -14,3 +14,14 @@ def cast(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
     """Convert arrays to the step's types. bfloat16 stays float32 unless ml_dtypes has taught it to NumPy."""
     known = {name: kind for name, kind in step["types"].items() if kind in np.sctypeDict and name in arrays}
     return arrays | {name: np.asarray(arrays[name]).astype(kind) for name, kind in known.items()}
+
+
+def pin(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    """Drop an input that the graph has as a constant. It may be left out, but not have another value."""
+    name, value = step["input"], np.asarray(step["value"])
+    given = np.ravel(arrays.get(name, value))
+    if value.dtype.kind == "f":
+        given, value = given.astype(np.float32), value.astype(np.float32)
+    if not (given == value if given.size == value.size else np.isin(given, value)).all():
+        raise ValueError(f"this model was made for another value of {name!r}: {step['value'][:4]}")
+    return {key: array for key, array in arrays.items() if key != name}

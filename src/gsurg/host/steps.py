@@ -44,6 +44,15 @@ def nest(outer: Steps, inner: Steps) -> Steps:
     return Steps(outer._before + inner._before, inner._after + outer._after)
 
 
+def renames(steps: Iterable[Step]) -> dict[str, str]:
+    """Return the name that each renamed array has after these steps."""
+    found: dict[str, str] = {}
+    for names in (step["names"] for step in steps if step["step"] == "rename"):
+        unseen = {old: new for old, new in names.items() if old not in found.values()}
+        found = unseen | {first: names.get(name, name) for first, name in found.items()}
+    return found
+
+
 def restrict(steps: Steps, outputs: Iterable[str]) -> Steps:
     """Drop the steps after the graph that read an output which is no longer among `outputs`."""
     available: Arrays = dict.fromkeys(outputs)

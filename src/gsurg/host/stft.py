@@ -1,9 +1,10 @@
-"""The `stft` host step: a waveform to its spectrum, or on to mel bands and their logarithm."""
+"""The `stft` and `fbank` host steps: a waveform to its spectrum, or on to mel bands and their logarithm."""
 
 from typing import Any
 
 import numpy as np
 
+from gsurg.host.condition import emphasised
 from gsurg.host.formula import Array, evaluate
 from gsurg.host.inputs import pad_or_cut
 
@@ -21,6 +22,11 @@ def stft(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
     return kept | {step["output"]: np.ascontiguousarray(values)}
 
 
+def fbank(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    """As `stft`, but as Kaldi does it: each frame loses its mean, is pre-emphasised, and is padded to `n_fft`."""
+    return stft(step, arrays)
+
+
 def bands(step: dict[str, Any], audio: Array) -> Array:
     """Compute [batch, frames, bands], or with no `power`, [batch, frames, bins, real and imaginary]."""
     clips = padded(
@@ -29,7 +35,8 @@ def bands(step: dict[str, Any], audio: Array) -> Array:
     frames = np.lib.stride_tricks.sliding_window_view(clips, len(step["window"]), axis=1)
     frames = frames[:, :: step["hop_length"]]
     frames = frames[:, : frames.shape[1] - step["drop_frames"]]
-    spectrum = np.fft.rfft(frames * step["window"])[..., : step["bins"]]
+    frames = emphasised(frames, step.get("remove_dc", False), step.get("preemphasis", 0), "edge")
+    spectrum = np.fft.rfft(frames * step["window"], step.get("n_fft"))[..., : step["bins"]]
     if step["power"] is None:
         return np.stack([spectrum.real, spectrum.imag], -1)
     power = (spectrum.real**2 + spectrum.imag**2 + step["epsilon"]) ** (step["power"] / 2)

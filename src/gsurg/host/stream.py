@@ -81,7 +81,10 @@ def open_stream(steps: list[dict[str, Any]], spec: str | None, length: int | Non
         raise ValueError(
             f"name the output to stream, one of {list(heads)}" if heads else "there is no iSTFT step"
         )
-    return IstftStream(heads[spec or next(iter(heads))], length)
+    head = heads[spec or next(iter(heads))]
+    if any(step["step"] == "fir" and step["input"] == head["output"] for step in steps):
+        raise ValueError("this waveform is filtered after its iSTFT, so it cannot be streamed")
+    return IstftStream(head, length)
 
 
 def _needs_whole_clip(formula: Any) -> bool:

@@ -159,8 +159,16 @@ class Workbench:
     def _sampler(self, side: Side) -> Sampler:
         path = side.snapshot.path
         if path not in self._samplers:
-            self._samplers[path] = Sampler(side.program, self._request.samples)
+            self._samplers[path] = Sampler(side.program, self._request.samples, self._pins())
         return self._samplers[path]
+
+    def _pins(self) -> dict[str, Any]:
+        """Collect the inputs that one of the models has as constants. The others must be run on those values."""
+        paths = (snapshot.path for snapshot in self._snapshots if snapshot.path is not None)
+        steps = (step for path in paths for step in describe(meta.inherited_steps(path)[0])["before"])
+        return {
+            step["input"]: np.reshape(step["value"], step["shape"]) for step in steps if step["step"] == "pin"
+        }
 
     def _cases_of(self, side: Side) -> list[Case]:
         path = side.snapshot.path

@@ -54,8 +54,12 @@ class StageCache:
         self._program, self._stages = start.program, 1
         self._legs_of[start.program] = 0
         calls = [leg for leg in plan if isinstance(leg, Call)]
-        # The samples of the first stage depend on these two facts about later passes.
-        looks_ahead = [any(c.declaration.new_inputs for c in calls), any(c.lowers for c in calls)]
+        # The samples of the first stage depend on these facts about later passes.
+        looks_ahead = [
+            any(c.declaration.new_inputs for c in calls),
+            any(c.lowers for c in calls),
+            [c.pins for c in calls],
+        ]
         self.data_files = start.program.files[1:]
         data = [self._cache.digest(file) for file in self.data_files]
         self._keys = [self._cache.key(self._basis, data, looks_ahead)]

@@ -39,7 +39,7 @@ class Products:
             "inputs": job.settings.save_inputs or Path(),
         }
         self._key = cache.key(
-            asdict(job), source_digests(job.source, cache), [*map(cache.digest, job.inputs)]
+            asdict(job), source_digests(job.source, cache), [*map(cache.digest, job.settings.samples.files)]
         )
 
     def restore(self) -> Outcome | None:

@@ -167,7 +167,13 @@ class Reader:
 
         def needs(job: JobSpec) -> list[str]:
             own = job.source.inputs if isinstance(job.source, Export) else [job.source]
-            reads = [_real(folder / path) for path in (*own, *job.inputs)]
+            named = (
+                file
+                for each in job.passes
+                if catalog.is_builtin(each)
+                for file in catalog.resolve(each).files
+            )
+            reads = [_real(folder / path) for path in (*own, *job.settings.samples.files, *named)]
             made = ((name, _real(folder / path)) for name, each in jobs.items() for path in each.products)
             return [name for name, path in made if any(each.is_relative_to(path) for each in reads)]
 

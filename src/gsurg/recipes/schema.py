@@ -70,6 +70,18 @@ def _dims(wanted: Any) -> dict[str, Range]:
         raise ValueError(f"this is no size or range: {str(error).removeprefix('--dim ')}") from None
 
 
+def _parsed(key: str) -> Any:
+    """Declare a setting that a recipe may give as Python does: as a table, a list or a number."""
+
+    def parse(wanted: Any) -> Any:
+        try:
+            return RunSettings.declared()[key].convert(wanted)
+        except (InputError, TypeError) as error:
+            raise ValueError(f"{key} is wrong: {error}") from None
+
+    return Annotated[Any, AfterValidator(parse)]
+
+
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -125,6 +137,7 @@ _JOB = _table(
     target=str,
     dims=_DIMS,
     expect=_EXPECT,
+    **{key: _parsed(key) for key in ("set", "state", "window", "audio_scale")},
 )
 REPORTS = ("report", "junit", "markdown")
 _RECIPE = _table(

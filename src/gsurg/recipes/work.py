@@ -51,7 +51,7 @@ class JobRun:
                 label or model,
                 notes,
                 source_digests(model, cache),
-                [cache.digest(path) for path in settings.samples.inputs],
+                [cache.digest(path) for path in settings.samples.files],
                 [asdict(settings.samples), settings.verify, settings.trust_pt2, spec.target],
             ]
             resumes = not settings.keep_stages
@@ -63,9 +63,9 @@ class JobRun:
         return self._reads | {name: cache.digest(name) for name in (*self._read_by_passes, *data)}
 
     def _call(self, wanted: Any) -> Call:
-        """Look up a pass. For one of the user's, record what it reads when it is loaded and when it runs."""
-        if catalog.is_builtin(wanted):
-            return catalog.resolve(wanted)
+        """Look up a pass. For the user's own, or one that names a file, record what it reads, from its loading on."""
+        if catalog.is_builtin(wanted) and not (call := catalog.resolve(wanted)).files:
+            return call
         with self._watch.reading(files := set[str]()):
             call = catalog.resolve(wanted)
 

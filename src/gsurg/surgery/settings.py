@@ -4,7 +4,7 @@ A setting is a field of a `SettingsGroup` dataclass. The field's name is its rec
 the command line's option is built from its `Setting`. `gsurg --help` imports this, so it must stay light.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
@@ -77,3 +77,12 @@ class SettingsGroup:
             elif given.get(each.name) is not None:
                 values[each.name] = each.metadata["setting"].convert(given[each.name])
         return cls(**values)
+
+
+def files_among(values: Iterable[Any]) -> list[Path]:
+    """Pick the values of options that name a model or an array on disk."""
+    return [
+        Path(each)
+        for each in values
+        if isinstance(each, str | Path) and str(each).lower().endswith((".onnx", ".npy"))
+    ]

@@ -190,11 +190,11 @@ def one_wrong_bin():
 NEAR_MISSES = {
     "a learned filter bank": (scrambled_basis, "ConvTranspose.*not a windowed sinusoid"),
     "one bin off": (one_wrong_bin, "n_fft 32, hop 8.*no window and envelope"),
-    "a filter afterwards": (
+    "a filter that wraps around": (
         lambda: Vocoder(
-            OneConvolution(32, 8), then=torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Conv1d(1, 1, 5))
+            OneConvolution(32, 8), then=torch.nn.Conv1d(1, 1, 5, padding=2, padding_mode="circular")
         ),
-        "ConvTranspose.*is an iSTFT.*what follows it.*Conv node",
+        "iSTFT",
     ),
     "a fade over the whole clip": (
         lambda: Vocoder(OneConvolution(32, 8), then=lambda w: w * torch.ones_like(w).cumsum(-1)),

@@ -47,7 +47,7 @@ def test_a_run_that_compared_shapes_alone_says_that(tmp_path):
 
     from support.torch_tools import Lambda, program_of
 
-    program = program_of(Lambda(lambda _, x: x / torch.randn(2, 4).std()), torch.ones(2, 4))
+    program = program_of(Lambda(lambda _, x: x / (torch.randn(2, 4) - torch.randn(2, 4))), torch.ones(2, 4))
     report = gsurg.apply(program, [], tmp_path / "m.pte").report
     assert not report["verified"] and report["summary"].startswith("Only shapes were compared")
 

@@ -11,6 +11,7 @@ import soundfile
 import gsurg
 from gsurg.surgery.graph.ports import Port
 from gsurg.surgery.samples.calibration import save_inputs
+from gsurg.surgery.samples.feeding import Taker
 from gsurg.surgery.samples.given import read_samples
 from gsurg.surgery.samples.settings import SampleSettings
 from support.onnx_tools import model, noise
@@ -33,7 +34,10 @@ def port(shape, kind="float32", name="x"):
 def read(inputs, *ports, stated_rate=16000, **settings):
     notes = []
     given = SampleSettings.of({"inputs": inputs, **settings})
-    return [each.feeds for each in read_samples(given, ports or [port("B,T")], stated_rate, notes)], notes
+    return [
+        each.feeds
+        for each in read_samples(given, Taker(ports or [port("B,T")], rate=stated_rate), notes).samples
+    ], notes
 
 
 @pytest.mark.parametrize(

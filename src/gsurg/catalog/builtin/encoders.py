@@ -68,7 +68,10 @@ PASSES = (
         {"onnx": "gsurg.passes.add_mel.onnx:run", "aten": "gsurg.passes.add_mel.aten:run"},
         [
             Option(
-                "preset", str, "Whisper's settings instead of torchaudio's defaults.", choices=("whisper",)
+                "preset",
+                str,
+                "A toolkit's settings instead of torchaudio's defaults.",
+                choices=("whisper", "kaldi", "nemo"),
             ),
             Option("input", str, "The input that takes features, if several could."),
             Option("sample_rate", int, "The audio's rate. By default, the model's metadata says."),
@@ -79,7 +82,7 @@ PASSES = (
                 "window",
                 str,
                 "The window function, which is periodic; hann by default.",
-                choices=("hann", "hamming", "blackman", "rectangular"),
+                choices=("hann", "hamming", "blackman", "povey", "rectangular"),
             ),
             Option("center", bool, "Centre the frames by reflection; true by default."),
             Option("power", float, "2 for power, the default, or 1 for magnitude."),
@@ -107,6 +110,18 @@ PASSES = (
                 "The peak for top_db: each clip's, the default, or the whole batch's as in torchaudio.",
                 choices=("clip", "batch"),
             ),
+            Option("remove_dc", bool, "Take each clip's mean off first, or with preset=kaldi each frame's."),
+            Option(
+                "preemphasis", float, "Take this share of the sample before off each sample; 0 by default."
+            ),
+            Option(
+                "normalize",
+                str,
+                "Take each band's mean over time off, or also divide by its deviation; none by default.",
+                choices=("none", "mean", "deviation"),
+            ),
+            Option("scale", float, "A factor for the result."),
+            Option("offset", float, "A number to add after that."),
         ],
         promise="interface",
         new_inputs=True,

@@ -1,6 +1,6 @@
 """Passes that clean up a graph, or cut and reshape its interface."""
 
-from gsurg.surgery.run.protocol import Option, Pass
+from gsurg.surgery.run.protocol import Option, Pass, Pinning
 
 _GROWTH = Option(
     "max_growth_mb",
@@ -49,6 +49,7 @@ PASSES = (
                 str,
                 "A module's path, or its last parts if they are unique. `gsurg info` lists modules.",
             ),
+            Option("before", str, "A module, as for scope. The part ends at what that module reads."),
         ],
         promise="interface",
     ),
@@ -61,7 +62,7 @@ PASSES = (
     ),
     Pass(
         "set-shape",
-        "Pin a dynamic dimension, or name it.",
+        "Pin a dynamic dimension, name it, or free a fixed one.",
         {"onnx": "gsurg.passes.set_shape.onnx:run", "aten": "gsurg.passes.set_shape.aten:run"},
         [
             Option(
@@ -77,6 +78,30 @@ PASSES = (
             ),
         ],
         promise="interface",
+    ),
+    Pinning(
+        "set-input",
+        "Make an input a constant, and remove the branches that this decides against.",
+        {"onnx": "gsurg.passes.set_input.onnx:run", "aten": "gsurg.passes.set_input.aten:run"},
+        [
+            Option(
+                "values",
+                dict,
+                "An input and its value, as in `sr=16000`, `scales=[0.667,1,0.8]` or `style=a.npy`.",
+            )
+        ],
+        promise="interface",
+    ),
+    Pass(
+        "join",
+        "Feed this model's outputs to another's inputs, and make one model of the two.",
+        {"onnx": "gsurg.passes.join.onnx:run"},
+        [
+            Option("other", str, "The model to go on with."),
+            Option("pairs", dict, "An output and the input that it feeds, where their names differ."),
+        ],
+        promise="interface",
+        new_inputs=True,
     ),
     Pass(
         "set-opset",

@@ -16,6 +16,9 @@ export function openStream(steps, spec, length) {
   if (heads.length !== 1) throw new Error("name the output to stream, as in stream({ spec: 'spec' })");
   const needsWholeClip = (term) => Array.isArray(term) && (isReduction(term[0]) || term.some(needsWholeClip));
   if (needsWholeClip(heads[0].then)) throw new Error("a waveform scaled by its own peak or mean cannot be streamed");
+  if (steps.some((step) => step.step === "fir" && step.input === heads[0].output)) {
+    throw new Error("a waveform that is filtered after its iSTFT cannot be streamed");
+  }
   if (heads[0].length !== null && length === undefined) throw new Error("give the waveform's length: stream({ length })");
   return new IstftStream(heads[0], length === undefined ? length : Number(length));
 }
@@ -129,7 +132,7 @@ function spectrum({ layout, activations, n_fft: n, bin_gains: gains, input }, sp
   return { clips, frames, fill };
 }
 
-function shaped(wave, clips, samples, { shape, type }) {
+export function shaped(wave, clips, samples, { shape, type }) {
   const others = shape.filter((size) => size !== "samples");
   const fixed = product(others.filter((size) => size !== "batch"));
   const dims = [...others.map((size) => (size === "batch" ? clips / fixed : size)), samples];

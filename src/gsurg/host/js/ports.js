@@ -1,4 +1,4 @@
-// Steps that only relabel or convert tensors.
+// Steps that only relabel, convert or drop tensors.
 
 import { named, numbers, tensor } from "./tensors.js";
 
@@ -12,4 +12,15 @@ export function cast(step, tensors) {
     .filter(([name]) => Object.hasOwn(tensors, name))
     .map(([name, type]) => [name, tensor(type, numbers(named(tensors, name)), [...tensors[name].dims])]);
   return { ...tensors, ...Object.fromEntries(converted) };
+}
+
+/** Drop an input that the graph has as a constant. It may be left out, but not have another value. */
+export function pin(step, tensors) {
+  const plain = (x) => (typeof x === "string" ? x : Math.fround(x));
+  const value = step.value.map(plain);
+  const given = Object.hasOwn(tensors, step.input) ? Array.from(numbers(named(tensors, step.input)), plain) : value;
+  if (!given.every((each, i) => (given.length === value.length ? each === value[i] : value.includes(each)))) {
+    throw new Error(`this model was made for another value of "${step.input}": ${step.value.slice(0, 4)}`);
+  }
+  return Object.fromEntries(Object.entries(tensors).filter(([name]) => name !== step.input));
 }

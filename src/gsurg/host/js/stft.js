@@ -1,16 +1,13 @@
-// The `stft` step: a waveform to its spectrum, or on to mel bands and their logarithm.
+// The `stft` and `fbank` steps: a waveform to its spectrum, or on to mel bands and their logarithm.
 
+import { emphasise } from "./condition.js";
 import { fftOfSize } from "./fft.js";
 import { evaluate } from "./formula.js";
 import { padOrCut } from "./inputs.js";
-import { named, numbers, product, tensor, transposed } from "./tensors.js";
+import { PADDING, named, numbers, product, tensor, transposed } from "./tensors.js";
 
-/** For each mode: which of a clip's `n` samples fills the index `i` outside it, or -1 for a zero. */
-const PADDING = {
-  constant: () => -1,
-  edge: (i, n) => (i < 0 ? 0 : n - 1),
-  reflect: (i, n) => (n < 2 ? 0 : n - 1 - Math.abs((Math.abs(i) % (2 * n - 2)) - (n - 1))),
-};
+/** As `stft`, but as Kaldi does it: each frame loses its mean, is pre-emphasised, and is padded to `n_fft`. */
+export const fbank = (step, tensors) => stft(step, tensors);
 
 export function stft(step, tensors) {
   let audio = named(tensors, step.input);
@@ -22,13 +19,16 @@ export function stft(step, tensors) {
   const sizes = { batch: clips, frames, bands: filters?.length ?? bins, parts: power === null ? 2 : 1 };
 
   const values = new (step.type === "float64" ? Float64Array : Float32Array)(product(Object.values(sizes)));
-  const [re, im, fft] = [new Float64Array(window.length), new Float64Array(window.length), fftOfSize(window.length)];
+  const size = step.n_fft ?? window.length;
+  const [re, im, fft] = [new Float64Array(size), new Float64Array(size), fftOfSize(size)];
   for (let row = 0, at = 0; row < clips * frames; row++) {
     const [clip, start] = [Math.floor(row / frames), (row % frames) * hop - pad[0]];
     for (let k = 0; k < window.length; k++) {
       const i = start + k >= 0 && start + k < length ? start + k : PADDING[step.pad_mode](start + k, length);
-      re[k] = i < 0 ? 0 : samples[clip * length + i] * window[k];
+      re[k] = i < 0 ? 0 : samples[clip * length + i];
     }
+    emphasise(re.subarray(0, window.length), step.remove_dc, step.preemphasis ?? 0, "edge");
+    for (let k = 0; k < size; k++) re[k] = k < window.length ? re[k] * window[k] : 0;
     fft(re, im.fill(0));
     for (let k = 0; k < bins; k++) {
       if (power === null) (values[at++] = re[k]), (values[at++] = im[k]);

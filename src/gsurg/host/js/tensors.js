@@ -6,6 +6,13 @@ const ARRAYS = {
   uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
 };
 
+/** For each mode: which of a clip's `n` samples fills the index `i` outside it, or -1 for a zero. */
+export const PADDING = {
+  constant: () => -1,
+  edge: (i, n) => (i < 0 ? 0 : n - 1),
+  reflect: (i, n) => (n < 2 ? 0 : n - 1 - Math.abs((Math.abs(i) % (2 * n - 2)) - (n - 1))),
+};
+
 export const product = (sizes) => sizes.reduce((a, b) => a * b, 1);
 
 export function named(tensors, name) {

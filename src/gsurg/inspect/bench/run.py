@@ -42,7 +42,7 @@ def benchmark(
         scratch = cleanup.enter_context(Scratch())
         working("finding inputs")
         timers = []
-        for subject in prepare(paths, settings.sampler_for, scratch):
+        for subject in prepare(paths, settings.sampler_for, scratch, settings.samples.sample_rate):
             working(f"loading {subject.path}")
             timers.append(_Timer(subject, cleanup.enter_context(TimedModel()), settings.threads))
 
@@ -88,6 +88,7 @@ class _Timer:
             "load_ms": self._load_seconds * 1e3,
             "first_run_ms": self._first_seconds * 1e3,
             "latency_ms": figures.latency(self._seconds),
+            "real_time_factor": subject.sample.seconds and median(self._seconds) / subject.sample.seconds,
             "speed": baseline and figures.speed(baseline._seconds, self._seconds),
             "memory_bytes": self._model.memory(),
             "operators": None,

@@ -1,18 +1,25 @@
 """Finds for each model a file that its runtime loads, and inputs that are the same for all."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gsurg.surgery.errors import InputError
+from gsurg.inspect.diff.sketch import as_audio
+from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.samples import saved
+from gsurg.surgery.samples.playback import on_host
 from gsurg.surgery.samples.sample import Sample, misfit
-from gsurg.surgery.samples.sampler import Sampler
+from gsurg.surgery.samples.sampler import Sampler, stated_rate
+from gsurg.surgery.samples.waveform import waveform_inputs
 from gsurg.surgery.storage import meta
 from gsurg.surgery.storage.scratch import Scratch
+
+_SHORTEST_WAVEFORM = 2048
+"""Beside other inputs, a shorter one of a fixed length is more likely a speaker's embedding."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,7 @@ class Contender:
 
 
 def prepare(
-    paths: Sequence[Path], sampler_for: Callable[[Program], Sampler], scratch: Scratch
+    paths: Sequence[Path], sampler_for: Callable[[Program], Sampler], scratch: Scratch, rate: int | None
 ) -> list[Contender]:
     if torch_program := next((path for path in paths if path.suffix.lower() == ".pt2"), None):
         raise InputError(
@@ -38,9 +45,10 @@ def prepare(
     for path, program in zip(paths, programs, strict=True):
         notes = []
         if subjects and (feeds := _carried_over(subjects[0].sample.feeds, path, program)) is not None:
-            sample = Sample(subjects[0].sample.label, feeds)
+            sample = replace(subjects[0].sample, feeds=feeds)
         else:
             sample = _own_sample(path, program, sampler := sampler_for(program))
+            sample = replace(sample, seconds=sample.seconds or _seconds(path, program, sample.feeds, rate))
             notes += sampler.notes
             if subjects:
                 notes.append(f"it takes other inputs than {paths[0]}, and was timed on {sample.label}")
@@ -51,7 +59,7 @@ def prepare(
             program.save(file, external_data=False)
             notes += [f"timed after a repair: {line}" for line in program.repairs]
         names = [port.name for port in program.signature().inputs if port.name in sample.feeds]
-        in_order = Sample(sample.label, {name: sample.feeds[name] for name in names})
+        in_order = replace(sample, feeds={name: sample.feeds[name] for name in names})
         subjects.append(Contender(path, file, program.size(), in_order, notes))
     return subjects
 
@@ -63,6 +71,20 @@ def _own_sample(path: Path, program: Program, sampler: Sampler) -> Sample:
         return sampler.typical(program)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+
+
+def _seconds(path: Path, program: Program, feeds: Arrays, rate: int | None) -> float | None:
+    """Find how much audio one run takes in, or else gives out."""
+    if not (rate := rate or stated_rate(program)):
+        return None
+    for layout in waveform_inputs(program.signature().inputs, 1, None):
+        if layout.length is None or layout.length >= _SHORTEST_WAVEFORM or len(feeds) == 1:
+            return float(feeds[layout.port.name].shape[layout.time_axis] / rate)
+    with suppress(RunError):
+        outputs = on_host(meta.inherited_steps(path)[0].after, program.session()(feeds))
+        waves = (wave for wave in map(as_audio, outputs.values()) if wave is not None)
+        return next((wave.shape[-1] / rate for wave in waves), None)
+    return None
 
 
 def _carried_over(feeds: Arrays, path: Path, program: Program) -> Arrays | None:

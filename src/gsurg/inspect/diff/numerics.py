@@ -15,10 +15,11 @@ from gsurg.surgery.graph.edit import Edit
 from gsurg.surgery.samples.sample import Case, Gap
 from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.verify.check import Check
+from gsurg.surgery.verify.clips import Clips
 from gsurg.surgery.verify.inside import look_inside
 from gsurg.surgery.verify.metrics import ROUNDING_SNR, Comparison, worst
 from gsurg.surgery.verify.tolerance import Tolerance
-from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
+from gsurg.surgery.verify.verdict import BrokenPromise, Verdict, open_gaps
 
 _AS_TELLING = 20.0
 """A sample within this many dB of the worst shows the fault as well, and the first ones are the richest."""
@@ -95,10 +96,15 @@ class DivergenceSearch:
         verdict, fault = self._decided
         found.agree = fault is None and not verdict.is_shapes_only
         if fault is None:
-            found.floor_snr, found.gaps = verdict.floor_snr, verdict.gaps
+            found.floor_snr, found.gaps = verdict.floor_snr, open_gaps([verdict])
             found.notes += verdict.notes if verdict.is_shapes_only else []
         elif self._tolerance.admits(found.outputs):
             found.fault, found.notes = fault.first, [*found.notes, *str(fault).splitlines()]
+        clips = {sample.label for sample in self._sampler.clips}
+        played = [each for each in verdict.previous if each.sample in clips]
+        found.outputs = [
+            worst([own, *(c for c in played if c.value == own.value)]) or own for own in found.outputs
+        ]
         return found
 
     def _decide(self, traced: Numerics) -> tuple[Verdict, BrokenPromise | None]:
@@ -108,6 +114,7 @@ class DivergenceSearch:
         check, is_conversion = Check(pairing.reference, pairing.candidate, edit), a.level != b.level
         try:
             check.judge_all(pairing.cases, [trial.result for trial in pairing.trials], self._tolerance)
+            Clips(self._sampler.clips, pairing.reference).judge(check, self._tolerance)
             explorer = self._sampler.explorer(pairing.source.program, pairing.run_reference, pairing.cases)
             check.explore(explorer, self._tolerance, is_conversion=is_conversion)
             if pairing.source is pairing.a and not (is_conversion or pairing.is_fed_from_inside):

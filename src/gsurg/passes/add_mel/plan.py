@@ -1,20 +1,19 @@
 """Decides which input gets the front end and in what layout, and gives the check its NumPy reference."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gsurg.host import stft
-from gsurg.host.formula import Array
-from gsurg.passes._shared.spectral import LOGARITHM_BUDGET, dft
-from gsurg.passes.add_mel.settings import MelSettings
+from gsurg.host.bands import normalize_bands
+from gsurg.host.condition import emphasised
+from gsurg.host.inputs import pad_or_cut
+from gsurg.passes._shared.spectral import LOGARITHM_BUDGET
+from gsurg.passes.add_mel.settings import DEVIATION_EPSILON, MelSettings
 from gsurg.surgery.errors import InputError, suggest
-from gsurg.surgery.graph.ports import Port
+from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.run.context import PassContext
-
-WHISPER_SCALING = 1 / 40, 1.0  # the factor and offset that turn decibels into Whisper's (log10 + 4) / 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class MelPlan:
         preset, name, n_mels = (given.pop(key) for key in ("preset", "input", "n_mels"))
         port = _features(context.program.signature().inputs, name)
         roles, n_mels = _layout(port, n_mels)
-        if preset is None and (rate := context.program.metadata().get("sample_rate", "")).isdecimal():
+        if preset != "whisper" and (rate := context.program.metadata().get("sample_rate", "")).isdecimal():
             given["sample_rate"] = given["sample_rate"] or int(rate)
         settings, frames = MelSettings.of(preset, n_mels, given), (port.shape or ())[roles.index("frames")]
         length = settings.samples_for(frames) if isinstance(frames, int) else None
@@ -41,13 +40,10 @@ class MelPlan:
         plan._announce(context)
         return plan
 
-    def kernel(self) -> Array:
-        return dft.convolution_kernel(self.settings.full_window()).astype(np.float32)
-
     def _announce(self, context: PassContext) -> None:
         settings = self.settings
-        context.bridge.adapt = partial(stft.stft, self._as_step())
-        if settings.log != "none":
+        context.bridge.adapt = self._in_numpy
+        if settings.log != "none" or settings.normalize != "none":
             context.budget(LOGARITHM_BUDGET)
         context.changed("add-mel", [self.features.name])
         fitted = "" if self.length is None else f", {self.length:,} samples,"
@@ -58,29 +54,57 @@ class MelPlan:
         if settings.top_db is not None and settings.top_db_over == "batch":
             context.note("top_db is taken over the batch, so a loud clip changes the quiet ones beside it")
 
-    def _as_step(self) -> dict[str, Any]:
+    def _in_numpy(self, inputs: Arrays) -> Arrays:
+        """Compute the features with an FFT, by the host's steps."""
+        settings, samples = self.settings, self.length or inputs[self.audio].shape[1]
+        conditioning = {"remove_dc": settings.remove_dc, "preemphasis": settings.preemphasis}
+        audio = inputs[self.audio] if self.length is None else pad_or_cut(inputs[self.audio], 1, self.length)
+        if not settings.is_kaldi:
+            audio = emphasised(audio.astype(np.float64), settings.remove_dc, settings.preemphasis, "constant")
+        transform = self._transform() | (
+            conditioning | {"n_fft": settings.n_fft} if settings.is_kaldi else {}
+        )
+        arrays = stft.stft(transform, inputs | {self.audio: audio})
+        deviation = {"ddof": 1, "epsilon": DEVIATION_EPSILON, "under_root": False}
+        normalize = {
+            "input": self.features.name,
+            "axes": self.roles,
+            "lengths": self.audio if settings.is_nemo and settings.normalize != "none" else None,
+            "frames_of_length": [0, settings.hop_length],
+            "center": settings.normalize != "none",
+            "deviation": deviation if settings.normalize == "deviation" else None,
+            "zero_padding": True,
+            "then": ["add", ["mul", "x", settings.scale], settings.offset],
+        }
+        return arrays | {
+            self.features.name: normalize_bands(normalize, arrays | {self.audio: samples})[self.features.name]
+        }
+
+    def _transform(self) -> dict[str, Any]:
         settings = self.settings
         then: Any = "x"
         if settings.log != "none":
-            then = ["mul", ["log", ["max", then, settings.floor]], settings.log_scale()]
+            then = [
+                "mul",
+                ["log", ["add" if settings.is_nemo else "max", then, settings.floor]],
+                settings.log_scale(),
+            ]
         if settings.top_db is not None:
             then = ["max", then, ["sub", [f"{settings.top_db_over}_max", then], settings.top_db]]
-        if settings.is_whisper:
-            then = ["add", ["mul", then, WHISPER_SCALING[0]], WHISPER_SCALING[1]]
         return {
             "input": self.audio,
             "output": self.features.name,
             "keep_input": False,
-            "length": self.length,
-            "pad": [settings.n_fft // 2 if settings.center else 0] * 2,
-            "pad_mode": "reflect",
+            "length": None,
+            "pad": [settings.edge] * 2,
+            "pad_mode": settings.pad_mode,
             "hop_length": settings.hop_length,
-            "window": settings.full_window(),
+            "window": settings.frame_window(),
             "bins": settings.n_fft // 2 + 1,
             "power": settings.power,
             "epsilon": 0.0,
             "filters": settings.filters(),
-            "drop_frames": int(settings.is_whisper),
+            "drop_frames": int(settings.drops_last_frame),
             "then": then,
             "axes": self.roles,
             "type": "float32",

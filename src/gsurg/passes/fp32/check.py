@@ -26,7 +26,7 @@ def check(widened: Program, context: PassContext) -> None:
     # Overflow in the original is a good reason to widen it, and a CPU runtime computes without that.
     try:
         run = context.program.session(runtime=SHIPPED)
-        on_cpu = {sample: run(gauge.feeds[sample]) for sample in runs if sample not in gauge.held}
+        on_cpu = {sample: run(feeds) for sample, feeds in enumerate(gauge.feeds) if sample not in gauge.held}
     except RunError:
         on_cpu = {}
     against_cpu = gauge.read({sample: runs[sample] for sample in on_cpu}, on_cpu)

@@ -75,7 +75,9 @@ def quantize(level: Quantizable, context: PassContext, request: Int4Options) -> 
     moved = f", {len(wide):,} of them to 8 bits for the budget" if wide else ""
     context.note(f"quantized {count:,} {'matrix' if count == 1 else 'matrices'}{moved}: {versions.method}")
     if gauge is not None:
-        _judge(result, gauge, context, request.min_snr, range(len(held_out)) if held_out else None)
+        # The windows that were held out of a clip share their state with the others.
+        apart = range(len(held_out)) if held_out and not context.sampler.clips else None
+        _judge(result, gauge, context, request.min_snr, apart)
     return result
 
 

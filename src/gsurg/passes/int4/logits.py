@@ -17,7 +17,9 @@ _ROWS_AT_ONCE = 64
 
 def report_logits(context: PassContext, truth: Runs, runs: Runs) -> None:
     for name in (port.name for port in context.program.signature().outputs):
-        pairs = [(truth[sample].get(name, np.empty(0)), run[name]) for sample, run in runs.items()]
+        pairs = [
+            (truth[sample].get(name, np.empty(0)), run[name]) for sample, run in runs.items() if name in run
+        ]
         if not all(_are_logits(name, exact) and exact.shape == got.shape for exact, got in pairs):
             continue
         rows = [_compare(exact, got) for pair in pairs for exact, got in _chunks(*pair)]

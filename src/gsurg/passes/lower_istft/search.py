@@ -20,8 +20,9 @@ _MOST_ENDS = 16  # each costs a round of probing, and the iSTFT ends within the 
 def find(context: PassContext, program: Program, view: GraphView | None = None) -> list[Head]:
     """Find the heads that are linear from their sources to their output, or tell the user why there is none."""
     search = HeadSearch(context, "arithmetic", lambda *where: itertools.islice(_ends(*where), _MOST_ENDS))
-    found = []
-    for head in search.heads(program, view):
+    found, heads = [], search.heads(program, view)
+    search.decline_near_misses()
+    for head in heads:
         name, activations = name_of(head.output), head.step["activations"]
         if head.step["then"] != "wave" or not all(map(_is_linear, activations.values())):
             context.decline(name, "it is an iSTFT, but no tensor holds its plain spectrum")

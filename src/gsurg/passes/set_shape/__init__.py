@@ -1,4 +1,4 @@
-"""`set-shape`: pins dynamic dimensions, or names them. This file reads the request, for both levels."""
+"""`set-shape`: pins dynamic dimensions, names them, or frees fixed ones. This file reads the request."""
 
 import re
 from collections.abc import Iterator
@@ -19,15 +19,21 @@ class Request:
 
     by_name: dict[str, Dim]
     by_place: dict[tuple[str, int], Dim]
+    freed: dict[str, dict[tuple[str, int], int]]
+    """For each new dimension, the old size of each fixed axis that it replaces."""
 
     @classmethod
     def read(cls, context: PassContext, dims: dict[str, Any] | None, fit: bool) -> "Request":
         if not dims:
             raise InputError("set-shape needs a size, as in T=100, or a name, as in s37=frames.")
-        request, signature = cls({}, {}), context.program.signature()
+        request, signature = cls({}, {}, {}), context.program.signature()
         for key, wanted in dims.items():
             for port, axis, dim in _places(signature, key, wanted):
                 request._add(port, axis, dim, is_input=port in signature.inputs)
+        if request.freed and context.program.level != "onnx":
+            raise InputError(
+                "set-shape: a torch program is traced for its fixed sizes. Export it again with that axis dynamic."
+            )
         if fit:
             request._record_fit(context)
         return request
@@ -38,10 +44,13 @@ class Request:
     def _add(self, port: Port, axis: int, dim: Dim, is_input: bool) -> None:
         old = (port.shape or ())[axis]
         if isinstance(old, int):
-            if dim != old:
+            if isinstance(dim, str) and is_input:
+                self.freed.setdefault(dim, {})[port.name, axis] = old
+                self.by_place[port.name, axis] = dim
+            elif dim != old:
                 raise InputError(
                     f"set-shape: axis {axis} of {port.name!r} is fixed at {old}, and the graph may rely on "
-                    "that. Export the model again with that axis dynamic."
+                    "that. Free the input's axis first, by giving it a name."
                 )
             return
         if isinstance(dim, int) and not is_input:

@@ -4,7 +4,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from gsurg.passes.set_shape import Request
+from gsurg.passes._shared.decided import take_decided_branches
+from gsurg.passes.set_shape import Request, freeing
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.graphs import nested_graphs, values_of
 from gsurg.surgery.graph.onnx.rows import port
@@ -18,9 +19,26 @@ def run(model: ir.Model, context: PassContext, *, dims: dict[str, Any] | None, f
     for value in (value for each in nested_graphs(graph) for value in values_of(each)):
         if (old := port(value).shape) is not None and (new := request.shape(value.name, old)) != list(old):
             value.shape = ir.Shape(new)
+    if request.freed:
+        _forget_sizes(model)
+    for name, places in request.freed.items():
+        freeing.check(model, context, name, places)
+    take_decided_branches(model, context)
     _update_outputs(model)
     for value in (*graph.inputs, *graph.outputs)[:_PORTS_SHOWN]:
         context.note(f"{value.name} is {port(value)}")
+
+
+def _forget_sizes(model: ir.Model) -> None:
+    """Drop the sizes that the file declares for computed values, which may have followed from a freed one."""
+    for graph in nested_graphs(model.graph):
+        for value in values_of(graph):
+            if not (value.is_initializer() or value in model.graph.inputs or value in model.graph.outputs):
+                value.shape = None
+    known = Analysis.of(model)
+    for value in model.graph.outputs:
+        unknown = value.shape and ir.Shape([f"{value.name}_{axis}" for axis in range(len(value.shape))])
+        value.shape = known.declared_shape(value) or unknown
 
 
 def _update_outputs(model: ir.Model) -> None:

@@ -9,6 +9,7 @@ from gsurg.passes._shared.istft_head.head import Head
 from gsurg.passes._shared.istft_head.search import HeadSearch
 from gsurg.passes._shared.istft_head.stacked import unstack
 from gsurg.passes._shared.signal.mirror import OnnxMirror
+from gsurg.passes.strip_istft.filtered import all_heads
 from gsurg.passes.strip_istft.report import record, require
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
@@ -20,7 +21,7 @@ def run(program: ExportedProgram, context: PassContext, *, at: str) -> ExportedP
     program = unstack(program)
     real = context.program.succeeded_by(Splitter(clone(program)).split())
     search, mirror = HeadSearch(context, at), OnnxMirror(real)
-    heads = search.heads(real, mirror)
+    heads = all_heads(search, real, mirror)
     require(heads, search)
 
     # The search ran on a real-valued copy. That copy is kept only if the cut lies among complex values.

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from gsurg.passes._shared.istft_head import sizes
 from gsurg.passes._shared.istft_head.head import Head
 from gsurg.passes._shared.istft_head.search import HeadSearch
+from gsurg.passes.strip_istft.filtered import all_heads
 from gsurg.passes.strip_istft.report import record, require
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import prune
@@ -14,10 +15,10 @@ from gsurg.surgery.run.context import PassContext
 
 def run(model: ir.Model, context: PassContext, *, at: str) -> None:
     search = HeadSearch(context, at)
-    heads = search.heads(context.program.succeeded_by(model))
+    heads = all_heads(search, program := context.program.succeeded_by(model), program)
     if not heads and model.functions:
         inline_functions(model)
-        heads = search.heads(context.program.succeeded_by(model))
+        heads = all_heads(search, program := context.program.succeeded_by(model), program)
         if heads:
             context.note("inlined the model's functions, since the head was inside one")
     require(heads, search)

@@ -23,7 +23,7 @@ from gsurg.surgery.graph.values import Guard, Values
 from gsurg.surgery.programs import aten_contents as contents
 from gsurg.surgery.programs.onnx import OnnxProgram
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.runtimes.probing.seeds import CONSTANT_SEED, assign_seeds
+from gsurg.surgery.runtimes.probing.seeds import CHIRP_SEED, assign_seeds
 from gsurg.surgery.runtimes.session import Probe, Runtime, Session
 from gsurg.surgery.runtimes.torch import AtenSession
 from gsurg.surgery.storage.scratch import Scratch
@@ -135,13 +135,18 @@ class AtenProgram(Program):
     def follow(self, earlier: Self) -> None:
         self._seeds = assign_seeds(self._random_names(), earlier._seeds)
 
-    def with_constant_noise(self) -> Self:
+    def with_chirps(self) -> Self:
         twin = copy.copy(self)
-        twin._seeds = dict.fromkeys(self._seeds, CONSTANT_SEED)
+        twin._seeds = dict.fromkeys(self._seeds, CHIRP_SEED)
         return twin
 
     def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
         return AtenSession(self.model, self.interface, probe or Probe(), self._seeds)
+
+    def deployed(self, threads: int | None) -> Session:
+        if threads:
+            torch.set_num_threads(threads)
+        return AtenSession(self.model, self.interface, Probe(), {})
 
     def save(self, path: Path, *, external_data: bool) -> list[Path]:
         try:

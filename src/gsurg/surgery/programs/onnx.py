@@ -23,7 +23,7 @@ from gsurg.surgery.graph.ports import Arrays, InputUse, Signature
 from gsurg.surgery.graph.values import Values
 from gsurg.surgery.programs import onnx_contents as contents
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.runtimes.onnxruntime import LITERAL, ONNXRUNTIME, WeightStore
+from gsurg.surgery.runtimes.onnxruntime import LITERAL, ONNXRUNTIME, WeightStore, deployed
 from gsurg.surgery.runtimes.probing import onnx as probes
 from gsurg.surgery.runtimes.probing import onnx_half as half
 from gsurg.surgery.runtimes.probing import onnx_noise as noise
@@ -167,6 +167,9 @@ class OnnxProgram(Program):
             ran_in=lambda name: setattr(self, "runtime", name),
         )
         return runtime.load(file)
+
+    def deployed(self, threads: int | None) -> Session:
+        return deployed(self.files[0], threads)
 
     def save(self, path: Path, *, external_data: bool) -> list[Path]:
         return write.write(self._skeleton, path, external_data=external_data)

@@ -45,8 +45,8 @@ class Program(ABC):
         """Tell whether it has random operators that cannot be seeded in its runtime."""
         return False
 
-    def with_constant_noise(self) -> Self:
-        """Return a twin whose random operators all give one number, which a `.pte` file can be made to do too."""
+    def with_chirps(self) -> Self:
+        """Return a twin whose random operators give a chirp, which a `.pte` file can be made to do too."""
         raise NotImplementedError
 
     def values(self) -> Values:
@@ -110,6 +110,10 @@ class Program(ABC):
     @abstractmethod
     def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
         """Load the model, by default in its literal runtime. Random operators give the same noise on every run."""
+
+    @abstractmethod
+    def deployed(self, threads: int | None) -> Session:
+        """Load the file that it was read from as a user would, with nothing fixed. Raises RunError."""
 
     @abstractmethod
     def save(self, path: Path, *, external_data: bool) -> list[Path]:

@@ -13,7 +13,7 @@ from gsurg.host import meta as stored
 from gsurg.surgery.errors import InputError, RunError, brief
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.ports import Bounds, InputUse, Port, Signature
-from gsurg.surgery.private_api.executorch import deserialize_pte_binary
+from gsurg.surgery.private_api.executorch import deserialize_pte_binary, set_threads
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.executorch import PteSession
 from gsurg.surgery.runtimes.probing import executorch_noise
@@ -61,8 +61,8 @@ class PteProgram(Program):
     def has_free_noise(self) -> bool:
         return self._outline.random
 
-    def with_constant_noise(self) -> Self:
-        return type(self)(executorch_noise.as_constant(self.model), replace(self._outline, random=False))
+    def with_chirps(self) -> Self:
+        return type(self)(executorch_noise.with_chirps(self.model), replace(self._outline, random=False))
 
     def metadata(self) -> dict[str, str]:
         return {}
@@ -98,6 +98,12 @@ class PteProgram(Program):
         if probe is not None and (probe.fetch is not None or probe.override or probe.nudge):
             raise RunError("ExecuTorch's runtime shows no inner values")
         return PteSession(self.model, self.signature(), self.ranges(), stateful=self._outline.stateful)
+
+    def deployed(self, threads: int | None) -> Session:
+        session = PteSession(self.model, self.signature(), self.ranges(), stateful=False)
+        if threads:
+            set_threads(threads)
+        return session
 
     def save(self, path: Path, *, external_data: bool) -> list[Path]:
         path.write_bytes(self.model)

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gsurg.host.steps import Step
+    from pathlib import Path
+
+    from gsurg.host.steps import Step, Steps
     from gsurg.surgery.graph.ports import Arrays
     from gsurg.surgery.programs.program import Program
     from gsurg.surgery.runtimes.session import Runtime
+    from gsurg.surgery.samples.sample import Gap, Sample
     from gsurg.surgery.samples.sampler import Sampler
 
 
@@ -61,24 +64,45 @@ class Bridge:
     """For a result that takes other inputs: what the old graph takes in their place."""
     runtime: Runtime | None = None
     """How to run the old graph, where its literal outputs are no use as a reference."""
+    pins: Arrays = field(default_factory=dict)
+    """The old graph's inputs that the result has as constants."""
+    then: Callable[[Arrays, Arrays], Arrays] | None = None
+    """For a result that goes on after the old graph: its outputs, from its inputs and the old graph's outputs."""
+    steps: Steps | None = None
+    """All host steps of the result, where they are not the earlier ones around `before` and `after`."""
+    gaps: list[Gap] = field(default_factory=list)
+    """What the old graph cannot show about the result."""
 
 
 class PassContext(Context):
     """The context as gsurg's own passes see it. What it adds to `Context` is not public."""
 
     def __init__(
-        self, program: Program, sampler: Sampler, target: str | None = None, *, verify: bool = True
+        self,
+        program: Program,
+        sampler: Sampler,
+        steps: Steps,
+        load: Callable[[Path], Program],
+        target: str | None = None,
+        *,
+        verify: bool = True,
     ) -> None:
         super().__init__()
         self.program = program
         """The pass's input. Run it before you change the model, which it may share."""
         self.sampler = sampler
+        self.steps = steps
+        """The host steps that the input has."""
+        self.load = load
+        """Opens another model, for as long as the run lasts."""
         self.target = target
         """The runtime that the output is for, if the job says: cpu, web, webgpu, tensorrt or xnnpack."""
         self.verify = verify
         """False under --no-verify: a pass then runs the model only to decide something."""
         self.deciding: list[Arrays] = []
         """The inputs on which the check will hold a loss to its budget. Empty under --no-verify."""
+        self.clips: list[Sample] = []
+        """The recordings on which it will do so too."""
         self.holds_decisions = False
         """Set by a lossy pass that may tip a rounded duration or an index, and was measured with the original's."""
         self.bridge = Bridge()

@@ -91,6 +91,11 @@ class Job:
         return Path(self.model) if isinstance(self.model, str | os.PathLike) else None
 
     @property
+    def pins(self) -> dict[str, Any]:
+        """The values that its passes give to inputs."""
+        return {name: value for call in self.calls for name, value in call.pins.items()}
+
+    @property
     def is_raw_export(self) -> bool:
         return self.capture is not None and self.capture.is_raw
 
@@ -108,6 +113,9 @@ class Job:
         words += [word for each in passes for word in ("--pass", each)]
         if output.suffix == ".pte":
             words += [word for dim in spell_ranges(self.settings.samples.dims) for word in ("--dim", dim)]
+        words += [
+            word for name, value in self.settings.samples.set.items() for word in ("--set", f"{name}={value}")
+        ]
         if inputs is not None:
             words += ["--inputs", str(inputs)]
         words += [word for provider in self.settings.provider for word in ("--provider", provider)]

@@ -4,10 +4,12 @@ import math
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from gsurg.surgery.errors import InputError, suggest
 from gsurg.surgery.graph.levels import Level
+from gsurg.surgery.settings import files_among
 
 Promise = Literal["same", "budget", "interface"]
 PROMISES: dict[Promise, str] = {
@@ -91,6 +93,10 @@ class Conversion(Pass):
     """The pass that must run first if the model holds complex tensors."""
 
 
+class Pinning(Pass):
+    """A pass whose option `values` fixes inputs. The samples have those values from the start."""
+
+
 @dataclass(frozen=True)
 class Call:
     """A pass with checked options. `given` holds those that the user set."""
@@ -134,6 +140,15 @@ class Call:
     @property
     def options(self) -> dict[str, Any]:
         return {option.name: option.default for option in self.declaration.options} | dict(self.given)
+
+    @property
+    def pins(self) -> dict[str, Any]:
+        return dict(self.given.get("values", {})) if isinstance(self.declaration, Pinning) else {}
+
+    @property
+    def files(self) -> list[Path]:
+        """The models and arrays that its options name."""
+        return files_among([*self.given.values(), *self.pins.values()])
 
     def implementation(self, level: Level) -> Callable[..., Any]:
         levels = self.declaration.levels

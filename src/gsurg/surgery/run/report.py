@@ -7,9 +7,8 @@ import gsurg
 from gsurg.surgery.graph.lineage import Change, Row
 from gsurg.surgery.run.closing import Outcome, closing_line
 from gsurg.surgery.run.context import Declined
-from gsurg.surgery.samples.sample import Gap
 from gsurg.surgery.storage.run_folder import FORMAT, VERSION
-from gsurg.surgery.verify.verdict import Verdict
+from gsurg.surgery.verify.verdict import Verdict, open_gaps
 
 
 @dataclass
@@ -78,7 +77,7 @@ class Report:
             "made_up": bool(self.samples) and not self.given_samples,
             **{key: value for key, value in vars(self).items() if not key.startswith("is_")},
             "further_samples": list(dict.fromkeys(label for each in verdicts for label in each.further)),
-            "not_reached": [{"what": gap.what, "how": gap.how} for gap in _open_gaps(verdicts)],
+            "not_reached": [{"what": gap.what, "how": gap.how} for gap in open_gaps(verdicts)],
             "amplifies_rounding": any(each.floor_snr is not None for each in verdicts),
             "heavy_loss_snr": heavy,
             "stages": [stage.to_json() for stage in self.stages],
@@ -111,8 +110,3 @@ class Silent:
 
     def finished(self, stage: Stage) -> None:
         pass
-
-
-def _open_gaps(verdicts: list[Verdict]) -> list[Gap]:
-    covered = {label for each in verdicts for label in each.end_to_end}
-    return list(dict.fromkeys(gap for each in verdicts for gap in each.gaps if gap.sample not in covered))

@@ -86,7 +86,7 @@ class _Run:
             )
             self._job = job = job.with_dims({**job.settings.samples.dims, **assumed})
         inputs_come_later = any(call.declaration.new_inputs for call in job.calls)
-        sampler = Sampler(program) if inputs_come_later else self._users_sampler(program)
+        sampler = Sampler(program, None, job.pins) if inputs_come_later else self._users_sampler(program)
         steps, stale_steps = meta.inherited_steps(job.path) if job.path else (Steps(), [])
         samples, stale_samples = saved.read(job.path) if job.path else (None, [])
         self._notes += [*stale_steps, *stale_samples]
@@ -148,10 +148,11 @@ class _Run:
             if now.verifier
             else []
         )
-        return followed or now.sampler.given_feeds(now.program)
+        own = now.sampler.given_feeds(now.program)
+        return (own or followed) if now.sampler.clips else (followed or own)
 
     def _users_sampler(self, program: Program) -> Sampler:
-        return Sampler(program, self._job.settings.samples)
+        return Sampler(program, self._job.settings.samples, self._job.pins)
 
     def _load(self, source: Any) -> Program:
         return load_program(source, self._scratch, trust_pt2=self._job.settings.trust_pt2)
@@ -192,9 +193,12 @@ class _Run:
         job, now = self._job, self._now
         stage = Stage(call.name, "failed", now.program.level, dict(call.given))
         target = job.target.name if job.target else "xnnpack" if self._is_lowered else None
-        context = PassContext(now.program, now.sampler, target, verify=job.settings.verify)
+        context = PassContext(
+            now.program, now.sampler, now.steps, self._load, target, verify=job.settings.verify
+        )
         if now.verifier is not None:
             context.deciding = [case.sample.feeds for case in now.verifier.current if case.sample.decides]
+            context.clips = now.verifier.clips.samples
         if picked_for is not None:
             context.figures["picked_for"] = picked_for
             context.note(f"picked for {target}: {picked_for}")
@@ -216,7 +220,7 @@ class _Run:
 
             local = Steps(context.bridge.before, context.bridge.after)
             now.sampler.advance(local)
-            now.steps = nest(now.steps, local)
+            now.steps = context.bridge.steps or nest(now.steps, local)
             if context.bridge.cut:
                 now.steps = restrict(now.steps, [port.name for port in after.signature().outputs])
             self._keep(stage)
@@ -256,6 +260,7 @@ class _Run:
         if now.verifier is not None:
             report.runtime = self._delivery.runtime or now.program.runtime
             samples = [case.sample for case in now.verifier.current]
+            samples += now.verifier.clips.samples
             report.samples = [sample.label for sample in samples]
             report.given_samples = sum(sample.role == "given" for sample in samples)
             report.against_eager = now.stages[0].verdict is not None
@@ -290,4 +295,5 @@ def _check(
                     "check the result with them",
                 )
             )
+    verdict.miss(*context.bridge.gaps)
     return verdict

@@ -40,7 +40,7 @@ def run_pass(
         raise BrokenPromise(f"the result is not a valid model: {defect}.")
     for step in (*context.bridge.before, *context.bridge.after):
         _check_step(step, call.declaration.promise)
-    if not (context.bridge.before or context.bridge.after or context.bridge.adapt):
+    if not (context.bridge.before or context.bridge.after or context.bridge.adapt or context.bridge.then):
         if call.declaration.promise == "interface":
             context.bridge.cut = _names(outline[0]) != _names(after.signature())
         else:

@@ -123,6 +123,26 @@ class OnnxSession:
             raise failure from error
 
 
+def deployed(path: Path, threads: int | None) -> Session:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, threads or 0
+    try:
+        session = onnxruntime.InferenceSession(str(path), options, providers=[providers.CPU])
+    except Exception as error:
+        raise RunError(_cause(error)) from error
+    names = [output.name for output in session.get_outputs()]
+
+    def run(feeds: Mapping[str, Any]) -> Arrays:
+        try:
+            return dict(zip(names, session.run(names, dict(feeds)), strict=True))
+        except Exception as error:
+            raise RunError(_cause(error)) from error
+
+    return run
+
+
 def _inference_session(runtime: OnnxRuntime, file: ModelFile) -> Any:
     import onnxruntime
 

@@ -1,4 +1,4 @@
-"""Reads an audio file as the waveform that an input takes."""
+"""Reads an audio file, at the rate and with the channels that an input takes."""
 
 import re
 from collections.abc import Callable
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from gsurg.surgery.errors import InputError, brief
-from gsurg.surgery.graph.ports import Port
 from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.samples.waveform import WaveformLayout
 
@@ -32,24 +31,15 @@ class AudioReader:
     remark: Callable[[Path, str], None]
     """Takes a note for the user about a file. `{}` in the note stands for the file."""
 
-    def read(self, path: Path, port: Port) -> Any:
-        """Return the file's audio at the model's rate, in the shape and type of `port`. Raises InputError."""
-        clip, rate = self._decode(path)
-        layout = WaveformLayout.of(port, clip.shape[1])
-        if layout is None:
-            raise InputError(
-                f"{path} is audio, but {port.name!r} takes {port}, which is no waveform. "
-                "Compute what the model takes, and save that as a .npz."
-            )
+    def convert(self, path: Path, clip: Any, rate: int, layout: WaveformLayout) -> tuple[Any, int]:
+        """Return a file's audio with the model's channels and at its rate, and that rate. Raises InputError."""
         clip = self._resample(path, self._pick_channels(path, clip, layout), rate)
         if not len(clip):
             raise InputError(f"{path} holds no audio, or its header was never finished. Name another file.")
-        if layout.length and layout.length != len(clip):
-            how = "cut" if len(clip) > layout.length else "padded with zeros"
-            self.remark(path, f"{{}}: {how} to the {layout.length:,} samples that the model takes")
-        return layout.arrange(clip)
+        return clip, self.settings.sample_rate or self.stated_rate or rate
 
-    def _decode(self, path: Path) -> tuple[Any, int]:
+    def decode(self, path: Path) -> tuple[Any, int]:
+        """Return a file's [samples, channels], and its rate. Raises InputError."""
         import soundfile
 
         try:

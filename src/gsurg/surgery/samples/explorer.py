@@ -16,7 +16,9 @@ from gsurg.surgery.samples import boundaries
 from gsurg.surgery.samples.allowance import MOST_SECONDS, Allowance
 from gsurg.surgery.samples.family import Family
 from gsurg.surgery.samples.invent import is_ordinary, label_of
-from gsurg.surgery.samples.sample import Case, Feedback, Gap, Role, Sample
+from gsurg.surgery.samples.pins import Pins, pinned
+from gsurg.surgery.samples.playback import Feedback, Links
+from gsurg.surgery.samples.sample import STATE_OVER_TIME, Case, Gap, Role, Sample
 from gsurg.surgery.samples.size_search import SizeSearch
 from gsurg.surgery.samples.state import find_state
 from gsurg.surgery.samples.values import Signal
@@ -43,12 +45,16 @@ class Explorer:
         known: Sequence[Case],
         declared: Mapping[str, tuple[int, int | None]],
         asked: Mapping[str, Range],
+        pins: Pins,
+        links: Links,
     ) -> None:
-        """`run` is the reference. `declared` are the model's own ranges, and `asked` those of `--dim`."""
+        """`run` is the reference. `declared` are the model's own ranges, and the rest is what the user said."""
+        self.pins, self._links = pins, links
         self.program, self._run, self._family, self._asked = program, run, family, asked
         self._declared = declared
         self.first = family.first
         self.variations = Variations(program, self.first.sample.feeds)
+        self.variations.signals = [name for name in self.variations.signals if name not in pins]
         self.gaps: list[Gap] = []
         self.shapes = family.shapes({})
         self.allowance = Allowance(program, self.shapes)
@@ -187,12 +193,14 @@ class Explorer:
 
     def _rolled_forward(self, is_wanted: bool) -> Iterator[Case]:
         sample = self.first.sample
-        if not (links := find_state(sample.feeds, self.first.outputs)):
+        found = {**find_state(sample.feeds, self.first.outputs), **self._links}
+        if not (links := {output: taker for output, taker in found.items() if taker not in self.pins}):
             return
         if not is_wanted:
             self._miss(
                 f"how the loss builds up in the state {min(links.values())!r}",
-                "run both models on a real clip",
+                "give audio with --inputs and --window",
+                STATE_OVER_TIME,
             )
             return
         steps = min(max(self.allowance.runs * _STATE_STEPS_PER_RUN, _STATE_STEPS[0]), _STATE_STEPS[1])
@@ -205,7 +213,7 @@ class Explorer:
     def _varied(self, variations: Iterable[Variation], role: Role) -> Iterator[Case]:
         sample = self.first.sample
         for description, changed in variations:
-            if self.allowance.pay(self.shapes):
+            if changed.keys() - self.pins.keys() and self.allowance.pay(self.shapes):
                 yield from self.case_of(
                     Sample(f"{sample.label}, {description}", sample.feeds | changed, role)
                 )
@@ -235,6 +243,7 @@ class Explorer:
 
     def case_of(self, sample: Sample) -> Iterator[Case]:
         """Yield the sample with the reference's outputs, unless the reference fails or overflows on it."""
+        sample = replace(sample, feeds=pinned(sample.feeds, self.pins, self.program.signature().inputs))
         try:
             outputs = self._run(sample)
         except (RunError, InputError):

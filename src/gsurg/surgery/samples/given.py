@@ -1,17 +1,20 @@
 """Reads the user's inputs: `.npz`, `.npy` and audio files, folders of them, and dicts of arrays."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from gsurg.surgery.errors import InputError, brief
+from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.samples import audio
 from gsurg.surgery.samples.calibration import input_name
+from gsurg.surgery.samples.feeding import Feeder, Given, Taker
+from gsurg.surgery.samples.numpy_files import load
+from gsurg.surgery.samples.pins import agrees, pinned, read_pins
 from gsurg.surgery.samples.sample import Sample, misfit
 from gsurg.surgery.samples.settings import SampleSettings
 
@@ -20,48 +23,54 @@ _SUFFIXES = (".npz", ".npy", *audio.SUFFIXES)
 _FILES_NAMED = 3
 
 
-def read_samples(
-    settings: SampleSettings, ports: Sequence[Port], stated_rate: int | None, notes: list[str]
-) -> list[Sample]:
-    """Read `settings.inputs`, and raise InputError unless each sample fits `ports`.
+def read_samples(settings: SampleSettings, model: Taker, notes: list[str]) -> Given:
+    """Read `settings.inputs`, and raise InputError unless each sample fits the model.
 
-    `stated_rate` is the sample rate in the model's metadata. What the user should know is added to `notes`.
+    What the user should know is added to `notes`.
     """
-    reader = _InputReader(settings, ports, stated_rate)
-    samples, types = reader.read(), {port.name: port.type for port in ports}
-    for sample in samples:
-        sample.feeds.update({name: _as_fed(array, types.get(name)) for name, array in sample.feeds.items()})
-        if problem := misfit(sample.feeds, ports):
+    reader = _InputReader(settings, model)
+    given, types = reader.read(), {port.name: port.type for port in model.ports}
+    for sample in given.samples:
+        feeds = sample.feeds
+        feeds.update({name: _as_fed(array, types.get(name)) for name, array in feeds.items()})
+        if not agrees(feeds, model.pins):
+            notes.append(f"{sample.label} has another value for an input that is set, which replaces it")
+        feeds.update(pinned(feeds, model.pins, model.ports))
+        if problem := misfit(feeds, model.ports):
             raise InputError(f"{sample.label}: {problem}")
     notes += reader.notes()
-    return samples
+    if (settings.window or settings.audio_scale) and not any(each.seconds for each in given.samples):
+        notes.append("WARNING: --window and --audio-scale are for audio files, and --inputs names none")
+    return given
 
 
 def read_arrays(settings: SampleSettings, ports: Sequence[Port]) -> list[Sample]:
     """Read `settings.inputs`, whether they fit or not. `ports` only name and shape what has no name of its own."""
-    return _InputReader(settings, ports, None).read()
+    known = {name: value for name, value in settings.set.items() if any(port.name == name for port in ports)}
+    return _InputReader(settings, Taker(ports, read_pins(known, ports, "--set "))).read().samples
 
 
 class _InputReader:
-    def __init__(self, settings: SampleSettings, ports: Sequence[Port], stated_rate: int | None) -> None:
-        self._sources, self._names = settings.inputs, [port.name for port in ports]
-        self._required = [port for port in ports if not port.optional] or ports
-        self._audio = audio.AudioReader(settings, stated_rate, self._remark)
+    def __init__(self, settings: SampleSettings, model: Taker) -> None:
+        self._sources, self._names = settings.inputs, [port.name for port in model.ports]
+        unset = [port for port in model.ports if port.name not in model.pins]
+        self._required = [port for port in unset if not port.optional] or unset
+        self._feeder = Feeder(settings, model, self._remark)
+        self._given = Given()
         self._remarks: dict[str, list[str]] = {}
 
-    def read(self) -> list[Sample]:
-        samples: list[Sample] = []
+    def read(self) -> Given:
         for number, source in enumerate(self._sources, 1):
             if isinstance(source, str | os.PathLike):
-                samples += self._path(Path(source))
+                self._path(Path(source))
             elif isinstance(source, Mapping):
                 feeds = {name: v if isinstance(v, list) else np.asarray(v) for name, v in source.items()}
-                samples.append(Sample(f"inputs #{number}", feeds))
+                self._given.samples.append(Sample(f"inputs #{number}", feeds))
             else:
                 raise InputError(
                     f"inputs are paths or dicts of arrays by name, not a {type(source).__name__}."
                 )
-        return samples
+        return self._given
 
     def notes(self) -> list[str]:
         """Return each remark once, with the files that it is about. A warning names them all."""
@@ -75,15 +84,17 @@ class _InputReader:
     def _remark(self, path: Path, text: str) -> None:
         self._remarks.setdefault(text, []).append(str(path))
 
-    def _path(self, path: Path) -> Iterator[Sample]:
+    def _path(self, path: Path) -> None:
         if not path.exists():
             raise InputError(f"--inputs {path} does not exist. Check the path.")
         if path.is_dir():
-            yield from self._folder(path)
+            self._folder(path)
+        elif path.suffix.lower() in audio.SUFFIXES:
+            self._feeder.feed(path, self._given)
         else:
-            yield Sample(str(path), self._file(path))
+            self._given.samples.append(Sample(str(path), self._file(path)))
 
-    def _folder(self, folder: Path) -> Iterator[Sample]:
+    def _folder(self, folder: Path) -> None:
         entries = sorted(folder.iterdir())
         files = [e for e in entries if e.suffix.lower() in _SUFFIXES and e.name[0] != "." and not e.is_dir()]
         # `--save-inputs` writes a numbered folder for each sample. A link could lead in a circle.
@@ -99,9 +110,10 @@ class _InputReader:
         for entry in skipped:
             self._remark(entry, f"WARNING: skipped {{}}: {_why_skipped(entry)}")
         if self._is_one_sample(files):
-            yield Sample(str(folder), self._by_name(files))
+            self._given.samples.append(Sample(str(folder), self._by_name(files)))
         else:
-            yield from (sample for entry in used for sample in self._path(entry))
+            for entry in used:
+                self._path(entry)
 
     def _is_one_sample(self, files: Sequence[Path]) -> bool:
         """Tell whether a folder's files are `INPUT.npy`, one for each input."""
@@ -116,13 +128,12 @@ class _InputReader:
             name = input_name(file.stem, self._names) or file.stem
             if sources.setdefault(name, file) != file:
                 raise InputError(f"{sources[name]} and {file} are both for the input {name!r}. Keep one.")
-        return {name: _load(file) for name, file in sources.items()}
+        return {name: load(file) for name, file in sources.items()}
 
     def _file(self, path: Path) -> Arrays:
-        suffix = path.suffix.lower()
-        if suffix not in _SUFFIXES:
+        if path.suffix.lower() not in _SUFFIXES:
             raise InputError(f"--inputs {path}: expected one of {', '.join(_SUFFIXES)}, or a folder of them.")
-        loaded = None if suffix in audio.SUFFIXES else _load(path)
+        loaded = load(path)
         if isinstance(loaded, dict):
             return loaded
         if len(self._required) != 1:
@@ -131,8 +142,7 @@ class _InputReader:
                 f"{path} holds one array, but the model has {len(self._required)} inputs. "
                 f"Save them by name: np.savez('inputs.npz', {names})."
             )
-        (port,) = self._required
-        return {port.name: self._audio.read(path, port) if loaded is None else loaded}
+        return {self._required[0].name: loaded}
 
 
 def _why_skipped(entry: Path) -> str:
@@ -150,23 +160,3 @@ def _as_fed(array: Any, wanted_type: str | None) -> Any:
     if isinstance(array, np.ndarray) and array.dtype.name == "void16" and wanted_type == "bfloat16":
         return array.view(ml_dtypes.bfloat16)
     return array
-
-
-def _load(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            return (
-                _native(loaded) if isinstance(loaded, np.ndarray) else {n: _native(loaded[n]) for n in loaded}
-            )
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or brief(error)}. Check the file.") from error
-    except Exception as error:
-        cause = "or holds Python objects" if "pickle" in str(error) else f"({brief(error)})"
-        raise InputError(
-            f"{path} cannot be read as NumPy arrays: it is truncated or damaged {cause}. Save it again."
-        ) from error
-
-
-def _native(array: Any) -> Any:
-    return array.astype(array.dtype.newbyteorder("="), copy=False)

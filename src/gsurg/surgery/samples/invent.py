@@ -18,6 +18,7 @@ from gsurg.surgery.runtimes.session import Session
 from gsurg.surgery.samples import sizes
 from gsurg.surgery.samples.cost import Cost
 from gsurg.surgery.samples.family import Family, Shapes
+from gsurg.surgery.samples.pins import Pins, pinned
 from gsurg.surgery.samples.sample import Case, Sample
 from gsurg.surgery.samples.values import STYLES, VARIED, Filler, Signal, Style, purpose_of
 
@@ -43,6 +44,7 @@ class Inventor:
         limits: Mapping[str, Bounds] | None = None,
         cost: Cost | None = None,
         most_elements: int | None = None,
+        pins: Pins | None = None,
     ) -> None:
         """Samples go to the ends and the middle of `ranges`, and merely stay within `limits`."""
         self._ports, self._uses, self._run, self._cost = ports, uses, run, cost
@@ -66,7 +68,7 @@ class Inventor:
         self._labels: Counter[str] = Counter()
         self._first_failure = ""
         self._deadline = time.monotonic() + _SEARCH_SECONDS
-        self._most_elements = most_elements
+        self._most_elements, self._pins = most_elements, pins or {}
 
     def cases(self, first_rung: int = 0) -> list[Case]:
         """Make noise and a tone at three sizes, then silence, then the smallest size if the model takes it."""
@@ -132,7 +134,7 @@ class Inventor:
             outputs = self._run(feeds)
             if signal != "silence" and not is_informative(feeds, outputs):
                 raise RunError("its outputs are empty or not finite")
-            if signal != "silence" and self._has_mask and style in VARIED and _is_flat(outputs):
+            if signal != "silence" and self._has_mask and style in VARIED and is_flat(outputs):
                 raise RunError("its mask hides everything")
         except RunError as error:
             self._first_failure = self._first_failure or f"on {label}, {error}"
@@ -146,7 +148,8 @@ class Inventor:
 
     def _fill(self, style: Style, shapes: Shapes, signal: Signal, seed: int) -> Arrays:
         try:
-            return Filler(self._ports, self._uses, shapes, signal, style, seed).feeds()
+            feeds = Filler(self._ports, self._uses, shapes, signal, style, seed).feeds()
+            return pinned(feeds, self._pins, self._ports)
         except (TypeError, ValueError, OverflowError) as error:
             raise RunError("an input has a type or shape that gsurg cannot fill") from error
 
@@ -177,7 +180,7 @@ def is_informative(feeds: Arrays, outputs: Arrays) -> bool:
     return all(array.dtype.kind != "f" or np.isfinite(array).mean() > _FINITE_SHARE for array in filled)
 
 
-def _is_flat(outputs: Arrays) -> bool:
+def is_flat(outputs: Arrays) -> bool:
     arrays = [array for value in outputs.values() for array in _arrays(value) if array.size > 1]
     return bool(arrays) and all((array == array.flat[0]).all() for array in arrays)
 

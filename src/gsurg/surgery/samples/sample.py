@@ -1,13 +1,14 @@
 """A set of inputs, and whether it fits a model."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from gsurg.surgery.errors import suggest
 from gsurg.surgery.graph.ports import Arrays, Port
+from gsurg.surgery.samples.playback import Clip, Feedback
 
 Role = Literal["given", "typical", "edge", "extreme"]
 """What a sample is fit to judge.
@@ -16,17 +17,8 @@ Role = Literal["given", "typical", "edge", "extreme"]
 reported figures. An `edge` has ordinary values at an unusual size, index or mask, and shows only a loss that is
 far out of line. An `extreme` one is very loud or quiet, or runs for many steps, and is unfit to judge a loss.
 """
-
-
-@dataclass(frozen=True)
-class Feedback:
-    """How to run a sample for many steps, with the model's state carried from each to the next."""
-
-    links: Mapping[str, str]
-    """For each output that is state, the input that takes it."""
-    signals: tuple[str, ...]
-    """The inputs that get other values at each step."""
-    steps: int
+STATE_OVER_TIME = "a clip"
+"""Stands in a gap for any run over all windows of a recording."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +28,12 @@ class Sample:
     role: Role = "given"
     may_crash: bool = False
     """Whether it may make some tensor empty, which not every kernel survives."""
-    feedback: Feedback | None = None
+    feedback: Feedback | Clip | None = None
+    """Set if it is a run of many steps."""
     injected: Arrays = field(default_factory=dict)
     """Inner values that are fed in, in place of what the graph computes for them."""
+    seconds: float | None = None
+    """The new audio in it, if it comes from an audio file."""
 
     @property
     def decides(self) -> bool:
@@ -57,6 +52,9 @@ class Case:
 
     sample: Sample
     outputs: Arrays
+
+    def as_extreme(self) -> "Case":
+        return replace(self, sample=replace(self.sample, role="extreme"))
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from gsurg.host.steps import Steps, nest
+from gsurg.host.steps import Steps, describe, nest, renames
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.dims import Dims, Range, spell_ranges
 from gsurg.surgery.graph.ports import Arrays, Bounds, Port, sizes_in
@@ -15,11 +16,15 @@ from gsurg.surgery.runtimes.session import Session
 from gsurg.surgery.samples.cost import Cost
 from gsurg.surgery.samples.explorer import Explorer
 from gsurg.surgery.samples.family import Family
+from gsurg.surgery.samples.feeding import Taker
 from gsurg.surgery.samples.given import read_samples
 from gsurg.surgery.samples.invent import Inventor, is_informative
+from gsurg.surgery.samples.pins import Pins, agrees, read_pins
+from gsurg.surgery.samples.playback import on_host
 from gsurg.surgery.samples.sample import Case, Sample, misfit
 from gsurg.surgery.samples.saved import Saved
 from gsurg.surgery.samples.settings import SampleSettings
+from gsurg.surgery.samples.state import check_links
 from gsurg.surgery.samples.variations import Variations
 
 _RATE_KEYS = ("sample_rate", "sampling_rate")
@@ -31,11 +36,19 @@ _TYPICAL_RUNG = 5  # 64 frames or tokens, or a second of audio
 class Sampler:
     """Reads and checks the user's inputs at once. Made-up ones cost runs, and are made on demand."""
 
-    def __init__(self, program: Program, settings: SampleSettings | None = None) -> None:
+    def __init__(
+        self, program: Program, settings: SampleSettings | None = None, later: Mapping[str, Any] | None = None
+    ) -> None:
+        """`later` holds the values that passes are going to give to inputs, which may not exist yet."""
         settings, ports = settings or SampleSettings(), program.signature().inputs
         self.notes: list[str] = []
         """What the user should know about how their inputs were read."""
-        self._given = read_samples(settings, ports, stated_rate(program), self.notes)
+        coming = {port.name: later[port.name] for port in ports if later and port.name in later}
+        self._pins = read_pins(settings.set, ports, "--set ") | read_pins(coming, ports, "set-input:")
+        self._links = check_links(settings.state, program.signature())
+        model = Taker(ports, self._pins, stated_rate(program), program.input_uses, partial(_session, program))
+        given = read_samples(settings, model, self.notes)
+        self._given, self._windows, self.clips = given.samples, given.windows, given.clips
         Dims(ports).check_names(settings.dims)
         self._ranges = dict(settings.dims)
         self._invented: list[Sample] = []
@@ -53,6 +66,7 @@ class Sampler:
         """Take the samples from the model's export, unless the user gave others."""
         if not self._given:
             self._saved = [case.sample for case in saved.cases if case.sample.decides]
+            self._saved = [sample for sample in self._saved if agrees(sample.feeds, self._pins)]
             self._given = [sample for sample in self._saved if sample.role == "given"]
 
     def declare(self, ranges: Mapping[str, Bounds]) -> None:
@@ -98,7 +112,9 @@ class Sampler:
     def admits(self, feeds: Arrays, program: Program) -> bool:
         """Tell whether the program takes these feeds, within the ranges that it will be lowered for."""
         ports = program.signature().inputs
-        return not misfit(feeds, ports) and not outside(feeds, ports, self.spanned)
+        return (
+            not misfit(feeds, ports) and not outside(feeds, ports, self.spanned) and agrees(feeds, self._pins)
+        )
 
     def cases(self, program: Program) -> list[Case]:
         """Return the samples for the model that the run starts from, each with its outputs."""
@@ -115,7 +131,7 @@ class Sampler:
             _shows_something(case) for case, each in zip(cases, blank, strict=True) if not each
         )
         if needs_more:
-            cases = [_as_extreme(case) if each else case for case, each in zip(cases, blank, strict=True)]
+            cases = [case.as_extreme() if each else case for case, each in zip(cases, blank, strict=True)]
             cause = "are silent or NaN" if all(blank) else "give no finite outputs"
             self.notes.append(
                 f"WARNING: the given inputs {cause}, so they verify nothing. Made-up samples decide"
@@ -130,7 +146,7 @@ class Sampler:
                 if needs_more and all(blank):
                     raise
                 more = []  # only real inputs run some models
-            cases += more if needs_more or not self._given else [_as_extreme(case) for case in more]
+            cases += more if needs_more or not self._given else [case.as_extreme() for case in more]
         self._invented = [] if self._given else [case.sample for case in cases]
         return cases
 
@@ -159,20 +175,24 @@ class Sampler:
                 limits=limits,
                 cost=cost,
                 most_elements=most,
+                pins=self._pins,
             )
+
+        def explorer(family: Family) -> Explorer:
+            return Explorer(program, run, family, known, declared, asked, self._pins, self._links)
 
         like_first = Family.like(first, ports)
         for ranges in ({}, {name: (size, size) for name, size in like_first.sizes.items()}):
             with suppress(InputError):
-                return Explorer(program, run, inventor(ranges).family(), known, declared, asked)
-        return Explorer(program, run, like_first, known, declared, asked)
+                return explorer(inventor(ranges).family())
+        return explorer(like_first)
 
     def typical(self, program: Program) -> Sample:
         """Return one sample to time a model on: the user's first, or a made-up one of a size in real use."""
         if self._given:
             return self._given[0]
         with suppress(InputError):
-            return _inventor(program, _session(program), self._ranges).family(_TYPICAL_RUNG).first.sample
+            return self._inventor(program, _session(program), self._ranges).family(_TYPICAL_RUNG).first.sample
         return self.cases(program)[0].sample
 
     def _made_up(self, program: Program, run: Session) -> list[Case]:
@@ -185,7 +205,9 @@ class Sampler:
         even = {name: size + size % 2 for name, size in first.items() if name in smallest}
         for sizes in (smallest, even):
             with suppress(InputError):
-                extra = _inventor(program, run, {name: (n, n) for name, n in sizes.items()}).family().first
+                extra = (
+                    self._inventor(program, run, {name: (n, n) for name, n in sizes.items()}).family().first
+                )
                 if all(case.sample.label != extra.sample.label for case in cases):
                     cases.append(extra)
         return cases
@@ -193,26 +215,44 @@ class Sampler:
     def invent(self, program: Program, run: Session, ports: Sequence[Port] | None = None) -> list[Case]:
         """Make up typical samples. `ports` narrows their shapes."""
         try:
-            return _inventor(program, run, self.spanned or self._ranges, ports).cases()
+            return self._inventor(program, run, self.spanned or self._ranges, ports).cases()
         except InputError:
             low_ends = {
                 name: (low, min(high or 4 * low, 4 * low)) for name, (low, high) in program.ranges().items()
             }
             if self.spanned or not low_ends:
                 raise
-            return _inventor(program, run, low_ends | self._ranges, ports).cases()
+            return self._inventor(program, run, low_ends | self._ranges, ports).cases()
 
     def advance(self, steps: Steps) -> None:
         """Take in the host steps that a pass added."""
         self._steps = nest(self._steps, steps)
+        inputs, outputs = (renames(side) for side in describe(steps).values())
+        outputs = {old: new for new, old in outputs.items()}
+        self._pins = {inputs.get(name, name): value for name, value in self._pins.items()}
+        self._links = {outputs.get(o, o): inputs.get(i, i) for o, i in self._links.items()}
+
+    def pin(self, pins: Pins) -> None:
+        """Give these inputs of the current stage their values in all samples that are made from now on."""
+        self._pins = {**self._pins, **pins}
 
     def given_feeds(self, program: Program) -> list[Arrays]:
         """Return the user's own inputs as the current stage takes them."""
-        return self._fitting(self._given, program)
+        others = [sample for sample in self._given if not any(sample is each for each in self._windows)]
+        return self._fitting([*others, *self._windows], program)
 
     def _fitting(self, samples: Sequence[Sample], program: Program) -> list[Arrays]:
-        feeds = (self._steps.before(sample.feeds) for sample in samples)
+        feeds = []
+        for sample in samples:
+            with suppress(RunError):
+                feeds.append(on_host(self._steps.before, sample.feeds))
         return [each for each in feeds if misfit(each, program.signature().inputs) is None]
+
+    def _inventor(
+        self, program: Program, run: Session, ranges: Mapping[str, Range], ports: Sequence[Port] | None = None
+    ) -> Inventor:
+        ports = ports or program.signature().inputs
+        return Inventor(ports, program.input_uses(), run, ranges, cost=Cost(program), pins=self._pins)
 
     def feeds_for(self, program: Program, *, longer: int = 0) -> list[Arrays]:
         """Return inputs on which a pass can study the current stage, at several sizes where the model allows it.
@@ -225,7 +265,7 @@ class Sampler:
         # The user's inputs and sizes may all have one length, which would hide what depends on it.
         run = _session(program)
         try:
-            cases = _inventor(program, run, {}).cases(longer * _RUNGS_A_STEP)
+            cases = self._inventor(program, run, {}).cases(longer * _RUNGS_A_STEP)
         except InputError:
             if known or longer:
                 return known
@@ -245,14 +285,6 @@ def outside(feeds: Arrays, ports: Sequence[Port], ranges: Mapping[str, Bounds]) 
     return next((name for name, size, low, high in known if not low <= size <= (high or size)), None)
 
 
-def _inventor(
-    program: Program, run: Session, ranges: Mapping[str, Range], ports: Sequence[Port] | None = None
-) -> Inventor:
-    return Inventor(
-        ports or program.signature().inputs, program.input_uses(), run, ranges, cost=Cost(program)
-    )
-
-
 def _is_blank(sample: Sample, program: Program) -> bool:
     variations = Variations(program, sample.feeds)
     signals = [sample.feeds[name] for name in variations.signals]
@@ -262,10 +294,6 @@ def _is_blank(sample: Sample, program: Program) -> bool:
 
 def _shows_something(case: Case) -> bool:
     return any(is_informative(case.sample.feeds, {name: each}) for name, each in case.outputs.items())
-
-
-def _as_extreme(case: Case) -> Case:
-    return replace(case, sample=replace(case.sample, role="extreme"))
 
 
 def _session(program: Program) -> Session:

@@ -52,13 +52,17 @@ def purpose_of(port: Port, use: InputUse, shape: Sequence[int], is_alone: bool) 
         return "length" if use.is_length else "control" if is_control and not is_alone else "signal"
     if _RATE.search(name):
         return "rate"
-    if len(shape) <= 2 and math.prod(shape[1:]) == 1 and (use.is_length or _LENGTH.search(name)):
+    if len(shape) <= 2 and math.prod(shape[1:]) == 1 and (use.is_length or is_named_like_length(name)):
         return "length"
     if "position" in name and shape:
         return "position"
     if use.index_limit is not None:
         return "index"
     return "pcm" if port.type in ("int16", "int8", "uint8") else "integer"
+
+
+def is_named_like_length(name: str) -> bool:
+    return bool(_LENGTH.search(name.lower()))
 
 
 def element_type(port: Port) -> str:

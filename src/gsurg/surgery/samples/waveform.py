@@ -1,12 +1,15 @@
 """Works out from an input's shape whether it takes a waveform, and which axes are time and channels."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gsurg.surgery.graph.ports import Port
+from gsurg.surgery.samples.state import is_named_like_state
+from gsurg.surgery.samples.values import is_named_like_length
 
 _TYPES = ("float16", "float32", "float64", "int16")
 # Mel and MFCC front ends have up to 128 bands, so a fixed axis that is no longer is not taken for time.
@@ -15,6 +18,7 @@ _MOST_BANDS = 128
 _SURELY_TIME = 8000
 # In [N, T], a fixed N up to this is taken for a batch. Larger ones are as likely to be features (13 MFCCs).
 _LARGEST_BATCH = 8
+_AUDIO = re.compile(r"audio|wav|pcm|speech|signal|samples|mix|chunk|^(input|x)$", re.IGNORECASE)
 _WORDS = {
     "batch": r"b|bs|batch\w*",
     "features": r"f|d|n?mels?|feat\w*|n?bins?|bands?|freq\w*|mfccs?|fbanks?|hidden|embed\w*",
@@ -32,10 +36,10 @@ class WaveformLayout:
     channel_axis: int | None
 
     @classmethod
-    def of(cls, port: Port, file_channels: int) -> "WaveformLayout | None":
+    def of(cls, port: Port, file_channels: int, window: int | None = None) -> "WaveformLayout | None":
         """Return the layout for a file with this many channels, or None if `port` takes no waveform."""
         shape = port.shape or ()
-        time = _time_axis(shape)
+        time = len(shape) - 1 - shape[::-1].index(window) if window and window in shape else _time_axis(shape)
         if time is None or port.type not in _TYPES:
             return None
         has_batch = time > 0 and (len(shape) > 2 or not isinstance(shape[0], int))
@@ -60,13 +64,14 @@ class WaveformLayout:
         """The number of channels, or None if the input leaves it open."""
         return 1 if self.channel_axis is None else self._fixed_size(self.channel_axis)
 
-    def arrange(self, clip: Any) -> Any:
+    def arrange(self, clip: Any, scale: float | None = None) -> Any:
         """Turn floats of the shape [samples, channels] into the input's array. One channel fills all."""
         sizes = [dim if isinstance(dim, int) else 1 for dim in self.port.shape or ()]
-        sizes[self.time_axis] = length = self.length or len(clip)
-        clip = np.pad(clip[:length], ((0, max(length - len(clip), 0)), (0, 0)))
+        sizes[self.time_axis] = len(clip)
         if self.port.type == "int16":
-            clip = np.clip(np.rint(clip * 32768), -32768, 32767)
+            clip = np.clip(np.rint(clip * (scale or 32768)), -32768, 32767)
+        elif scale:
+            clip = clip * scale
         if self.channel_axis is None:
             clip = clip[:, 0]
         elif self.channel_axis < self.time_axis:
@@ -77,6 +82,19 @@ class WaveformLayout:
     def _fixed_size(self, axis: int) -> int | None:
         dim = (self.port.shape or ())[axis]
         return dim if isinstance(dim, int) else None
+
+
+def waveform_inputs(ports: Sequence[Port], file_channels: int, window: int | None) -> list[WaveformLayout]:
+    """List the inputs that are most likely to take the audio: by their names, or else by a dynamic length."""
+
+    def likelihood(layout: WaveformLayout) -> tuple[bool, bool, bool]:
+        name = layout.port.name
+        is_other = is_named_like_state(name) or is_named_like_length(name) or "mask" in name.lower()
+        return not is_other, bool(_AUDIO.search(name)), layout.length in (None, window)
+
+    layouts = [layout for port in ports if (layout := WaveformLayout.of(port, file_channels, window))]
+    best = max(map(likelihood, layouts), default=None)
+    return [layout for layout in layouts if likelihood(layout) == best]
 
 
 def _time_axis(shape: tuple[int | str | None, ...]) -> int | None:

@@ -1,6 +1,6 @@
 """Finds the changed branches that no sample takes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -22,13 +22,17 @@ class Untaken:
     gap: Gap
 
 
-def untaken_branches(reference: Subject, edit: Edit, samples: Sequence[Sample]) -> Iterator[Untaken]:
-    values = reference.program.values()
+def untaken_branches(
+    reference: Subject, edit: Edit, samples: Sequence[Sample], pinned: Collection[str]
+) -> Iterator[Untaken]:
+    values, rows = reference.program.values(), reference.program.rows()
+    free = [port.name for port in reference.program.signature().inputs if port.name not in pinned]
+    chosen = flow.descendants(rows, pinned) - flow.descendants(rows, free)
     computed = {name for row in reference.program.rows() for name in row.outputs}
     conditions = {row.inputs[0] for row in edit.added if flow.kind(row) in flow.BRANCHES}
     for row in (row for row in edit.removed if flow.kind(row) in flow.BRANCHES):
         name = row.inputs[0]
-        if values[name].content:  # it is the same on every input
+        if values[name].content or (name in chosen and name not in conditions):  # the same on every input
             continue
         watcher = reference.watching([name])
         taken: dict[bool, Sample] = {}

@@ -49,6 +49,8 @@ class Check:
         """Whether the model amplifies rounding on ordinary input."""
         self.samples: list[Sample] = []
         """All that were judged."""
+        self.all_rounding: set[str] = set()
+        """The labels of the silent samples on which the outputs are mostly rounding error."""
         self._usual: dict[str, float] = {}
         self._made_up_snr: float | None = None
 
@@ -84,8 +86,10 @@ class Check:
             for index, case in enumerate(cases)
             if index not in excused
         }
+        self.verdict.leave_out(self.all_rounding)
         if tolerance.is_loss:
-            pairs = [(case.outputs, result) for case, result in judged.values() if case.sample.decides]
+            heard = (each for each in judged.values() if each[0].sample.label not in self.all_rounding)
+            pairs = [(case.outputs, result) for case, result in heard if case.sample.decides]
             if (snr := heard_snr(pairs)) < HEAVY_LOSS_SNR:
                 self.verdict.heavy_loss = snr
 
@@ -94,6 +98,15 @@ class Check:
         self.samples.append(case.sample)
         self.verdict.further.append(case.sample.label)
         self._judge(case, result, self.compare(case, result), tolerance)
+
+    def judge_clip(self, case: Case, result: Arrays, tolerance: Tolerance) -> None:
+        """Judge a run over a whole recording, and record its figures."""
+        found = self.compare(case, result)
+        self.verdict.previous += found
+        if differences := tolerance.exceeded_by(found):
+            self._explain(case, result, differences, tolerance)
+        if tolerance.is_loss and (snr := heard_snr([(case.outputs, result)])) < HEAVY_LOSS_SNR:
+            self.verdict.heavy_loss = min(snr, self.verdict.heavy_loss or snr)
 
     def explore(
         self, explorer: Explorer, tolerance: Tolerance, *, is_conversion: bool = False
@@ -195,21 +208,22 @@ class Check:
         floor = self._measure_floor(case, result, differences, _BLIND_ULPS if is_blind else MOST_ULPS)
         if floor.unexplained or (is_blind and min(each.snr for each in differences) < _LOWEST_BLIND_SNR):
             differences = floor.unexplained or differences
-            wrong = (
-                None if is_ordinary or sample.feedback else self._first_wrong(sample, differences, tolerance)
-            )
+            wrong = None if is_ordinary else self._first_wrong(sample, differences, tolerance)
             self.fail(sample, differences, wrong)
         if self._floor.step_gains:
             self._note("its integer kernels round in their own way, so it was judged to a quantization step")
         elif is_gross and sample.decides and sample.is_silent:
-            self._note("on silence, rounding alone moves its outputs as far, which the SNR includes")
+            self.all_rounding.add(sample.label)
+            self._note(
+                "on silence its outputs are mostly rounding error, so the figures leave that sample out"
+            )
         elif is_gross and sample.decides:
             self._note_floor(case, result, floor)
 
     def _first_wrong(
         self, sample: Sample, differences: list[Comparison], tolerance: Tolerance
     ) -> Comparison | None:
-        if self.regions is None:
+        if self.regions is None or sample.feedback:
             return None
         try:
             return self.regions.first_wrong(sample, tolerance)

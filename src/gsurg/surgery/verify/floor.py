@@ -147,10 +147,9 @@ class Floor:
         """Nudge the values that are fed, which a probe does not reach."""
 
         def moved(arrays: Mapping[str, Any], names: Iterable[str]) -> Arrays:
-            return {
-                n: _nudge(each, ulps, seed) if n in names else each
-                for seed, (n, each) in enumerate(arrays.items())
-            }
+            # Going the other way is also a second draw. One alone may happen to miss a channel.
+            seeded = enumerate(arrays.items(), len(arrays) * (ulps < 0))
+            return {n: _nudge(each, ulps, seed) if n in names else each for seed, (n, each) in seeded}
 
         return replace(
             sample,

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.samples.sample import Case, Sample
+from gsurg.surgery.verify.clips import real_numbers
 from gsurg.surgery.verify.decisions import HeldDecisions, is_tipped
 from gsurg.surgery.verify.metrics import EXACT_SNR, compare, may_be_audio, spectrogram_snr, usual_powers
 from gsurg.surgery.verify.subject import Subject
@@ -28,11 +29,12 @@ Runs = dict[int, Arrays]
 class Gauge:
     """Runs versions of a program on fixed samples, and measures them as the check will measure the chosen one."""
 
-    def __init__(self, program: Program, feeds: Sequence[Arrays]) -> None:
+    def __init__(self, program: Program, feeds: Sequence[Arrays], clips: Sequence[Sample] = ()) -> None:
         self.feeds, reference = list(feeds), Subject(program)
-        self._samples = [Sample("", each) for each in feeds]
+        self._samples = [*(Sample("", each) for each in feeds), *clips]
         self._decisions = HeldDecisions(reference, reference)
         self.truth: Runs = dict(enumerate(map(reference.run, self._samples)))
+        self.truth |= {n: real_numbers(self.truth[n]) for n in range(len(feeds), len(self._samples))}
         self.held: set[int] = set()
         """The samples on which every version is given the program's own decisions."""
 
@@ -43,6 +45,7 @@ class Gauge:
             number
             for number, outputs in runs.items()
             if number not in self.held
+            and number < len(self.feeds)
             and is_tipped(compare(name, "", each, outputs[name]) for name, each in self.truth[number].items())
         ]
         if not (tipped and self._decisions):

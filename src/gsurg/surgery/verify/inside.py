@@ -4,7 +4,7 @@ An inner value that differs is only a suspect, since a later node may undo the d
 after channel equalization. It takes a sample on which an output differs to fail the check.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import chain
 
@@ -28,7 +28,7 @@ def look_inside(check: Check, explorer: Explorer, tolerance: Tolerance) -> None:
     edit = check.edit
     if edit is None or not (edit.removed or edit.added):
         return
-    _force_branches(check, edit, tolerance)
+    _force_branches(check, edit, tolerance, explorer.pins)
     if tolerance.is_loss:
         return
     try:
@@ -60,8 +60,8 @@ def look_inside(check: Check, explorer: Explorer, tolerance: Tolerance) -> None:
         )
 
 
-def _force_branches(check: Check, edit: Edit, tolerance: Tolerance) -> None:
-    for untaken in untaken_branches(check.reference, edit, check.samples):
+def _force_branches(check: Check, edit: Edit, tolerance: Tolerance, pinned: Collection[str]) -> None:
+    for untaken in untaken_branches(check.reference, edit, check.samples, pinned):
         results = [name for name in untaken.row.outputs if name in edit.pairs]
         if untaken.forced and results and not tolerance.is_loss:
             with suppress(RunError):  # the branch may not fit this sample's shapes

@@ -1,16 +1,26 @@
 """Drives two graphs whose inputs or outputs differ, so that they can be compared."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gsurg.host.steps import Steps, describe
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Session
 from gsurg.surgery.samples.sample import Sample
 from gsurg.surgery.verify.metrics import compare
 from gsurg.surgery.verify.original import Original
 from gsurg.surgery.verify.subject import Drive, RunResult, Subject
+
+
+@dataclass(frozen=True, kw_only=True)
+class Continued(Drive):
+    then: Callable[[Arrays, Arrays], Arrays]
+    """Computes the final outputs from the inputs and the graph's outputs."""
+
+    def run(self, call: Session, inputs: Arrays) -> Arrays:
+        return self.then(inputs, call(inputs))
 
 
 def cut(whole: Program, part: Program, steps: Steps) -> tuple[Subject, Subject]:

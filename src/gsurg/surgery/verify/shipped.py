@@ -9,6 +9,7 @@ from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.onnxruntime import SHIPPED
 from gsurg.surgery.samples.sample import Case, Sample, misfit
 from gsurg.surgery.verify.check import Check
+from gsurg.surgery.verify.clips import Clips
 from gsurg.surgery.verify.decisions import is_tipped
 from gsurg.surgery.verify.metrics import Comparison, compare_outputs, worst
 from gsurg.surgery.verify.original import Original
@@ -27,7 +28,12 @@ class ShippedCheck:
         self._literal, self._optimized = Subject(program), Subject(program, runtime=SHIPPED)
 
     def run(
-        self, original: Original, current: Sequence[Case], edges: Sequence[Case], loss: Tolerance
+        self,
+        original: Original,
+        current: Sequence[Case],
+        edges: Sequence[Case],
+        loss: Tolerance,
+        clips: Clips,
     ) -> Verdict:
         check = self._check
         results = [check.run(case).outputs for case in current]
@@ -48,6 +54,8 @@ class ShippedCheck:
             None if loss.min_snr is None else loss.min_snr - RUNTIME_MARGIN, holds_decisions=True
         )
         check.judge_all(current, results, between if loss.is_loss else ROUNDING, excused=excused)
+        is_moved_anyway = check.verdict.floor_snr is not None
+        clips.judge(check, None if is_moved_anyway else loss, from_original=loss.is_loss)
 
         # No other format has an optimizer, so the last stage's check of these samples stands.
         if check.candidate.program.level == "onnx":

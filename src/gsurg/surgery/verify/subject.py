@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gsurg.host.steps import Steps
-from gsurg.surgery.errors import RunError, brief
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.isolation import CAN_ISOLATE, run_isolated
 from gsurg.surgery.runtimes.session import NUDGE, Probe, Runtime, Session
-from gsurg.surgery.samples.sample import Feedback, Sample
-
-_STEP_SIGNALS = 17
-"""How many different frames a run with state cycles through."""
+from gsurg.surgery.samples.playback import on_host
+from gsurg.surgery.samples.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Drive:
 
     def run(self, call: Session, inputs: Arrays) -> Arrays:
         """Compute the outputs for one set of inputs. A drive that calls the graph in a loop overrides this."""
-        return _on_host(self.after, call(_on_host(self.before, inputs)))
+        return on_host(self.after, call(on_host(self.before, inputs)))
 
 
 class RunResult(NamedTuple):
@@ -95,9 +93,7 @@ class Subject:
             return {name: injected.get(name, raw[name]) for name in outputs}
 
         if sample.feedback:
-            found = _roll_forward(
-                lambda inputs: self.drive.run(call, dict(inputs)), sample.feeds, sample.feedback
-            )
+            found = sample.feedback.play(partial(self.drive.run, call), sample.feeds)
         else:
             found = self.drive.run(call, sample.feeds)
         return RunResult({name: last[1][own] for name, own in watched.items()} | found, *last)
@@ -112,25 +108,3 @@ class Subject:
         if key not in self._sessions:
             self._sessions[key] = self.program.session(Probe(fetch, override, self.nudged), self.runtime)
         return self._sessions[key]
-
-
-def _on_host(step: Callable[[Arrays], Arrays], arrays: Arrays) -> Arrays:
-    try:
-        with np.errstate(all="ignore"):
-            return step(arrays)
-    except (ValueError, LookupError, TypeError, ArithmeticError) as error:
-        raise RunError(f"its host steps fail: {brief(error)}") from error
-
-
-def _roll_forward(step: Session, feeds: Arrays, feedback: Feedback) -> Arrays:
-    """Run many steps, feeding the state back. Return the last step's outputs."""
-    rng = np.random.default_rng(0)
-    frames = [
-        {name: rng.permutation(feeds[name].ravel()).reshape(feeds[name].shape) for name in feedback.signals}
-        for _ in range(_STEP_SIGNALS)
-    ]
-    outputs: Arrays = {}
-    for count in range(feedback.steps):
-        state = {taker: outputs[name] for name, taker in feedback.links.items() if name in outputs}
-        outputs = step(feeds | frames[count % _STEP_SIGNALS] | state)
-    return outputs

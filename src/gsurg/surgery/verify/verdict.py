@@ -1,5 +1,6 @@
 """What a check found."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,11 +29,16 @@ class Verdict:
     """The SNR of a loss that is within its budget, and yet likely to be heard."""
     is_shapes_only: bool = False
     end_to_end: list[str] = field(default_factory=list)
-    """The further samples on which the file was held to eager torch, which covers all stages at once."""
+    """What was checked against the original itself, which covers all stages at once: by the gaps' `sample`."""
     notes: list[str] = field(default_factory=list)
 
     def miss(self, *gaps: Gap) -> None:
         self.gaps += [gap for gap in dict.fromkeys(gaps) if gap not in self.gaps]
+
+    def leave_out(self, labels: Collection[str]) -> None:
+        """Drop these samples from the figures."""
+        for figures in (self.previous, self.original):
+            figures[:] = [each for each in figures if each.sample not in labels]
 
     def all_notes(self) -> list[str]:
         if self.floor_ulps is None or self.floor_snr is None:
@@ -80,3 +86,9 @@ class BrokenPromise(CheckError):
 
 def differs(output: Comparison) -> str:
     return f"the output {output.value!r} differs on {output.sample}: {output.describe()}."
+
+
+def open_gaps(verdicts: list[Verdict]) -> list[Gap]:
+    """List what no stage reached, and no check from end to end either."""
+    covered = {label for each in verdicts for label in each.end_to_end}
+    return list(dict.fromkeys(gap for each in verdicts for gap in each.gaps if gap.sample not in covered))

@@ -14,10 +14,12 @@ from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Runtime, Session
 from gsurg.surgery.samples.invent import is_informative
+from gsurg.surgery.samples.pins import agrees, pinned
 from gsurg.surgery.samples.sample import Case, Sample, misfit
 from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.verify import interfaces
 from gsurg.surgery.verify.check import Check
+from gsurg.surgery.verify.clips import Clips
 from gsurg.surgery.verify.inside import look_inside
 from gsurg.surgery.verify.metrics import Comparison, worst
 from gsurg.surgery.verify.original import Original
@@ -37,9 +39,10 @@ class Verifier:
         self._sampler, self._ports = sampler, program.signature().inputs
         self._loss = ROUNDING
         """What all stages so far may have lost together."""
-        self.amplifies = self._has_constant_noise = False
+        self.amplifies = self._has_chirps = False
         self._subject: Subject | None = None
         self._start_from(Original(program, sampler.cases(program)))
+        self.clips = Clips(sampler.clips, Subject(program))
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the loaded session out of a checkpoint."""
@@ -99,11 +102,12 @@ class Verifier:
         with self._for_reproduction():
             if bridge.cut or bridge.reference:
                 return self._check_cut(before, after, context, tolerance)
+            self._pin(before, bridge.pins)
             notes = self._narrow(before, after, bridge.before) if may_narrow else []
-            if after.has_free_noise() and self._start_with_constant_noise(before):
-                before, after = self.original.program, after.with_constant_noise()
+            if after.has_free_noise() and self._start_with_chirps(before):
+                before, after = self.original.program, after.with_chirps()
                 notes.append(
-                    "this runtime's noise cannot be seeded, so both sides were run with a constant for it"
+                    "this runtime's noise cannot be seeded, so both sides were run with a chirp in its place"
                 )
             verdict = self._check_same_interface(before, after, context, tolerance, may_narrow)
         verdict.notes[:0] = notes
@@ -133,6 +137,10 @@ class Verifier:
                 i for i, row in enumerate(table) if not cases[i].sample.decides or self._loss.admits(row)
             ]
         check.judge_all(cases, outputs, tolerance, excused=excused)
+        if self._has_chirps or not self.clips.fit(after, local):
+            check.verdict.miss(*self.clips.drop())
+        self.clips.judge(check, self._loss if excused else tolerance, from_original=bool(excused))
+        self.clips.advance(local)
 
         ports = after.signature().inputs if may_narrow and not bridge.before else None
         explorer = self._sampler.explorer(before, reference.run, cases, ports)
@@ -171,16 +179,18 @@ class Verifier:
         """Check a pass after which the user's samples apply. Return None if the graph before it cannot run them."""
         self._sampler = context.sampler
         bridge = context.bridge
-        if bridge.adapt is None and (self._sampler.is_made_up or bridge.before):
+        if not (bridge.adapt or bridge.then) and (self._sampler.is_made_up or bridge.before):
             return None
         reference = interfaces.fed_like(
             after, before, bridge.adapt, self.current[0].sample.feeds, bool(bridge.after)
         )
+        if bridge.then is not None:
+            reference = Subject(before, interfaces.Continued(then=bridge.then))
         candidate = Subject(after, Drive(after=Steps(after=bridge.after).after))
         try:
             cases = _cases_of(reference, [case.sample for case in self._sampler.cases(after)])
         except BrokenPromise:
-            if bridge.adapt is None:
+            if not (bridge.adapt or bridge.then):
                 return None
             raise
         check = Check(reference, candidate, amplifies=self.amplifies)
@@ -194,20 +204,23 @@ class Verifier:
         edges = check.explore(self._sampler.explorer(after, run_reference, cases), tolerance)
         verdict = self._rebase(check, cases, results, edges, tolerance)
         self.original.steps = Steps(after=bridge.after)
+        self.clips = Clips(self._sampler.clips, reference)
+        self.clips.judge(check, tolerance)
+        self.clips.advance(Steps(after=bridge.after))
         return verdict
 
     def check_file(self, last: Program, written: Program, runtime: Runtime) -> Verdict:
         """Run the file as a user would, and hold it to the last stage, or else to the budget."""
         file = Subject(written, runtime=runtime)
         with self._for_reproduction():
-            if self._has_constant_noise:
+            if self._has_chirps:
                 Check(file, file).run(self.current[0])
                 last, file = (
-                    last.with_constant_noise(),
-                    Subject(written.with_constant_noise(), runtime=runtime),
+                    last.with_chirps(),
+                    Subject(written.with_chirps(), runtime=runtime),
                 )
             shipped = ShippedCheck(self._subject_of(last), file, self._unchanged, self.amplifies)
-            verdict = shipped.run(self.original, self.current, self._edges, self._loss)
+            verdict = shipped.run(self.original, self.current, self._edges, self._loss, self.clips)
         self.amplifies |= verdict.floor_snr is not None
         return verdict
 
@@ -222,6 +235,7 @@ class Verifier:
     ) -> Verdict:
         """Make the candidate the original. Unless there are `truths` from the old one, its distance carries over."""
         carried = self.original.carried if truths else [each for each in self._distance() if not each.holds()]
+        check.verdict.miss(*self.clips.drop())
         current = list(map(_as_run, cases, results))
         expected = truths or [case.outputs for case in cases]
         original = Original(check.candidate.program, list(map(Case, (c.sample for c in current), expected)))
@@ -234,6 +248,11 @@ class Verifier:
         self, check: Check, subject: Subject, edges: list[tuple[Case, RunResult]], tolerance: Tolerance
     ) -> Verdict:
         self._subject = subject
+        check.verdict.leave_out(check.all_rounding)
+        for cases in (self.original.cases, self.current):
+            cases[:] = [
+                each.as_extreme() if each.sample.label in check.all_rounding else each for each in cases
+            ]
         self._edges = [_as_run(*each) for each in edges]
         self.amplifies = check.amplifies
         self._loss = self._loss.plus(tolerance)
@@ -243,17 +262,32 @@ class Verifier:
             self._loss = Tolerance.loss(lowest.snr - RUNTIME_MARGIN)
         return check.verdict
 
-    def _start_with_constant_noise(self, program: Program) -> bool:
-        """Make this stage the original, with a constant for its noise. Return False if it cannot do without noise."""
-        twin = program.with_constant_noise()
+    def _start_with_chirps(self, program: Program) -> bool:
+        """Make this stage the original, with chirps for its noise. Return False if it cannot do without noise."""
+        twin = program.with_chirps()
         try:
             cases = _cases_of(Subject(twin), [case.sample for case in self.current])
         except BrokenPromise:
             return False
-        self._has_constant_noise = is_informative(cases[0].sample.feeds, cases[0].outputs)
-        if self._has_constant_noise:
+        self._has_chirps = is_informative(cases[0].sample.feeds, cases[0].outputs)
+        if self._has_chirps:
             self._start_from(Original(twin, cases, carried=self._distance()))
-        return self._has_constant_noise
+        return self._has_chirps
+
+    def _pin(self, program: Program, pins: Arrays) -> None:
+        """Give inputs the values that a pass is fixing. The samples have them, unless an input is new."""
+        self._sampler.pin(pins)
+        if not all(agrees(case.sample.feeds, pins) for case in self.current):
+            ports = program.signature().inputs
+            samples = [
+                replace(case.sample, feeds=pinned(case.sample.feeds, pins, ports)) for case in self.current
+            ]
+            carried = [each for each in self._distance() if not each.holds()]
+            try:
+                cases = _cases_of(Subject(program), samples)
+            except BrokenPromise:  # another value may need other sizes
+                cases = self._sampler.invent(program, program.session())
+            self._start_from(Original(program, cases, carried=carried))
 
     def _narrow(self, before: Program, after: Program, steps: Sequence[Any]) -> list[str]:
         """Replace the samples that a pass has made invalid by fixing a dimension. Return notes for the user."""

@@ -19,4 +19,4 @@ from gsurg.surgery.graph.onnx.rewrite import RuleSet
 
 # Where several rules share a root, they are tried in this order.
 _FAMILIES = (no_ops, control, casts, shapes, views, slices, joins, norms, activations, affine)
-RULES = RuleSet(*(family.RULES for family in _FAMILIES))
+RULES = RuleSet(control.BRANCH_RULES, *(family.RULES for family in _FAMILIES))

@@ -8,12 +8,12 @@ from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
 from gsurg.surgery.graph.onnx.graphs import attribute, op, operand
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 
-RULES = RuleSet()
+BRANCH_RULES, RULES = RuleSet(), RuleSet()
 _MOST_PIECES = 256  # a longer sequence is smaller as it is than as one value for each item
 _READS_ITEMS = ("ConcatFromSequence", "SequenceAt", "SequenceLength")
 
 
-@RULES.at("If")
+@BRANCH_RULES.at("If")
 def constant_branch(node: ir.Node, g: Editor) -> Replacement:
     condition = g.scalar(node.inputs[0])
     branch = attribute(node, "then_branch" if condition else "else_branch")

@@ -43,6 +43,8 @@ class Head:
     """The worst agreement between the step and the graph."""
     fell_back: str | None = None
     """Why the cut is at the spectrum, although the projection was asked for."""
+    fir: Step | None = None
+    """The filter between the iSTFT and `output`, if there is one."""
 
 
 def find_head(

@@ -1,6 +1,7 @@
 """Tries each candidate for an iSTFT head, on samples that grow until they are long enough."""
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 
 import onnx_ir as ir
 
@@ -29,22 +30,27 @@ class HeadSearch:
     def __init__(self, context: PassContext, at: str, ends: Ends = lambda _, __, output: [output]) -> None:
         self._context, self._at, self._ends = context, at, ends
         self._feeds: dict[int, list[Arrays]] = {}
-        self._refusals: list[tuple[ir.Node, NoHead]] = []
+        self._refusals: dict[ir.Value, list[tuple[ir.Node, NoHead]]] = {}
+        """By the value at which the head would have ended."""
 
-    def heads(self, program: Program, view: GraphView | None = None) -> list[Head]:
-        """Find the head behind each output that has one. A torch program needs its mirror as `view`."""
+    def heads(
+        self, program: Program, view: GraphView | None = None, ends: Iterable[ir.Value] = ()
+    ) -> list[Head]:
+        """Find the head behind each output, or each of `ends`. A torch program needs its mirror as `view`."""
         view = view or program
         flow = SignalFlow(view.model.graph)
         found: dict[ir.Value, Head] = {}
-        for output in dict.fromkeys(view.model.graph.outputs):
+        for output in dict.fromkeys(ends or view.model.graph.outputs):
             for transform in flow.candidates(output):
                 candidates = (Candidate(flow, transform, end) for end in self._ends(flow, transform, output))
-                if head := self._first(program, view, candidates):
+                if head := self._first(program, view, output, candidates):
                     found[head.output] = head
                     break
         return list(found.values())
 
-    def _first(self, program: Program, view: GraphView, candidates: Iterable[Candidate]) -> Head | None:
+    def _first(
+        self, program: Program, view: GraphView, output: ir.Value, candidates: Iterable[Candidate]
+    ) -> Head | None:
         refusals = []
         for candidate in candidates:
             try:
@@ -52,17 +58,31 @@ class HeadSearch:
             except NoHead as refusal:
                 refusals.append((candidate.transform[0], refusal))
         for node, nearest in sorted(refusals, key=lambda each: each[1].failed_at)[-1:]:
-            self._refusals.append((node, nearest))
-            if nearest.failed_at >= FailedAt.ENVELOPE:
-                self._context.decline(describe_node(node), str(nearest))
+            self.refuse(output, node, nearest)
         return None
+
+    def refuse(self, output: ir.Value, node: ir.Node, refusal: NoHead) -> None:
+        self._refusals.setdefault(output, []).append((node, refusal))
+
+    def forget(self, outputs: Iterable[ir.Value]) -> None:
+        """Drop the refusals on the way to a head that was found after all."""
+        for output in outputs:
+            self._refusals.pop(output, None)
+
+    def decline_near_misses(self) -> None:
+        for node, refusal in chain.from_iterable(self._refusals.values()):
+            if refusal.failed_at >= FailedAt.ENVELOPE:
+                self._context.decline(describe_node(node), str(refusal))
+
+    def feeds(self, program: Program, longer: int) -> list[Arrays]:
+        if longer not in self._feeds:
+            self._feeds[longer] = self._context.sampler.feeds_for(program, longer=longer)
+        return self._feeds[longer]
 
     def _head(self, program: Program, view: GraphView, candidate: Candidate) -> Head:
         for longer in range(_LONGER_TRIES + 1):
-            if longer not in self._feeds:
-                self._feeds[longer] = self._context.sampler.feeds_for(program, longer=longer)
             # The short samples stay, to check the result where the two edges meet.
-            feeds = self._feeds[0] + (self._feeds[longer] if longer else [])
+            feeds = self.feeds(program, 0) + (self.feeds(program, longer) if longer else [])
             try:
                 return find_head(view, candidate, feeds, self._at, can_grow=longer < _LONGER_TRIES)
             except TooShort:
@@ -75,7 +95,10 @@ class HeadSearch:
         """Say in a sentence which candidate came closest to being a head."""
         if not self._refusals:
             return "No inverse DFT, convolution or matrix product turns a spectrum into one of its outputs."
-        node, refusal = max(self._refusals, key=lambda each: (op(each[0]) == "DFT", each[1].failed_at))
+        node, refusal = max(
+            chain.from_iterable(self._refusals.values()),
+            key=lambda each: (op(each[0]) == "DFT", each[1].failed_at),
+        )
         return f"Closest was the {describe_node(node)}, but {refusal}."
 
 

@@ -28,7 +28,9 @@ def open_gauge(context: PassContext, min_snr: float | None, feeds: Sequence[Arra
         raise InputError(f"min_snr={min_snr:g} is no usable budget. Give decibels above 0, such as 30.")
     try:
         chosen = feeds if len(feeds) == len(context.deciding) else context.deciding or feeds
-        return Gauge(program, chosen or sampler.given_feeds(program) or sampler.feeds_for(program))
+        return Gauge(
+            program, chosen or sampler.given_feeds(program) or sampler.feeds_for(program), context.clips
+        )
     except (InputError, RunError) as error:
         if min_snr is not None:
             raise InputError(f"min_snr needs a model that runs: {error}") from error

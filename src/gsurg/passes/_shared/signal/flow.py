@@ -48,7 +48,7 @@ class SignalFlow:
         seen: list[Transform] = []
         values = [output]
         for _ in range(_LAYERS_SEARCHED):
-            frontier = tuple(filterfalse(_keeps_channels_apart, self.upstream(values, _keeps_channels_apart)))
+            frontier = self.nearest_layers(values)
             values = self.feeding(frontier)
             if 0 < len(values) <= 2 and all(op(node) in _MIXES_CHANNELS for node in frontier):
                 seen.append(frontier)
@@ -56,6 +56,10 @@ class SignalFlow:
         for node in reversed(self.upstream([output], lambda _: True)):
             if op(node) == "DFT" and attribute(node, "inverse") and (node,) not in seen:
                 yield (node,)
+
+    def nearest_layers(self, values: Iterable[ir.Value]) -> Transform:
+        """List the last nodes that mix channels on the way to `values`."""
+        return tuple(filterfalse(_keeps_channels_apart, self.upstream(values, _keeps_channels_apart)))
 
     def upstream(self, values: Iterable[ir.Value], through: Callable[[ir.Node], bool]) -> list[ir.Node]:
         """List in graph order the nodes that carry signal to `values`, going back only past those with `through`."""

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 POOL_SIZE = 4099  # a prime, so that the noise does not repeat along any axis of a usual size
-CONSTANT_SEED, CONSTANT_NOISE = 0, 0.625
-"""With this seed, every draw is this number. It is neither 0 nor 1, so that a wrong gain or offset shows."""
+CHIRP_SEED = 0
+"""Stands for a chirp in place of noise, which is all that a `.pte` file can be made to repeat."""
 
 
 def assign_seeds(names: Sequence[str], earlier: Mapping[str, int]) -> dict[str, int]:

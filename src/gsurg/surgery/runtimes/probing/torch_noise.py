@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from gsurg.surgery.private_api.torch import HigherOrderOperator, TorchDispatchMode, schema_of
-from gsurg.surgery.runtimes.probing.seeds import CONSTANT_NOISE, CONSTANT_SEED, normal_pool, uniform_pool
+from gsurg.surgery.runtimes.probing.seeds import CHIRP_SEED, normal_pool, uniform_pool
 
 _NORMAL = frozenset({"randn", "randn_like", "normal", "normal_", "normal_functional"})
 _UNIFORM = frozenset({"rand", "rand_like", "uniform", "uniform_"})
@@ -39,10 +39,19 @@ class FixedNoise(TorchDispatchMode):
 
         given = dict(zip((each.name for each in schema_of(function).arguments), args, strict=False)) | kwargs
         draw = normal_pool if name in _NORMAL else uniform_pool
-        pool = np.array([CONSTANT_NOISE]) if seed == CONSTANT_SEED else draw(seed)
         if name in _NORMAL:
             offset, scale = given.get("mean", 0), given.get("std", 1)
         else:
             offset, scale = given.get("from", 0), given.get("to", 1) - given.get("from", 0)
-        noise = torch.from_numpy(np.resize(pool.astype(np.float32), tuple(result.shape)))
+        noise = torch.from_numpy(np.resize(draw(seed).astype(np.float32), tuple(result.shape)))
+        if seed == CHIRP_SEED:
+            noise = chirp(result.shape) if name in _NORMAL else chirp(result.shape).abs()
         return result.copy_(offset + scale * noise)
+
+
+def chirp(shape: torch.Size) -> torch.Tensor:
+    """Take the sine of the squared product of each element's places. Like noise, that has every frequency."""
+    places = torch.ones(shape)
+    for axis in range(len(shape)):
+        places = places.cumsum(axis)
+    return (places * places).sin()
