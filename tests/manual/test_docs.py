@@ -39,6 +39,17 @@ def plain(path):
     onnx.save(source, path)
 
 
+def detector(path):
+    source = model(
+        """g (float[B,T] input, float[B,8] state, int64 sr) => (float[B,8] y, float[B,8] stateN) {
+            level = ReduceMean(input, axes)  heard = MatMul(level, w)  rate = Cast<to=1>(sr)  y = Div(heard, rate)
+            both = Add(heard, state)  stateN = Tanh(both) }""",
+        w=noise(1, 8),
+        axes=[1],
+    )
+    onnx.save(source, path)
+
+
 def torch_layers(path):
     import torch
 
@@ -60,9 +71,10 @@ STAND_INS = {
         VOC, ["strip-istft"], "dist/voc.onnx", verify=False
     ),
     r"(examples/)?voc\.onnx": lambda path: shutil.copy(VOC, path),
-    r"encoder\.onnx": lambda path: onnx.save(
+    r"(encoder|front)\.onnx": lambda path: onnx.save(
         model("g (float[B,80,T] x) => (float[B,80,T] y) { y = Tanh(x) }"), path
     ),
+    r"vad\.onnx": detector,
     r"raw\.pt2": lambda path: gsurg.export(
         f"{TORCH_MODELS}:load", "latent=f32[1,T=8..100,64]", path, module="decoder"
     ),
@@ -77,7 +89,7 @@ STAND_INS = {
 
 def provide(words):
     for before, word in zip(["", *words], words, strict=False):
-        name = word.partition(":")[0]
+        name = re.split("[:,]", word.removeprefix("join:"))[0]
         build = next((build for pattern, build in STAND_INS.items() if re.fullmatch(pattern, name)), None)
         if build and before != "-o" and not Path(name).exists():
             Path(name).parent.mkdir(exist_ok=True)
