@@ -22,6 +22,11 @@ def test_no_dead_branch_is_left_although_it_is_invalid_at_the_new_size():
     assert snr(run(BRANCHES, wave=wave, sr=np.array(16000))["y"], run(result.model, wave=wave)["y"]) > 120
 
 
+def test_the_other_order_says_what_must_come_first():
+    with pytest.raises(gsurg.CheckError, match=r"does not allow this size.*first, with --pass set-input:sr="):
+        gsurg.apply(BRANCHES, ["set-shape:wave=[1,8]", "set-input:sr=16000"])
+
+
 @pytest.mark.parametrize("before", [[], ["rename:sr=rate"]], ids=["first", "after a rename"])
 def test_the_other_branch(before):
     name = "rate" if before else "sr"

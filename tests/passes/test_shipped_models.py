@@ -61,6 +61,20 @@ def test_strip_stft_takes_the_whole_front_end(name, most_nodes, speech, tmp_path
     assert all(snr(expected, found[key]) > 80 for key, expected in run(source, **inputs).items())
 
 
+@pytest.mark.parametrize(
+    ("name", "passes", "window"), [("silero_vad", ["set-input:sr=16000"], "576,512"), ("nemo80", [], None)]
+)
+def test_a_recording_reaches_a_model_that_is_already_stripped(name, passes, window, speech, tmp_path):
+    soundfile.write(wav := tmp_path / "a.wav", speech, 16000, "FLOAT")
+    audio = {"inputs": wav, "sample_rate": 16000, "window": window}
+    gsurg.apply(
+        wheels.fetch(name), [*passes, "strip-stft"], tmp_path / "m.onnx", save_inputs=tmp_path / "a", **audio
+    )
+    gsurg.apply(tmp_path / "m.onnx", ["optimize"], tmp_path / "n.onnx", save_inputs=tmp_path / "b", **audio)
+    at_once, later = (sorted((tmp_path / each).glob("*/*.npy")) for each in "ab")
+    assert at_once and all(snr(np.load(a), np.load(b)) > 60 for a, b in zip(at_once, later, strict=True))
+
+
 def features(preset, shape, audio):
     identity = model(f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Identity(x) }}")
     return run(gsurg.apply(identity, [f"add-mel:preset={preset}"]).model, audio=audio[None])["y"]

@@ -159,7 +159,7 @@ class Workbench:
     def _sampler(self, side: Side) -> Sampler:
         path = side.snapshot.path
         if path not in self._samplers:
-            self._samplers[path] = Sampler(side.program, self._request.samples, self._pins())
+            self._samplers[path] = Sampler(side.program, self._request.samples, self._pins(), side.steps)
         return self._samplers[path]
 
     def _pins(self) -> dict[str, Any]:

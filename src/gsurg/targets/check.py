@@ -18,6 +18,7 @@ from gsurg.surgery.run.state import RunState
 from gsurg.surgery.runtimes import providers
 from gsurg.surgery.runtimes.onnxruntime import OnnxRuntime
 from gsurg.surgery.samples.sampler import Sampler
+from gsurg.surgery.storage import meta
 from gsurg.surgery.storage.scratch import Scratch
 from gsurg.targets.findings import LOSSY, Assessment, Finding, in_order, of_model, pass_name
 from gsurg.targets.target import Target
@@ -32,7 +33,7 @@ def check(job: Job, name: str, listener: Listener) -> dict[str, Any]:
     listener.working(f"checking {job.path} for {name}")
     with Scratch() as scratch:
         program = load_program(job.path, scratch, trust_pt2=job.settings.trust_pt2)
-        sampler = Sampler(program, job.settings.samples)
+        sampler = Sampler(program, job.settings.samples, inherited=meta.inherited_steps(job.path)[0])
         assumed = target.assumed_dims(program, job.settings.samples.dims) if program.level == "aten" else {}
         if program.level == "aten":
             assessment, passes = _rehearse(job, name, spell_ranges(assumed), listener)

@@ -157,3 +157,16 @@ def test_a_lossy_pass_measures_the_whole_clip(fed):
             outputs.append(y)
         played.append(outputs)
     assert result.report["verified"] and snr(*played) > 25
+
+
+def test_audio_goes_through_a_normalisation_that_is_on_the_host(cli):
+    source = model(
+        """g (float[B,T] wave) => (float[B,T] y) { mean = ReduceMean(wave, one)  x = Sub(wave, mean)
+        squares = Mul(x, x)  variance = ReduceMean(squares, one)  padded = Add(variance, epsilon)
+        deviation = Sqrt(padded)  scaled = Div(x, deviation)  y = Tanh(scaled) }""",
+        one=[1], epsilon=1e-7,
+    )  # fmt: skip
+    gsurg.apply(source, ["strip-norm", "rename:wave=signal"], "m.onnx")
+    soundfile.write("a.wav", AUDIO, 16000, "FLOAT")
+    assert not cli("apply", "m.onnx", *WINDOWS[:4], "--save-inputs", "fed").code
+    assert snr([(AUDIO - AUDIO.mean()) / AUDIO.std()], np.load("fed/000.npy")) > 100

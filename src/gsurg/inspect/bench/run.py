@@ -15,6 +15,7 @@ from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.timing.process import TimedModel
 from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.samples.settings import SampleSettings
+from gsurg.surgery.storage import meta
 from gsurg.surgery.storage.scratch import Scratch
 
 _SECONDS_PER_MODEL, _MOST_ROUNDS = 2.0, 500
@@ -30,8 +31,8 @@ class BenchSettings:
     runs: int | None = None
     operators: bool = True
 
-    def sampler_for(self, program: Program) -> Sampler:
-        return Sampler(program, self.samples)
+    def sampler_for(self, program: Program, path: Path) -> Sampler:
+        return Sampler(program, self.samples, inherited=meta.inherited_steps(path)[0])
 
 
 def benchmark(

@@ -33,7 +33,7 @@ class Contender:
 
 
 def prepare(
-    paths: Sequence[Path], sampler_for: Callable[[Program], Sampler], scratch: Scratch, rate: int | None
+    paths: Sequence[Path], sampler_for: Callable[[Program, Path], Sampler], scratch: Scratch, rate: int | None
 ) -> list[Contender]:
     if torch_program := next((path for path in paths if path.suffix.lower() == ".pt2"), None):
         raise InputError(
@@ -47,7 +47,7 @@ def prepare(
         if subjects and (feeds := _carried_over(subjects[0].sample.feeds, path, program)) is not None:
             sample = replace(subjects[0].sample, feeds=feeds)
         else:
-            sample = _own_sample(path, program, sampler := sampler_for(program))
+            sample = _own_sample(path, program, sampler := sampler_for(program, path))
             sample = replace(sample, seconds=sample.seconds or _seconds(path, program, sample.feeds, rate))
             notes += sampler.notes
             if subjects:

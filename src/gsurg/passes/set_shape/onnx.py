@@ -5,9 +5,11 @@ from typing import Any
 import onnx_ir as ir
 
 from gsurg.passes._shared.decided import take_decided_branches
+from gsurg.passes._shared.inside_branch import inside
 from gsurg.passes.set_shape import Request, freeing
+from gsurg.surgery.errors import CheckError, RunError
 from gsurg.surgery.graph.onnx.analysis import Analysis
-from gsurg.surgery.graph.onnx.graphs import nested_graphs, values_of
+from gsurg.surgery.graph.onnx.graphs import nested_graphs, op, values_of
 from gsurg.surgery.graph.onnx.rows import port
 from gsurg.surgery.run.context import PassContext
 
@@ -25,8 +27,22 @@ def run(model: ir.Model, context: PassContext, *, dims: dict[str, Any] | None, f
         freeing.check(model, context, name, places)
     take_decided_branches(model, context)
     _update_outputs(model)
+    _require_valid_branches(model, context)
     for value in (*graph.inputs, *graph.outputs)[:_PORTS_SHOWN]:
         context.note(f"{value.name} is {port(value)}")
+
+
+def _require_valid_branches(model: ir.Model, context: PassContext) -> None:
+    """A runtime loads every branch, even one that is meant for other sizes and is never taken at these."""
+    branches = [node for node in model.graph if op(node) == "If"]
+    if not (branches and context.verify):
+        return
+    try:
+        context.program.succeeded_by(model).session()
+    except RunError as error:
+        for node in branches:
+            if f"Node ({node.name or ''}) Op (If)" in str(error):
+                raise CheckError(f"a node that does not allow this size is {inside(node)}") from error
 
 
 def _forget_sizes(model: ir.Model) -> None:

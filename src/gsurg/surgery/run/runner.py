@@ -86,8 +86,8 @@ class _Run:
             )
             self._job = job = job.with_dims({**job.settings.samples.dims, **assumed})
         inputs_come_later = any(call.declaration.new_inputs for call in job.calls)
-        sampler = Sampler(program, None, job.pins) if inputs_come_later else self._users_sampler(program)
         steps, stale_steps = meta.inherited_steps(job.path) if job.path else (Steps(), [])
+        sampler = Sampler(program, None if inputs_come_later else job.settings.samples, job.pins, steps)
         samples, stale_samples = saved.read(job.path) if job.path else (None, [])
         self._notes += [*stale_steps, *stale_samples]
         assumptions = meta.inherited_assumptions(job.path) if job.path else []
@@ -151,9 +151,6 @@ class _Run:
         own = now.sampler.given_feeds(now.program)
         return (own or followed) if now.sampler.clips else (followed or own)
 
-    def _users_sampler(self, program: Program) -> Sampler:
-        return Sampler(program, self._job.settings.samples, self._job.pins)
-
     def _load(self, source: Any) -> Program:
         return load_program(source, self._scratch, trust_pt2=self._job.settings.trust_pt2)
 
@@ -210,7 +207,7 @@ class _Run:
             self._listener.working(call.name)
             after = run_pass(call, context, stage, self._input_is_valid, in_place=in_place)
             if call.declaration.new_inputs:
-                context.sampler = now.sampler = self._users_sampler(after)
+                context.sampler = now.sampler = Sampler(after, self._job.settings.samples, self._job.pins)
             if now.verifier is not None and stage.status == "changed":
                 self._listener.working(f"checking {call.name}")
                 stage.verdict = _check(now.verifier, now.program, after, context, call.declaration)

@@ -1,7 +1,7 @@
 """Gives a recording to a model that takes more than a waveform: its length, a mask, a rate, settings and state."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.ports import Arrays, InputUse, Port, sizes_in
 from gsurg.surgery.runtimes.session import Session
 from gsurg.surgery.samples.audio import AudioReader
+from gsurg.surgery.samples.front_end import HostFrontEnd
 from gsurg.surgery.samples.invent import is_flat, is_informative
 from gsurg.surgery.samples.pins import Pins, pinned
 from gsurg.surgery.samples.playback import Clip, Links, in_turn
@@ -38,6 +39,7 @@ class Taker:
     """The sample rate in its metadata."""
     uses: Callable[[], Mapping[str, InputUse]] = dict
     open: Callable[[], Session] | None = None
+    front_end: HostFrontEnd | None = None
 
 
 @dataclass
@@ -54,7 +56,8 @@ class Feeder:
         self._settings, self._model, self._remark = settings, model, remark
         self._reader = AudioReader(settings, model.rate, remark)
         taken = {*model.pins, *settings.state.values()}
-        self._open = [port for port in model.ports if port.name not in taken]
+        self._ports = model.front_end.ports if model.front_end else model.ports
+        self._open = [port for port in self._ports if port.name not in taken]
 
     def feed(self, path: Path, given: Given) -> None:
         """Add to `given` the samples for an audio file. Raises InputError."""
@@ -71,7 +74,7 @@ class Feeder:
         first, links = self._first_step(path, wave, layout, min(size, len(audio)), rate)
         if not (window or (links and layout.length)):
             self._remark_on_fit(path, len(audio), size)
-            given.samples.append(Sample(str(path), first, seconds=size / rate))
+            given.samples.append(Sample(str(path), self._for_graph(path, first), seconds=size / rate))
             return
 
         hop = window[1] if window else size
@@ -79,11 +82,21 @@ class Feeder:
         self._remark(path, f"{{}}: cut into windows of {size:,} samples, one every {hop:,}")
         steps = self._steps(path, first, clip)
         windows = [Sample(f"{path}, window {n + 1}", feeds, seconds=hop / rate) for n, feeds in steps.items()]
-        loudest = max(windows, key=lambda each: np.abs(each.feeds[layout.port.name].astype(float)).sum())
-        spread = [windows[n] for n in _spread(len(windows), _WINDOWS_SHOWN - 1)]
-        given.samples += [loudest, *(each for each in spread if each is not loudest)]
+        loudest = int(
+            np.argmax([np.abs(each.feeds[layout.port.name].astype(float)).sum() for each in windows])
+        )
+        windows = [replace(each, feeds=self._for_graph(path, each.feeds)) for each in windows]
+        given.samples += [windows[n] for n in {loudest: None} | _spread(len(windows), _WINDOWS_SHOWN - 1)]
         given.windows += windows
+        clip = Clip(links, [self._for_graph(path, first | each) for each in clip.windows])
+        first = clip.windows[0]
         given.clips.append(Sample(f"{path}, all {len(clip.windows):,} windows in turn", first, feedback=clip))
+
+    def _for_graph(self, path: Path, feeds: Arrays) -> Arrays:
+        try:
+            return self._model.front_end(feeds) if self._model.front_end else feeds
+        except RunError as error:
+            raise _does_not_run(path, error, is_cut=bool(self._settings.window)) from error
 
     def _layout(self, path: Path, channels: int) -> WaveformLayout:
         size = self._settings.window and self._settings.window[0]
@@ -112,8 +125,8 @@ class Feeder:
     ) -> tuple[Arrays, Links]:
         """Complete the first window's inputs, with zeros for state, and find which outputs that comes from."""
         model, named = self._model, self._settings.state
-        feeds, sizes = pinned(wave, model.pins, model.ports), sizes_in(wave, model.ports)
-        missing = [port for port in model.ports if port.name not in feeds and not port.optional]
+        feeds, sizes = pinned(wave, model.pins, self._ports), sizes_in(wave, self._ports)
+        missing = [port for port in self._ports if port.name not in feeds and not port.optional]
         if not missing:
             return feeds, named
         masks, unknown = [], []
@@ -195,7 +208,8 @@ class Feeder:
 
     @cached_property
     def _session(self) -> Session | None:
-        return self._model.open and self._model.open()
+        run, front_end = self._model.open and self._model.open(), self._model.front_end
+        return (lambda feeds: run(front_end(feeds))) if run and front_end else run
 
 
 def _does_not_run(path: Path, error: RunError, *, is_cut: bool) -> InputError:

@@ -17,6 +17,7 @@ from gsurg.surgery.samples.cost import Cost
 from gsurg.surgery.samples.explorer import Explorer
 from gsurg.surgery.samples.family import Family
 from gsurg.surgery.samples.feeding import Taker
+from gsurg.surgery.samples.front_end import HostFrontEnd
 from gsurg.surgery.samples.given import read_samples
 from gsurg.surgery.samples.invent import Inventor, is_informative
 from gsurg.surgery.samples.pins import Pins, agrees, read_pins
@@ -37,16 +38,28 @@ class Sampler:
     """Reads and checks the user's inputs at once. Made-up ones cost runs, and are made on demand."""
 
     def __init__(
-        self, program: Program, settings: SampleSettings | None = None, later: Mapping[str, Any] | None = None
+        self,
+        program: Program,
+        settings: SampleSettings | None = None,
+        later: Mapping[str, Any] | None = None,
+        inherited: Steps | None = None,
     ) -> None:
-        """`later` holds the values that passes are going to give to inputs, which may not exist yet."""
+        """Read the inputs that `settings` name.
+
+        Args:
+            later: The values that passes are going to give to inputs, which may not exist yet.
+            inherited: The host steps from earlier runs, which an audio file goes through.
+        """
         settings, ports = settings or SampleSettings(), program.signature().inputs
         self.notes: list[str] = []
         """What the user should know about how their inputs were read."""
         coming = {port.name: later[port.name] for port in ports if later and port.name in later}
         self._pins = read_pins(settings.set, ports, "--set ") | read_pins(coming, ports, "set-input:")
         self._links = check_links(settings.state, program.signature())
-        model = Taker(ports, self._pins, stated_rate(program), program.input_uses, partial(_session, program))
+        front_end = inherited and HostFrontEnd.of(inherited, ports)
+        model = Taker(
+            ports, self._pins, stated_rate(program), program.input_uses, partial(_session, program), front_end
+        )
         given = read_samples(settings, model, self.notes)
         self._given, self._windows, self.clips = given.samples, given.windows, given.clips
         Dims(ports).check_names(settings.dims)
