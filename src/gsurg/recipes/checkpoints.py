@@ -58,7 +58,7 @@ class StageCache:
         looks_ahead = [
             any(c.declaration.new_inputs for c in calls),
             any(c.lowers for c in calls),
-            [c.pins for c in calls],
+            [c.pins for c in calls if c.pins],
         ]
         self.data_files = start.program.files[1:]
         data = [self._cache.digest(file) for file in self.data_files]

@@ -23,6 +23,12 @@ def test_batch_and_time():
     assert ["other sizes of T" in gap["what"] for gap in result.report["not_reached"]] == [True]
 
 
+def test_one_axis_is_freed_while_another_is_pinned():
+    source = model("g (float[1,2,T] x) => (float[1,4,T] y) { y = Conv<pads=[1,1]>(x, w) }", **WEIGHTS)
+    result = gsurg.apply(source, ["set-shape:x=[B,2,9]"])
+    assert result.report["verified"] and interface(result.model) == ({"x": ["B", 2, 9]}, {"y": ["B", 4, 9]})
+
+
 @pytest.mark.parametrize(
     ("axis", "source", "cause"),
     [

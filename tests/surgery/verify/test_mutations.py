@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 
@@ -84,6 +85,19 @@ def tagger():
     return model(text, w=noise(3, 8, 3), k=0.5)
 
 
+def encoder_with_a_setting():
+    source = encoder()
+    source.graph.initializer.remove(next(each for each in source.graph.initializer if each.name == "eps"))
+    source.graph.input.append(onnx.helper.make_tensor_value_info("eps", onnx.TensorProto.FLOAT, []))
+    return source
+
+
+def first_of_two():
+    onnx.save(encoder(), "second.onnx")
+    text = "g (float[B,8,T] mel) => (float[B,8,T] x) { h = Conv<pads=[1,1]>(mel, w)  x = Mul(h, k) }"
+    return model(text, w=0.2 * noise(8, 8, 3), k=0.5)
+
+
 def halved():
     return as_proto(gsurg.apply(encoder(), "fp16", verify=False).model)
 
@@ -126,6 +140,8 @@ SUBJECTS = {
     "rename": Subject(encoder, ":x=mel,y=hidden"),
     "extract": Subject(encoder, ":outputs=a"),
     "set-shape": Subject(encoder, ":B=2"),
+    "set-input": Subject(encoder_with_a_setting, ":eps=1e-7"),
+    "join": Subject(first_of_two, ":second.onnx"),
     "slice-mean": Subject(moments),
     "split-complex": Subject(packed_complex),
     "strip-norm": Subject(front_end),
@@ -158,7 +174,7 @@ def apply_damaged(source, spelling, *, after=None, before=None):
 
 def ordinary_inputs(ports, is_lossy):
     """Several lengths and batches, at usual, quiet and loud levels. A loss is judged at the usual level alone."""
-    [port] = ports
+    [port] = [each for each in ports if each.type.tensor_type.shape.dim]
     dims = [dim.dim_value or None for dim in port.type.tensor_type.shape.dim]
     unit = 8 if len(dims) == 2 else 1
     for seed, (batch, length, level) in enumerate(
@@ -228,7 +244,8 @@ def test_every_pass_is_in_the_study():
 
 
 @pytest.mark.parametrize("name", SUBJECTS)
-def test_a_damaged_result_is_caught(name, record_property):
+def test_a_damaged_result_is_caught(name, record_property, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     subject = SUBJECTS[name]
     caught, missed = caught_and_missed(subject.build(), name + subject.options, subject)
     record_property("caught", (len(caught), missed))

@@ -28,7 +28,7 @@ _LEAST_ROW_SNR = 60.0
 def check(model: ir.Model, context: PassContext, name: str, places: Places) -> None:
     """Raise CheckError, with the node, if the graph relies on the old size of the dimension `name`."""
     program = context.program.succeeded_by(model)
-    feeds = context.sampler.feeds_for(context.program)[0]
+    feeds = _at_pinned_sizes(context.sampler.feeds_for(context.program)[0], program)
     doubled = _resized(feeds, places, 2)
     nodes = [node for node in model.graph if op(node) != "Constant"]
     watched = [v for node in nodes if op(node) in _MAY_HOLD_A_SIZE for v in (*reads(node), node.outputs[0])]
@@ -53,6 +53,16 @@ def check(model: ir.Model, context: PassContext, name: str, places: Places) -> N
     else:
         what = f"other sizes of {name}, at which the result runs but the original does not"
         context.bridge.gaps.append(Gap(what, "compare it with the source model there"))
+
+
+def _at_pinned_sizes(feeds: Arrays, program: Program) -> Arrays:
+    """The same request may pin other axes, at which the old model's feeds have any size."""
+    fitted = dict(feeds)
+    for port in (port for port in program.signature().inputs if port.name in feeds and port.shape):
+        sizes = zip(port.shape or (), np.shape(feeds[port.name]), strict=True)
+        shape = tuple(dim if isinstance(dim, int) else size for dim, size in sizes)
+        fitted[port.name] = repeated(feeds[port.name], shape)
+    return fitted
 
 
 def _resized(feeds: Arrays, places: Places, factor: int) -> Arrays:

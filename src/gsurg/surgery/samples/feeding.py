@@ -209,7 +209,7 @@ class Feeder:
     @cached_property
     def _session(self) -> Session | None:
         run, front_end = self._model.open and self._model.open(), self._model.front_end
-        return (lambda feeds: run(front_end(feeds))) if run and front_end else run
+        return (lambda feeds: run(front_end(dict(feeds)))) if run and front_end else run
 
 
 def _does_not_run(path: Path, error: RunError, *, is_cut: bool) -> InputError:

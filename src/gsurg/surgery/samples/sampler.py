@@ -56,7 +56,7 @@ class Sampler:
         coming = {port.name: later[port.name] for port in ports if later and port.name in later}
         self._pins = read_pins(settings.set, ports, "--set ") | read_pins(coming, ports, "set-input:")
         self._links = check_links(settings.state, program.signature())
-        front_end = inherited and HostFrontEnd.of(inherited, ports)
+        front_end = HostFrontEnd.of(inherited or Steps(), ports)
         model = Taker(
             ports, self._pins, stated_rate(program), program.input_uses, partial(_session, program), front_end
         )

@@ -188,7 +188,7 @@ class Verifier:
             reference = Subject(before, interfaces.Continued(then=bridge.then))
         candidate = Subject(after, Drive(after=Steps(after=bridge.after).after))
         try:
-            cases = _cases_of(reference, [case.sample for case in self._sampler.cases(after)])
+            cases = self._cases_for_new_inputs(after, reference)
         except BrokenPromise:
             if not (bridge.adapt or bridge.then):
                 return None
@@ -208,6 +208,17 @@ class Verifier:
         self.clips.judge(check, tolerance)
         self.clips.advance(Steps(after=bridge.after))
         return verdict
+
+    def _cases_for_new_inputs(self, after: Program, reference: Subject) -> list[Case]:
+        try:
+            return _cases_of(reference, [case.sample for case in self._sampler.cases(after)])
+        except InputError:
+            # The result may run on nothing because it is wrong. The old samples show that, if it takes them.
+            old = [case.sample for case in self.current if self._sampler.admits(case.sample.feeds, after)]
+            cases = _cases_of(reference, old) if self._sampler.is_made_up else []
+            if cases := [case for case in cases if is_informative(case.sample.feeds, case.outputs)]:
+                return cases
+            raise
 
     def check_file(self, last: Program, written: Program, runtime: Runtime) -> Verdict:
         """Run the file as a user would, and hold it to the last stage, or else to the budget."""
