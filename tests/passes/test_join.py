@@ -31,6 +31,17 @@ def test_across_opsets_and_clashing_names_and_sizes(cli):
     assert snr(run("b.onnx", x=run("a.onnx", x=x)["y"])["y"], run("ab.onnx", x=x)["y"]) > 120
 
 
+def test_a_second_model_that_runs_although_the_checker_dislikes_it(cli):
+    save("a.onnx", "g (float[B,T] x) => (float[B,T] wave) { wave = Neg(x) }")
+    flat_signal = "g (float[B,T] wave) => (float[B,F,9,2] y) { y = STFT(wave, hop, window) }"
+    save("b.onnx", flat_signal, hop=4, window=np.hanning(16))
+    with pytest.raises(onnx.shape_inference.InferenceError):
+        onnx.checker.check_model("b.onnx", full_check=True)
+    assert joined(cli).json["verified"]
+    x = noise(2, 99)
+    assert snr(run("b.onnx", wave=-x)["y"], run("ab.onnx", x=x)["y"]) > 120
+
+
 TWO = "g (float[N] x, float[1] h) => (float[N] f, float[1] rest) { f = Abs(x)  rest = Neg(h) }"
 
 

@@ -223,8 +223,9 @@ class _Run:
             self._keep(stage)
 
     def _input_is_valid(self) -> bool:
-        """Check the run's input for defects. It is loaded again, since a pass may have changed it in place."""
-        return self._load(self._job.model).defect() is None
+        """Check the models that went in for defects. They are loaded again, since a pass may change one in place."""
+        named = (file for call in self._job.calls for file in call.files if file.suffix.lower() == ".onnx")
+        return all(self._load(source).defect() is None for source in (self._job.model, *named))
 
     @contextmanager
     def _timed(self, stage: Stage, started: float | None = None) -> Iterator[None]:
