@@ -46,10 +46,14 @@ def run(step: str, model: str, folder: Path) -> dict:
     if step == "export":
         source, _, options = MODELS[model].partition(" --")
         words[1:2] = source, *f"--{options}".split()
-    done = subprocess.run([sys.executable, "-m", "gsurg", *words, "--json"], cwd=folder, capture_output=True)
-    report = json.loads(done.stdout or '{"error": {"message": "the process crashed"}}')
+    report = report_of(words, folder)
     (folder / f"{step.lstrip('.')}.json").write_text(json.dumps(report))
     return report
+
+
+def report_of(words: list[str], folder: Path | str) -> dict:
+    done = subprocess.run([sys.executable, "-m", "gsurg", *words, "--json"], cwd=folder, capture_output=True)
+    return json.loads(done.stdout or '{"error": {"message": "the process crashed"}}')
 
 
 def decibels(comparison: dict) -> str:

@@ -4,13 +4,10 @@ python benchmarks/zoo_export.py [--models NAME...] [--targets TARGET...]
 """
 
 import argparse
-import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from zoo import decibels
+from zoo import decibels, report_of
 
 MODELS = {
     "HTDemucs": "zoo_packages.py:htdemucs --input mix=f32[1,2,T=4000..16000]",
@@ -37,20 +34,9 @@ FILES = {"cpu": "model.onnx", "xnnpack": "model.pte"}
 
 def run(model: str, target: str) -> dict:
     source, *options = MODELS[model].split()
-    command = [
-        "export",
-        str(Path(__file__).parent / source),
-        *options,
-        "--target",
-        target,
-        "-o",
-        FILES[target],
-    ]
+    words = ["export", str(Path(__file__).parent / source), *options, "--target", target, "-o", FILES[target]]
     with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run(
-            [sys.executable, "-m", "gsurg", *command, "--json"], cwd=folder, capture_output=True
-        )
-    return json.loads(done.stdout or '{"error": {"message": "the process crashed"}}')
+        return report_of(words, folder)
 
 
 def cell(report: dict) -> str:

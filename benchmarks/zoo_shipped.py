@@ -3,17 +3,14 @@
 python benchmarks/zoo_shipped.py [NAME...]
 """
 
-import json
-import subprocess
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
 
-from zoo import decibels  # noqa: E402
+import zoo  # noqa: E402
 
 from support import wheels  # noqa: E402
 
@@ -45,15 +42,10 @@ STEPS = {
 
 
 def cell(step: str, report: dict) -> str:
-    if report.get("error"):
-        return "no"
+    if report.get("error") or step in ("check", "diff"):
+        return zoo.cell(step, report)
     if step in ("info", "host"):
         return "yes"
-    if step == "check":
-        severities = Counter(each["severity"] for each in report["findings"])
-        return ", ".join(f"{count} {severity}" for severity, count in severities.items()) or "clear"
-    if step == "diff":
-        return "agree" if report["agree"] else "differ"
     if step == "bench":
         [timed] = report["models"]
         factor = timed["real_time_factor"]
@@ -62,7 +54,7 @@ def cell(step: str, report: dict) -> str:
     if report["outcome"] == "unchanged":
         return "unchanged"
     own = next(each for each in report["stages"] if each["name"] == step)
-    snr = decibels((own if step in ("fp16", "int4") else last)["numerics"]["original"])
+    snr = zoo.decibels((own if step in ("fp16", "int4") else last)["numerics"]["original"])
     if step in ("fp16", "int4"):
         return f"{last['bytes'] / first['bytes']:.0%}, {snr}"
     return f"{first['nodes']} to {last['nodes']}, {snr}"
@@ -78,8 +70,7 @@ def main(names: list[str]) -> None:
                 if step == "host" and cells[-1] == "no":
                     cells.append("")
                     continue
-                words = [sys.executable, "-m", "gsurg", *command.format(**given).split(), "--json"]
-                report = json.loads(subprocess.run(words, cwd=folder, capture_output=True).stdout)
+                report = zoo.report_of(command.format(**given).split(), folder)
                 cells.append(cell(step, report))
                 refusals += [f"- {name}, {step}: {report['error']['message']}"] if report.get("error") else []
         print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
