@@ -33,7 +33,8 @@ def check(job: Job, name: str, listener: Listener) -> dict[str, Any]:
     listener.working(f"checking {job.path} for {name}")
     with Scratch() as scratch:
         program = load_program(job.path, scratch, trust_pt2=job.settings.trust_pt2)
-        sampler = Sampler(program, job.settings.samples, inherited=meta.inherited_steps(job.path)[0])
+        inherited = meta.inherited_steps(job.path)[0] if job.settings.samples.inputs else None
+        sampler = Sampler(program, job.settings.samples, inherited=inherited)
         assumed = target.assumed_dims(program, job.settings.samples.dims) if program.level == "aten" else {}
         if program.level == "aten":
             assessment, passes = _rehearse(job, name, spell_ranges(assumed), listener)

@@ -32,7 +32,8 @@ class BenchSettings:
     operators: bool = True
 
     def sampler_for(self, program: Program, path: Path) -> Sampler:
-        return Sampler(program, self.samples, inherited=meta.inherited_steps(path)[0])
+        inherited = meta.inherited_steps(path)[0] if self.samples.inputs else None
+        return Sampler(program, self.samples, inherited=inherited)
 
 
 def benchmark(
