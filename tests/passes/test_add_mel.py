@@ -68,6 +68,7 @@ def test_add_mel_never_guesses(options, cause):
 
 
 @pytest.mark.hub
+@pytest.mark.long
 def test_whisper_with_its_front_end_put_on_and_taken_off(cli):
     from transformers import WhisperModel
 

@@ -99,6 +99,7 @@ def test_no_head_exits_1_and_says_what_came_closest(source, reason, cli, tmp_pat
 
 @pytest.mark.hub
 @pytest.mark.slow
+@pytest.mark.long
 def test_kokoro(tmp_path):
     source = hub.fetch("kokoro")
     gsurg.apply(source, ["strip-istft"], tmp_path / "out.onnx")
