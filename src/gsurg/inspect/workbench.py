@@ -28,6 +28,8 @@ from gsurg.surgery.samples.sampler import Sampler, stated_rate
 from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.storage import meta
 from gsurg.surgery.storage.scratch import Scratch
+from gsurg.surgery.verify.hearing import NO_LIMITS, Heard
+from gsurg.surgery.verify.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class WorkbenchSettings:
     min_snr: float | None = None
     memory_mb: int = 1024
     trust_pt2: bool = False
+    limits: Heard = NO_LIMITS
 
 
 def _quietly(text: str, share: float) -> None:
@@ -124,9 +127,10 @@ class Workbench:
             except Incomparable as error:
                 return Numerics(matching, notes=[*self.input_notes, str(error)])
             sampler = self._samplers[pairing.source.snapshot.path]
+            tolerance = replace(Tolerance.loss(self._request.min_snr), heard=self._request.limits)
             self._search = (
                 (a, b),
-                DivergenceSearch(pairing, matching, sampler, self._request.min_snr, self._budget),
+                DivergenceSearch(pairing, matching, sampler, tolerance, self._budget),
             )
         found = self._search[1].run(sample, progress)
         return replace(

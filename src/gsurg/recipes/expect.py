@@ -15,6 +15,7 @@ from gsurg import targets
 from gsurg.exporters.specs import TYPES
 from gsurg.surgery.errors import suggest
 from gsurg.surgery.graph.lineage import flatten
+from gsurg.surgery.verify.hearing import LIMIT_KEYS, Heard
 
 if TYPE_CHECKING:
     from gsurg.recipes.text import Key, TomlFile
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from gsurg.surgery.run.report import Stage
     from gsurg.surgery.verify.metrics import Comparison
 
-_NUMERIC = ("min_snr", "min_cosine", "max_error", "warn_error")
+_NUMERIC = ("min_snr", "min_cosine", "max_error", "warn_error", *LIMIT_KEYS)
 _PORT = re.compile(r"\s*([^=]+?)\s*(?:=\s*(\w+)\s*\[(.*)\]\s*)?")
 
 
@@ -69,7 +70,9 @@ def measure(stages: Sequence[Stage], lossy: Sequence[str]) -> dict[str, float] |
     found = [each for stage in stages[first:] if stage.verdict for each in stage.verdict.original]
     if not found:
         return None
+    heard = [stage.verdict.heard.figures() for stage in stages[first:] if stage.verdict]
     return {
+        **{name: max(each.get(name, figure) for each in heard) for name, figure in heard[-1].items()},
         "snr": min(each.snr for each in found),
         "cosine": min(map(_cosine, found)),
         "max_error": max(_or_huge(each, each.max_error) for each in found),
@@ -114,6 +117,8 @@ def test(
             holds = value >= limit if is_floor else value <= limit
             message = f"{form.format(value)}; wanted at {'least' if is_floor else 'most'} {limit:g}"
             checks.append(_check(key, holds, message, "warned" if key == "warn_error" else "failed"))
+        elif key in LIMIT_KEYS:
+            checks.append(_heard(key, limit, numerics or {}))
         elif key in ("ops", "no_ops"):
             checks.append(_operators(key, limit, model))
         elif key in ("inputs", "outputs"):
@@ -141,6 +146,12 @@ def _check(
     name: str, holds: bool, message: str, otherwise: Literal["warned", "failed"] = "failed"
 ) -> Expectation:
     return Expectation(name, "passed" if holds else otherwise, message)
+
+
+def _heard(key: str, limit: float, numerics: dict[str, float]) -> Expectation:
+    heard = Heard.of({name: each for name, each in numerics.items() if f"max_{name}" in LIMIT_KEYS})
+    problems = heard.over(Heard.limits({key: limit}))
+    return _check(key, not problems, problems[0] if problems else f"{heard}; wanted {key}={limit:g}")
 
 
 def _operators(key: str, patterns: Sequence[str], model: Program) -> Expectation:

@@ -116,6 +116,8 @@ _EXPECT = _table(
     min_cosine=Annotated[float, Field(le=1)],
     max_error=_Limit,
     warn_error=_Limit,
+    **dict.fromkeys(("max_mel_gap", "max_pause_noise"), Annotated[float, Field(gt=0, allow_inf_nan=False)]),
+    **dict.fromkeys(("max_moved", "max_flipped"), Annotated[float, Field(ge=0, lt=1)]),
     **dict.fromkeys(("ops", "no_ops", "inputs", "outputs"), _Texts),
 )
 _EXPORT = _table(

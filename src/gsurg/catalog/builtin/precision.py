@@ -3,6 +3,14 @@
 from gsurg.surgery.run.protocol import Option, Pass
 
 _KEEP = "Operators, nodes or module paths to leave as they are. `*` matches any text."
+_LISTENER = (
+    Option(
+        "max_mel_gap", float, "For audio: the most that its log-mel spectrogram may differ on average, in dB."
+    ),
+    Option("max_moved", float, "The largest share of durations that may be rounded otherwise, such as 0.02."),
+    Option("max_pause_noise", float, "For audio: the most that its pauses may grow louder, in dB."),
+    Option("max_flipped", float, "For probabilities: the largest share of decisions that may flip."),
+)
 
 PASSES = (
     Pass(
@@ -22,6 +30,7 @@ PASSES = (
                 "Set to false for float16 inputs and outputs, where that is safe.",
                 default=True,
             ),
+            *_LISTENER,
         ],
         promise="budget",
     ),
@@ -68,6 +77,35 @@ PASSES = (
                 "The most megabytes that the model may have. What is left over is spent on 8-bit matrices.",
             ),
             Option("keep", list, _KEEP),
+            Option("convolutions", bool, "Store the weights of convolutions in 4 bits too.", default=False),
+            *_LISTENER,
+        ],
+        promise="budget",
+    ),
+    Pass(
+        "int8",
+        "Store weights in 8 bits and, with real inputs, compute in integers where that is faster and the budget holds.",
+        {"onnx": "gsurg.passes.int8.onnx:run", "aten": "gsurg.passes.int8.aten:run"},
+        [
+            Option(
+                "form",
+                str,
+                "operators is for onnxruntime on a CPU, qdq for accelerators, and weights computes in float. "
+                "auto goes by the target.",
+                default="auto",
+                choices=("auto", "operators", "qdq", "weights"),
+            ),
+            Option(
+                "activations", int, "Bits for each activation, in the qdq form.", default=8, choices=(8, 16)
+            ),
+            Option("min_snr", float, "Spare the most sensitive layers until every output has this many dB."),
+            Option(
+                "max_mb",
+                float,
+                "The most megabytes that the model may have. The least sensitive weights drop to 4 bits to fit.",
+            ),
+            Option("keep", list, _KEEP),
+            *_LISTENER,
         ],
         promise="budget",
     ),

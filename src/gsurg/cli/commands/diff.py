@@ -26,6 +26,16 @@ if TYPE_CHECKING:
 @options.SAMPLES
 @click.option("--min-snr", type=float, metavar="DB", help="Also accept outputs that agree only this well.")
 @click.option(
+    "--max-mel-gap", type=float, metavar="DB", help="Judge audio by its log-mel spectrogram, up to this gap."
+)
+@click.option(
+    "--max-moved", type=float, metavar="SHARE", help="Accept this share of durations rounded otherwise."
+)
+@click.option("--max-pause-noise", type=float, metavar="DB", help="Accept pauses that are this much louder.")
+@click.option(
+    "--max-flipped", type=float, metavar="SHARE", help="Judge probabilities by the decisions that flip."
+)
+@click.option(
     "--markdown", "markdown_path", type=options.PATH, metavar="FILE", help="Write the findings as Markdown."
 )
 @click.option(
@@ -53,9 +63,12 @@ def diff(
     from gsurg.inspect.render import document, html, markdown, sections
     from gsurg.inspect.workbench import Workbench, WorkbenchSettings
     from gsurg.surgery.storage.text_file import write_text
+    from gsurg.surgery.verify.hearing import Heard
 
     _check_arguments(a, b, [markdown_path, html_path], min_snr)
-    request = WorkbenchSettings((a, b), SampleSettings.of(flags), min_snr, memory_mb, trust_pt2)
+    request = WorkbenchSettings(
+        (a, b), SampleSettings.of(flags), min_snr, memory_mb, trust_pt2, Heard.limits(flags)
+    )
     with shared.spinner(terminal) as progress, Workbench(request) as bench:
         stages = bench.snapshots(progress)
         findings = Findings.of(stages, 0, 1, bench.compare(0, 1, progress=progress))

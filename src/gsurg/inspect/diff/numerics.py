@@ -1,7 +1,9 @@
 """Decides whether two models agree, and finds where they part."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -11,12 +13,15 @@ from gsurg.inspect.diff.matching import Matching
 from gsurg.inspect.diff.sides import Pairing, Trial, compare_trials
 from gsurg.inspect.diff.sketch import as_audio, has_audio
 from gsurg.inspect.diff.tracing import OnProgress, Survey, survey
+from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.edit import Edit
 from gsurg.surgery.samples.sample import Case, Gap
 from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.verify.check import Check
 from gsurg.surgery.verify.clips import Clips
+from gsurg.surgery.verify.hearing import NO_LIMITS, Heard
 from gsurg.surgery.verify.inside import look_inside
+from gsurg.surgery.verify.listening import listen
 from gsurg.surgery.verify.metrics import ROUNDING_SNR, Comparison, worst
 from gsurg.surgery.verify.tolerance import Tolerance
 from gsurg.surgery.verify.verdict import BrokenPromise, Verdict, open_gaps
@@ -42,6 +47,7 @@ class Numerics:
     sample_rate: int | None = None
     agree: bool = False
     floor_snr: float | None = None
+    heard: Heard = NO_LIMITS
     notes: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     fault: Comparison | None = None
@@ -69,10 +75,10 @@ class DivergenceSearch:
     """Has the check decide whether two models agree, and traces every value of both on a sample that shows why."""
 
     def __init__(
-        self, pairing: Pairing, matching: Matching, sampler: Sampler, min_snr: float | None, budget: int
+        self, pairing: Pairing, matching: Matching, sampler: Sampler, tolerance: Tolerance, budget: int
     ) -> None:
         self._pairing, self._matching, self._sampler, self._budget = pairing, matching, sampler, budget
-        self._tolerance = Tolerance.loss(min_snr)
+        self._tolerance = tolerance
         self._trials = list(pairing.trials)
         self._table = compare_trials(self._trials)
         self._decided: tuple[Verdict, BrokenPromise | None] | None = None
@@ -84,6 +90,9 @@ class DivergenceSearch:
         found = self._trace(self._most_telling(failing) if sample is None else sample % len(self._trials))
         if failure := next((trial.failure for trial in self._trials if trial.failure), None):
             return replace(found, notes=[*found.notes, failure])
+        found.heard = self._heard
+        if self._tolerance.heard:
+            return self._judged_by_ear(found)
         if self._decided is None:
             self._decided = self._decide(found)
             shown = self._show(self._decided[1])
@@ -104,6 +113,41 @@ class DivergenceSearch:
         played = [each for each in verdict.previous if each.sample in clips]
         found.outputs = [
             worst([own, *(c for c in played if c.value == own.value)]) or own for own in found.outputs
+        ]
+        return found
+
+    @cached_property
+    def _heard(self) -> Heard:
+        pairing = self._pairing
+        cases, results = pairing.cases, [trial.result for trial in pairing.trials]
+        with suppress(RunError):  # the check then says what fails
+            if clips := self._sampler.clips:
+                played = [
+                    (Case(each, pairing.reference.run(each)), pairing.candidate.run(each)) for each in clips
+                ]
+                cases, results = [case for case, _ in played], [result for _, result in played]
+        return listen(pairing.reference, pairing.candidate, cases, results)
+
+    def _judged_by_ear(self, found: Numerics) -> Numerics:
+        """Hold audio and probabilities to the listener's limits, and every other output to the SNR."""
+        limits, heard = self._tolerance.heard, found.heard
+        by_ear = {
+            *(heard.waves if limits.mel_gap is not None else ()),
+            *(heard.probabilities if limits.flipped is not None else ()),
+        }
+        # Another length is excused only where the durations were held for the measure, and their share is limited.
+        excused = (None, "shape") if limits.moved is not None and heard.moved else (None,)
+        others = [
+            each
+            for row in self._table
+            for each in row
+            if each.value not in by_ear or each.mismatch not in excused
+        ]
+        problems = heard.over(limits)
+        found.agree = not problems and self._tolerance.admits(others)
+        found.notes += [f"{problem}." for problem in problems]
+        found.gaps = [
+            Gap("further sizes and values, on which a listener's limits are not judged", "give --inputs")
         ]
         return found
 

@@ -44,6 +44,7 @@ def comparison(findings: Findings) -> Document:
         "b": stage(findings.b),
         "agree": numerics and numerics.agree,
         "floor_snr": numerics and numerics.floor_snr,
+        "heard": numerics.heard.figures() if numerics else {},
         "samples": numerics.samples if numerics else [],
         "outputs": [each.to_json() for each in numerics.outputs] if numerics else [],
         "first_divergence": first and _value(findings, first),

@@ -92,6 +92,8 @@ def verdict(findings: Findings) -> Section:
     lines = [f"Lowest of {samples}: {text.snr(lowest.snr)}, at {lowest.value!r}."]
     if problem := lowest.problem or lowest.quiet_channel:
         lines = [f"The output {lowest.value!r} differs on {lowest.sample}: {problem}."]
+    if numerics.heard and not lowest.holds():
+        lines.append(f"To a listener: {numerics.heard}.")
     if numerics.floor_snr is not None:
         floor = text.snr(numerics.floor_snr)
         lines.append(

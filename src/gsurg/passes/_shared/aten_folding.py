@@ -11,10 +11,10 @@ from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.nodes import compute
 from gsurg.surgery.graph.growth import Growth
 from gsurg.surgery.private_api.torch import pytree
-from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.run.context import Context
 
 
-def fold(program: ExportedProgram, context: PassContext, max_growth_mb: float) -> tuple[ExportedProgram, int]:
+def fold(program: ExportedProgram, context: Context, max_growth_mb: float) -> tuple[ExportedProgram, int]:
     """Replace what is constant by weights. Return the program, and how many nodes were computed."""
     editor = Editor(program)
     growth = Growth(max_growth_mb)

@@ -6,6 +6,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from gsurg.passes._shared.floats.aten_flow import SHAPE_READERS, AtenFlow
+from gsurg.passes._shared.floats.flow import Op
 from gsurg.passes._shared.lossy.aten import (
     add_cast,
     drop_type_assertions,
@@ -14,14 +16,13 @@ from gsurg.passes._shared.lossy.aten import (
     with_ports,
 )
 from gsurg.passes._shared.lossy.ports import bridge_types
-from gsurg.passes.fp16.aten_flow import SHAPE_READERS, AtenFlow
 from gsurg.passes.fp16.choose import DELICATE_PORT, choose
-from gsurg.passes.fp16.flow import Op
 from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.graph.aten import nodes, rebuild
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.verify.hearing import Heard
 
 
 def run(
@@ -31,11 +32,12 @@ def run(
     min_snr: float | None,
     keep: list[str] | None,
     keep_io: bool,
+    **limits: float | None,
 ) -> ExportedProgram | None:
     editor = Editor(rebuild.clone(model))
     drop_type_assertions(editor.program)
     level = _AtenConvertible(editor, context.program)
-    plan = choose(level, context, min_snr, keep)
+    plan = choose(level, context, min_snr, keep, Heard.limits(limits))
     if keep_io:
         return level.version(plan).model if plan.half or plan.halved_weights else None
     dtypes = []

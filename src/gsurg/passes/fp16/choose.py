@@ -5,15 +5,17 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Protocol
 
+from gsurg.passes._shared.floats import structure
+from gsurg.passes._shared.floats.flow import Op, Value, values_of
 from gsurg.passes._shared.lossy.budget import Budget, open_gauge, report_loss
 from gsurg.passes._shared.lossy.keep import KEPT, select
 from gsurg.passes._shared.lossy.search import SensitivitySearch
-from gsurg.passes.fp16 import ranges, structure
-from gsurg.passes.fp16.flow import Op, Value, values_of
+from gsurg.passes.fp16 import ranges
 from gsurg.passes.fp16.plan import HalfPlan, large_weights, place
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.gauge import Gauge, Reading, lowest
+from gsurg.surgery.verify.hearing import Heard
 from gsurg.surgery.verify.metrics import EXACT_SNR
 from gsurg.surgery.verify.tolerance import MARGIN
 
@@ -21,6 +23,8 @@ DEFAULT_SNR = 45.0
 """The budget in dB if the user sets none. A higher one would leave more of a model in float32."""
 WEIGHT_MARGIN = 3.0
 """Where rounding the weights alone misses the default, arithmetic may add as much error again: 3 dB."""
+_WEIGHTS_SHARE = 0.9
+"""The weights may take this much of a listener's limit, or nothing could be computed in half."""
 DELICATE_PORT = "half precision would lose too much of this input or output"
 _BUDGET = "the budget needs it"
 _MOST_BYTES_RUN_UNASKED = 1e9
@@ -47,15 +51,15 @@ class Convertible(Protocol):
 
 
 def choose(
-    level: Convertible, context: PassContext, min_snr: float | None, keep: Sequence[str] | None
+    level: Convertible, context: PassContext, min_snr: float | None, keep: Sequence[str] | None, limits: Heard
 ) -> HalfPlan:
     """Plan which operators and weights go to half precision, and report why the others do not."""
     ops = level.ops
     named = select(keep, [op.label for op in ops])
     wide = {op: KEPT for op in ops if op.label in named}
     gauge = None
-    if context.verify or min_snr is not None or context.program.size() <= _MOST_BYTES_RUN_UNASKED:
-        gauge = open_gauge(context, min_snr)
+    if context.verify or min_snr is not None or limits or context.program.size() <= _MOST_BYTES_RUN_UNASKED:
+        gauge = open_gauge(context, min_snr, limits=limits)
     else:
         context.note(_BY_RULE_ALONE)
     peaks = ranges.peaks(level.program, ops, gauge.feeds) if gauge else {}
@@ -71,7 +75,7 @@ def choose(
     if gauge is None:
         plan = place(ops, set(ops) - wide.keys(), set(weights))
     else:
-        fit = _BudgetFitter(level, gauge, context.program.size(), wide, weights)
+        fit = _BudgetFitter(level, gauge, context.program.size(), wide, weights, limits)
         plan = fit.to_default(context) if min_snr is None else fit.to(min_snr, context)
     _report(context, ops, plan, wide)
     guarded = (op for op, reason in wide.items() if reason in structure.GUARDS)
@@ -85,14 +89,23 @@ class _BudgetFitter:
     """Measures plans, and adds operators to `wide` until one meets the budget."""
 
     def __init__(
-        self, level: Convertible, gauge: Gauge, size: int, wide: dict[Op, str], weights: list[Value]
+        self,
+        level: Convertible,
+        gauge: Gauge,
+        size: int,
+        wide: dict[Op, str],
+        weights: list[Value],
+        limits: Heard,
     ) -> None:
+        self._limits = limits
         self._level, self._gauge, self._size, self._wide, self._weights = level, gauge, size, wide, weights
 
     def to_default(self, context: PassContext) -> HalfPlan:
         floor = self._gauge.read(self._gauge.excuse_decisions(self._rounded(self._weights)))
-        if ruined := [point for point, snr in floor.items() if snr == -EXACT_SNR]:
-            self._spare_weights(dict.fromkeys(ruined, 0), context, "or the result would not be finite")
+        ruined = [point for point, snr in floor.items() if snr == -EXACT_SNR]
+        if ruined or self._limits:
+            why = "or the result would not be finite" if ruined else "for the listener's limits"
+            self._spare_weights(dict.fromkeys(ruined, 0), context, why)
             floor = self._gauge.read(self._gauge.run(self._rounded(self._weights)))
         targets = {point: min(DEFAULT_SNR, snr - WEIGHT_MARGIN) for point, snr in floor.items()}
         context.figures["weights_alone_snr"] = least = lowest(floor)
@@ -101,17 +114,17 @@ class _BudgetFitter:
                 f"rounding the weights alone gives {least:.1f} dB; min_snr= would keep some in float32"
             )
         # The user named no budget, and a CPU that runs the file in float32 makes another draw of the same loss.
-        return self._widen(Budget(self._gauge, targets), context, leeway=MARGIN)
+        return self._widen(Budget(self._gauge, targets, self._limits), context, leeway=MARGIN)
 
     def to(self, min_snr: float, context: PassContext) -> HalfPlan:
         points = [point for point in self._gauge.read(self._gauge.truth) if point.view == "values"]
         # Weights get a little less than all of the budget, or nothing could be computed in half.
         self._spare_weights(dict.fromkeys(points, min_snr + 1), context, f"for min_snr={min_snr:g}")
-        return self._widen(Budget(self._gauge, dict.fromkeys(points, min_snr)), context)
+        return self._widen(Budget.asked(self._gauge, min_snr, self._limits), context)
 
     def _spare_weights(self, targets: Reading, context: PassContext, why: str) -> None:
         """Keep the most harmful weights in float32, until rounding the others meets the targets."""
-        budget, weights = Budget(self._gauge, targets), self._weights
+        budget, weights = Budget(self._gauge, targets, self._limits.times(_WEIGHTS_SHARE)), self._weights
         if budget.holds(self._rounded(weights)):
             return
         harm = budget.harm_beyond(self._gauge.truth)

@@ -5,11 +5,11 @@ from functools import cache
 
 import onnx_ir as ir
 
+from gsurg.passes._shared.floats.flow import Op
+from gsurg.passes._shared.floats.onnx_flow import FLOAT, OnnxFlow
 from gsurg.passes._shared.lossy.onnx import inline_products, with_ports
 from gsurg.passes._shared.lossy.ports import bridge_types
 from gsurg.passes.fp16.choose import DELICATE_PORT, choose
-from gsurg.passes.fp16.flow import Op
-from gsurg.passes.fp16.onnx_flow import FLOAT, OnnxFlow
 from gsurg.passes.fp16.onnx_rewrite import HALF, rewrite
 from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.graph.onnx import graphs
@@ -17,16 +17,23 @@ from gsurg.surgery.graph.onnx.graphs import name_of
 from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.verify.hearing import Heard
 
 
 def run(
-    model: ir.Model, context: PassContext, *, min_snr: float | None, keep: list[str] | None, keep_io: bool
+    model: ir.Model,
+    context: PassContext,
+    *,
+    min_snr: float | None,
+    keep: list[str] | None,
+    keep_io: bool,
+    **limits: float | None,
 ) -> ir.Model:
     model = graphs.clone(model)
     if inline_products(model):
         context.note("inlined the local functions, since they hold matrix products")
     level = _OnnxConvertible(model, context.program)
-    plan = choose(level, context, min_snr, keep)
+    plan = choose(level, context, min_snr, keep, Heard.limits(limits))
     result: ir.Model = level.version(plan).model
     if keep_io:
         return result

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from gsurg.passes.fp16.flow import Op, flood
+from gsurg.passes._shared.floats.flow import Op, flood
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.graphs import op

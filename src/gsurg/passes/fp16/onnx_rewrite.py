@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from gsurg.passes._shared.floats.onnx_flow import FLOAT, SHAPE_READERS, OnnxFlow
 from gsurg.passes._shared.lossy.onnx import SPARED, add_cast, nodes_of
-from gsurg.passes.fp16.onnx_flow import FLOAT, SHAPE_READERS, OnnxFlow
 from gsurg.passes.fp16.onnx_fusions import layer_norms, shield_norm, shield_product
 from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.graph.onnx import graphs

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 
-from gsurg.passes.fp16.flow import Op, Value, flood, values_of
+from gsurg.passes._shared.floats.flow import Op, Value, flood, values_of
 from gsurg.passes.fp16.ranges import fits
 
 

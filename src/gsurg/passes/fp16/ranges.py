@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gsurg.passes.fp16.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value, values_of
+from gsurg.passes._shared.floats.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value, values_of
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.piecewise import record

@@ -7,8 +7,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.nn import functional
 
+from gsurg.passes._shared.convolutions.polyphase import Polyphase
 from gsurg.passes.fuse.families import choose, report
-from gsurg.passes.fuse.polyphase import Polyphase
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.run.context import PassContext

@@ -7,6 +7,7 @@ from functools import wraps
 import onnx_ir as ir
 
 from gsurg.passes._shared import cleanup
+from gsurg.passes._shared.convolutions import upsampling, winograd
 from gsurg.passes._shared.spectral.dense_dft_rules import rules_for
 from gsurg.passes.fuse import (
     attention,
@@ -18,8 +19,6 @@ from gsurg.passes.fuse import (
     planar,
     projections,
     rotary,
-    upsampling,
-    winograd,
 )
 from gsurg.passes.fuse.families import ONNXRUNTIME, choose, report
 from gsurg.surgery.errors import CheckError

@@ -6,7 +6,7 @@ residual sum and the activation after them. It pays where few channels run over 
 
 import onnx_ir as ir
 
-from gsurg.passes.fuse.convolution import Convolution
+from gsurg.passes._shared.convolutions.convolution import Convolution
 from gsurg.passes.fuse.editing import Operand
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
 

@@ -1,13 +1,14 @@
 """Quantizes a model's matrices, measures the loss, and gives 8 bits to those that a budget needs."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import median
+from typing import Any, Self
 
-from gsurg.passes._shared.lossy.budget import Budget, audible, open_gauge, report_loss, worst_point
+from gsurg.passes._shared.lossy.budget import Budget, audible, open_gauge, refuse_broken, report_loss
 from gsurg.passes._shared.lossy.search import SensitivitySearch
-from gsurg.passes._shared.quantization.calibration import hold_out, record_moments
+from gsurg.passes._shared.quantization.calibration import record_moments, split_samples
 from gsurg.passes._shared.quantization.grid import Quantized, Scheme, plain_grid, searched_grid
 from gsurg.passes._shared.quantization.matrix import Matrix, Quantizable
 from gsurg.passes._shared.quantization.shelf import Shelf
@@ -17,12 +18,11 @@ from gsurg.surgery.errors import CheckError, InputError, RunError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.verify.gauge import Gauge, Reading, lowest
+from gsurg.surgery.verify.gauge import Gauge, lowest
+from gsurg.surgery.verify.hearing import LIMIT_KEYS, Heard
 from gsurg.surgery.verify.metrics import EXACT_SNR, HEAVY_LOSS_SNR
 from gsurg.surgery.verify.tolerance import MARGIN
 
-BROKEN_SNR = 3.0
-"""Below this many dB, the error has more than half of the signal's power."""
 _MOST_SHAPE_GROUPS = 8
 """Each group costs the search one run of the model, and a large model is allowed few."""
 _MB = 1_000_000
@@ -39,7 +39,17 @@ class Int4Options:
     min_snr: float | None
     max_mb: float | None
     keep: Sequence[str] | None
+    convolutions: bool
+    limits: Heard
     for_xnnpack: bool = False
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        return cls(**{k: v for k, v in options.items() if k not in LIMIT_KEYS}, limits=Heard.limits(options))
+
+    @property
+    def has_budget(self) -> bool:
+        return self.min_snr is not None or bool(self.limits)
 
     @property
     def scheme(self) -> Scheme:
@@ -55,15 +65,20 @@ def quantize(level: Quantizable, context: PassContext, request: Int4Options) -> 
         context.note("found no matrix to quantize")
         _check_size(context.program.size, request, "with no matrix to quantize")
         return None
-    needs_runs = context.verify or request.min_snr is not None or request.max_mb is not None
-    gauge = open_gauge(context, request.min_snr, [*held_out, *calibration]) if needs_runs else None
+    needs_runs = context.verify or request.has_budget or request.max_mb is not None
+    gauge = (
+        open_gauge(context, request.min_snr, [*held_out, *calibration], request.limits)
+        if needs_runs
+        else None
+    )
     versions = _Versions(level, request, calibration, context)
     _check_size(partial(versions.size, ()), request, f"with every matrix at {request.bits} bits")
 
     wide: Collection[Matrix] = ()
-    if gauge is not None and request.min_snr is not None:
-        wide = _widen_until(request.min_snr, versions, gauge)
-        _check_size(partial(versions.size, wide), request, f"once it reaches min_snr={request.min_snr:g}")
+    if gauge is not None and request.has_budget:
+        budget = Budget.asked(gauge, request.min_snr, request.limits)
+        wide = _widen_until(budget, versions, context)
+        _check_size(partial(versions.size, wide), request, f"once it reaches {budget}")
     elif gauge is not None and request.max_mb is not None and request.bits < 8:
         wide = _widen_within(request.max_mb * _MB, versions, gauge)
 
@@ -83,13 +98,10 @@ def quantize(level: Quantizable, context: PassContext, request: Int4Options) -> 
 
 def _split(context: PassContext, method: str) -> tuple[list[Arrays], list[Arrays]]:
     """Return the user's samples to calibrate on, and those that are held out to measure the loss."""
-    given = context.sampler.given_feeds(context.program) if method in ("auto", "gptq") else []
-    if method == "gptq" and not given:
+    calibration, held_out = split_samples(context) if method in ("auto", "gptq") else ([], [])
+    if method == "gptq" and not calibration:
         raise InputError("method=gptq calibrates on real inputs, and none were given. Add --inputs.")
-    if len(given) == 1:
-        context.note("one sample serves to calibrate and to check, so the loss is understated; give several")
-        return given, []
-    return hold_out(given)
+    return calibration, held_out
 
 
 class _Versions:
@@ -104,7 +116,7 @@ class _Versions:
         self._wide: dict[Matrix, Quantized] = {}
         self._shelf = Shelf()
         self._original_size = context.program.size()
-        may_widen = request.bits < 8 and (request.min_snr or request.max_mb)
+        may_widen = request.bits < 8 and (request.has_budget or request.max_mb)
         recorded = record_moments(level.program, level.matrices, calibration, self._narrow)
         for matrix, moments in recorded if calibration else ():
             if moments.is_usable:
@@ -133,9 +145,9 @@ class _Versions:
     def extra_bytes(self, matrix: Matrix) -> int:
         return matrix.packed_bytes(self._wide_scheme) - matrix.packed_bytes(self._request.scheme)
 
-    def search(self, budget: Budget, gauge: Gauge) -> SensitivitySearch[Matrix]:
+    def search(self, budget: Budget) -> SensitivitySearch[Matrix]:
         everything = set(self.level.matrices)
-        harm = budget.harm_beyond(gauge.run(self.with_wide(everything)))
+        harm = budget.harm_beyond(budget.gauge.run(self.with_wide(everything)))
         # Matrices of one shape tend to have one role, and to be alike in how much they matter.
         by_shape: dict[tuple[int, int], list[Matrix]] = {}
         for matrix in self.level.matrices:
@@ -157,23 +169,21 @@ class _Versions:
         results.update(quantize_all(missing, scheme, find_grid, self._shelf))
 
 
-def _budget(gauge: Gauge, min_snr: float) -> Budget:
-    return Budget(gauge, {point: min_snr for point in gauge.read(gauge.truth) if point.view == "values"})
-
-
-def _widen_until(min_snr: float, versions: _Versions, gauge: Gauge) -> set[Matrix]:
-    """Choose the matrices that need 8 bits for every output to reach `min_snr`."""
-    budget = _budget(gauge, min_snr)
+def _widen_until(budget: Budget, versions: _Versions, context: PassContext) -> set[Matrix]:
+    """Choose the matrices that need 8 bits for the budget to hold."""
     if budget.holds(versions.with_wide(())):
         return set()
-    best = _budget(gauge, min_snr)
-    if not best.holds(versions.with_wide(versions.level.matrices)):
-        point = worst_point(best.reading)
+    best = copy(budget)
+    if best.holds(versions.with_wide(versions.level.matrices)):
+        return set(versions.search(budget).until(lambda some: budget.holds(versions.with_wide(some))))
+    if (level := versions.level.with_float_activations()) is None:
         raise CheckError(
-            f"min_snr={min_snr:g} is out of reach: with every matrix at 8 bits, {point.value!r} is at "
-            f"{best.reading[point]:.1f} dB. Lower min_snr, try accuracy_level=1, or name some with keep=."
+            f"{budget} is out of reach: with every matrix at 8 bits, {best.shortfall()}. "
+            "Loosen it, or name some with keep=."
         )
-    return set(versions.search(budget, gauge).until(lambda some: budget.holds(versions.with_wide(some))))
+    context.note(f"went to accuracy_level=1, since with rounded activations {best.shortfall()} at best")
+    context.figures["accuracy_level"], versions.level = 1, level
+    return _widen_until(budget, versions, context)
 
 
 def _widen_within(limit: float, versions: _Versions, gauge: Gauge) -> set[Matrix]:
@@ -185,9 +195,9 @@ def _widen_within(limit: float, versions: _Versions, gauge: Gauge) -> set[Matrix
     else:
         # Take the worst output's present SNR as the target, so that this output gains most.
         now = lowest(gauge.read(gauge.excuse_decisions(narrow)))
-        budget = _budget(gauge, max(now or 0, 0))
+        budget = Budget.asked(gauge, max(now or 0, 0))
         budget.holds(narrow)
-        wide = versions.search(budget, gauge).within(room)
+        wide = versions.search(budget).within(room)
     while wide and versions.size(wide) > limit:
         wide.pop()
     return set(wide)
@@ -210,7 +220,7 @@ def _judge(
         raise CheckError(f"the result does not run: {error}. Leave that node alone with keep=.") from error
     reading = gauge.read(runs)
     if min_snr is None:
-        _refuse_broken(reading, context)
+        refuse_broken(reading, context, "set min_snr or bits=8")
     checked = runs if held_out is None else {sample: runs[sample] for sample in held_out}
     least = min_snr or (lowest(reading) or 0) - MARGIN
     shown = gauge.read(checked)
@@ -225,28 +235,3 @@ def _judge(
             "which moves the most sensitive matrices to 8 bits"
         )
     report_logits(context, gauge.truth, checked)
-
-
-def _refuse_broken(reading: Reading, context: PassContext) -> None:
-    by_output: dict[str, list[float]] = {}
-    for point, snr in audible(reading).items():
-        if snr < EXACT_SNR:
-            by_output.setdefault(point.value, []).append(snr)
-    if not by_output:
-        return
-    typical = {name: -EXACT_SNR if -EXACT_SNR in each else median(each) for name, each in by_output.items()}
-    name = min(typical, key=typical.__getitem__)
-    if typical[name] >= BROKEN_SNR:
-        return
-    # A language model that is fed noise amplifies any loss, while on text it may be fine.
-    something_survives = typical[name] > -EXACT_SNR and max(map(max, by_output.values())) >= BROKEN_SNR
-    if context.sampler.is_made_up and something_survives:
-        context.note(
-            "this model amplifies the loss on made-up inputs, so they say little; check it with --inputs"
-        )
-        return
-    how = "infinite, NaN or of another shape" if typical[name] == -EXACT_SNR else f"at {typical[name]:.1f} dB"
-    raise CheckError(
-        f"the result is plainly broken: {name!r} is {how}. "
-        "Give real --inputs to calibrate on, set min_snr or bits=8, or name sensitive layers with keep=."
-    )

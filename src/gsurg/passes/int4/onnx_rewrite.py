@@ -1,6 +1,5 @@
 """Replaces a matrix's readers by MatMulNBits and GatherBlockQuantized."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,8 @@ import onnx_ir as ir
 
 from gsurg.passes._shared.quantization.grid import Quantized
 from gsurg.passes._shared.quantization.matrix import Matrix, Use
+from gsurg.passes._shared.quantization.onnx_unpack import Unpacker, lazily
 from gsurg.surgery.graph.onnx import graphs
-from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import remove_unused
 from gsurg.surgery.graph.onnx.graphs import attribute, operand
 from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
@@ -24,27 +23,21 @@ class Packed:
         self.quantized = quantized
         self.name = f"{matrix.name}_q{quantized.scheme.bits}"
         scheme, shape = quantized.scheme, quantized.grid_shape
-        self.data = _lazily(quantized.data, ir.DataType.UINT8, *shape, scheme.block_size * scheme.bits // 8)
+        self.data = lazily(quantized.data, ir.DataType.UINT8, *shape, scheme.block_size * scheme.bits // 8)
         self.zeros = None if quantized.zeros is None else ir.tensor(quantized.zeros)
-        scales = _lazily(quantized.scales, ir.DataType.FLOAT, *shape)
+        scales = lazily(quantized.scales, ir.DataType.FLOAT, *shape)
         self.scales = {
             use.dtype: ConvertedTensor(scales, ir.DataType.from_numpy(use.dtype)) for use in matrix.uses
         }
 
 
-def _lazily(read: Callable[[], Any], dtype: ir.DataType, *shape: int) -> ir.TensorProtocol:
-    """Make a tensor that is read again on each use, so that only one is in memory at a time."""
-    return ir.LazyTensor(lambda: ir.Tensor(read(), dtype), dtype, ir.Shape(shape))
-
-
 class Rewriter:
-    def __init__(self, model: ir.Model, accuracy_level: int) -> None:
-        self._builder, self._accuracy_level = Builder(model.graph), accuracy_level
-        self._stored: dict[int, ir.Value] = {}
-        model.opset_imports.setdefault(DOMAIN, 1)
+    def __init__(self, unpacker: Unpacker, accuracy_level: int) -> None:
+        self._builder, self._store, self._accuracy_level = unpacker.builder, unpacker.store, accuracy_level
 
     def replace(self, use: Use, packed: Packed) -> None:
         node, old = use.node, use.node.outputs[0]
+        self._builder.graph.opset_imports.setdefault(DOMAIN, 1)
         self._write = self._builder.before(node)
         result = self._lookup(use, packed) if node.op_type == "Gather" else self._product(use, packed)
         graphs.replace_value(old, result)
@@ -99,9 +92,3 @@ class Rewriter:
 
     def _times(self, value: ir.Value, factor: float, dtype: np.dtype[Any]) -> ir.Value:
         return value if factor == 1 else self._write.op("Mul", value, np.array(factor, dtype))
-
-    def _store(self, tensor: ir.TensorProtocol, name: str) -> ir.Value:
-        """Add a tensor once, to the main graph, which every subgraph can read."""
-        if id(tensor) not in self._stored:
-            self._stored[id(tensor)] = self._builder.initializer(tensor, self._builder.names.fresh(name))
-        return self._stored[id(tensor)]

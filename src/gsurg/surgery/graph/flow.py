@@ -1,7 +1,7 @@
 """Questions about data flow that are answered from rows, and so in one way for every level."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.values import Values
@@ -29,9 +29,9 @@ QUANTIZERS = _kinds("quantize_per_tensor quantize_per_channel quantize_per_token
 ROUNDINGS = _kinds("round ceil floor trunc argmax argmin topk")
 _SHAPE_READERS = _kinds("shape size sym_size sym_numel")
 _SIZED_BY_OPERAND = _kinds(
-    "range tile expand constantofshape resize loop onehot pad arange item local_scalar_dense repeat_interleave "
-    "bounded_size"
+    "range constantofshape loop onehot arange item local_scalar_dense repeat_interleave bounded_size"
 )
+_SIZED_BY_LATER_OPERAND = _kinds("tile expand resize pad")
 
 
 def kind(row: Row) -> str:
@@ -62,6 +62,8 @@ class Decisions:
     """The real numbers behind the model's integer outputs. A loss is measured on these instead."""
     sizing: Sequence[str] = ()
     """The results that the size of some value depends on."""
+    durations: Mapping[str, str] = field(default_factory=dict)
+    """Those of them that follow from no other, each with the real numbers that it rounds."""
 
 
 def find_decisions(
@@ -85,12 +87,19 @@ def find_decisions(
                 sizing.append(result)
         elif not behind_whole_outputs.isdisjoint(row.outputs):
             behind_whole_outputs.update(name for name in data_inputs(row) if not values[name].is_float)
-        is_sized_by_data = kind(row) in _SIZED_BY_OPERAND and None in (values[result].shape or [None])
-        if is_sized_by_data:
+        is_sized_by_data = None in (values[result].shape or [None])
+        if is_sized_by_data and kind(row) in _SIZED_BY_LATER_OPERAND:
+            behind_sizes.update(row.inputs[1:])
+        if is_sized_by_data and kind(row) in _SIZED_BY_OPERAND:
             behind_sizes.update(row.inputs)
         elif not (takes_reals and kind(row) in ROUNDINGS) and not behind_sizes.isdisjoint(row.outputs):
             behind_sizes.update(data_inputs(row))
-    computed = {name for row in rows for name in row.outputs}
+    producers = {name: row for row in rows for name in row.outputs}
+    decided = descendants(rows, sizing)
+    rounded = {name: producers[name].inputs[0] for name in reversed(sizing)}
     return Decisions(
-        results[::-1], [name for name in dict.fromkeys(grounds) if name in computed], sizing[::-1]
+        results[::-1],
+        [name for name in dict.fromkeys(grounds) if name in producers],
+        sizing[::-1],
+        {name: real for name, real in rounded.items() if real not in decided},
     )

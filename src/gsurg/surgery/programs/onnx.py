@@ -146,7 +146,7 @@ class OnnxProgram(Program):
         random_values = [node.output[0] for node in noise.random_nodes(proto.graph.node)]
         self._seeds = assign_seeds(random_values, self._seeds)
         is_seeded = bool(self._seeds) and noise.pin(proto.graph, self._seeds, opset)
-        if runtime.is_literal and (fourier := self._float32_fourier_values()):
+        if runtime.is_literal and (fourier := self._float32_fourier_values):
             probes.widen_fourier_ops(proto.graph, fourier)
         if runtime.is_literal and self._half_values:
             for body in (proto.graph, *proto.functions):
@@ -225,6 +225,7 @@ class OnnxProgram(Program):
             return onnx.inliner.inline_local_functions(proto)  # each call needs noise of its own
         return proto
 
+    @cached_property
     def _float32_fourier_values(self) -> list[str]:
         results = [node.outputs[0] for node in self.model.graph if graphs.op(node) in ("DFT", "STFT")]
         types = element_types(self.model.graph) if results else {}

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from gsurg.surgery.verify.hearing import Heard
+
 if TYPE_CHECKING:
     from pathlib import Path
 
@@ -86,6 +88,7 @@ class PassContext(Context):
         target: str | None = None,
         *,
         verify: bool = True,
+        progress: Callable[[str, float], None] = lambda text, share: None,
     ) -> None:
         super().__init__()
         self.program = program
@@ -99,12 +102,16 @@ class PassContext(Context):
         """The runtime that the output is for, if the job says: cpu, web, webgpu, tensorrt or xnnpack."""
         self.verify = verify
         """False under --no-verify: a pass then runs the model only to decide something."""
+        self.progress = progress
+        """Shows what a long pass is doing, and the share of that which is done."""
         self.deciding: list[Arrays] = []
         """The inputs on which the check will hold a loss to its budget. Empty under --no-verify."""
         self.clips: list[Sample] = []
         """The recordings on which it will do so too."""
         self.holds_decisions = False
         """Set by a lossy pass that may tip a rounded duration or an index, and was measured with the original's."""
+        self.heard_limits = Heard()
+        """Set by a lossy pass: the limits on the listener's figures that the check holds it to."""
         self.bridge = Bridge()
         self.figures: dict[str, Any] = {}
         """Measurements of the pass's own, as plain JSON for the report."""

@@ -10,6 +10,8 @@ from gsurg.surgery.run.context import Declined
 from gsurg.surgery.storage.run_folder import FORMAT, VERSION
 from gsurg.surgery.verify.verdict import Verdict, open_gaps
 
+_BAR_WIDTH = 20
+
 
 @dataclass
 class Stage:
@@ -65,7 +67,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         verdicts = [stage.verdict for stage in self.stages if stage.verdict]
-        heavy = min((each.heavy_loss for each in verdicts if each.heavy_loss is not None), default=None)
+        heavy = min((snr for each in verdicts for _, snr in each.heavy_losses), default=None)
         outcome = self._outcome(verdicts, heavy)
         document = {
             "format": FORMAT,
@@ -102,6 +104,10 @@ class Listener(Protocol):
         """Report that something which may take a while has begun."""
 
     def finished(self, stage: Stage) -> None: ...
+
+
+def progress_bar(share: float) -> str:
+    return f"[{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%}"
 
 
 class Silent:

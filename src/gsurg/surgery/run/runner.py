@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from gsurg.host.steps import Steps, describe, nest, restrict
@@ -22,7 +22,7 @@ from gsurg.surgery.run.eager import hold_to_eager
 from gsurg.surgery.run.failure import LastGood, describe_failure
 from gsurg.surgery.run.job import Finished, Job
 from gsurg.surgery.run.protocol import Call, Conversion, Pass
-from gsurg.surgery.run.report import Listener, Report, Stage
+from gsurg.surgery.run.report import Listener, Report, Stage, progress_bar
 from gsurg.surgery.run.spelling import spell
 from gsurg.surgery.run.stage import run_pass
 from gsurg.surgery.run.state import RunState
@@ -190,8 +190,18 @@ class _Run:
         job, now = self._job, self._now
         stage = Stage(call.name, "failed", now.program.level, dict(call.given))
         target = job.target.name if job.target else "xnnpack" if self._is_lowered else None
+
+        def progress(text: str, share: float) -> None:
+            self._listener.working(f"{call.name} {progress_bar(share)} {text}")
+
         context = PassContext(
-            now.program, now.sampler, now.steps, self._load, target, verify=job.settings.verify
+            now.program,
+            now.sampler,
+            now.steps,
+            self._load,
+            target,
+            verify=job.settings.verify,
+            progress=progress,
         )
         if now.verifier is not None:
             context.deciding = [case.sample.feeds for case in now.verifier.current if case.sample.decides]
@@ -281,6 +291,7 @@ def _check(
     tolerance = Tolerance.loss(
         _UNSTATED_BUDGET if is_unstated else context.min_snr, holds_decisions=context.holds_decisions
     )
+    tolerance = replace(tolerance, heard=context.heard_limits)
     verdict = verifier.check_new_inputs(before, after, context, tolerance) if declaration.new_inputs else None
     if verdict is None:
         verdict = verifier.check(

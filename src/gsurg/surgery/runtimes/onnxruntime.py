@@ -67,6 +67,8 @@ class OnnxRuntime:
     is_literal: bool
     """False turns on onnxruntime's default optimizations, as a user's program has them."""
     provider: providers.Provider | None = None
+    threads: int | None = None
+    """Set for timing, which also needs memory to be reused as a user's program does."""
 
     def load(self, file: ModelFile) -> Session:
         return OnnxSession(self, file)
@@ -150,12 +152,14 @@ def _inference_session(runtime: OnnxRuntime, file: ModelFile) -> Any:
     options.log_severity_level = 4  # errors arrive as exceptions
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Several sessions are alive at once, and an arena would hold each one's peak until it ends.
-    options.enable_cpu_mem_arena = False
+    options.enable_cpu_mem_arena, options.intra_op_num_threads = bool(runtime.threads), runtime.threads or 0
     # Planning memory takes time quadratic in nodes, and pays only when one shape is run many times.
     options.enable_mem_pattern = False
     if runtime.is_literal:
         options.enable_mem_reuse = False
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if "Size" in file.operators:  # by default these may run last, and keep every tensor that they measure
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         # Prepacking copies each weight. MatMulNBits needs it to round its activations as it will for a user.
         if "MatMulNBits" not in file.operators:
             options.add_session_config_entry("session.disable_prepacking", "1")

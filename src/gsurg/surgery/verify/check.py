@@ -18,10 +18,9 @@ from gsurg.surgery.verify.decisions import HeldDecisions, is_tipped
 from gsurg.surgery.verify.floor import MOST_ULPS, Floor, Measured
 from gsurg.surgery.verify.metrics import (
     EXACT_SNR,
-    HEAVY_LOSS_SNR,
     Comparison,
     compare_outputs,
-    heard_snr,
+    heavy_losses,
     spectrogram_snr,
     usual_powers,
     worst,
@@ -90,8 +89,7 @@ class Check:
         if tolerance.is_loss:
             heard = (each for each in judged.values() if each[0].sample.label not in self.all_rounding)
             pairs = [(case.outputs, result) for case, result in heard if case.sample.decides]
-            if (snr := heard_snr(pairs)) < HEAVY_LOSS_SNR:
-                self.verdict.heavy_loss = snr
+            self.verdict.heavy_losses += heavy_losses(pairs).items()
 
     def judge(self, case: Case, result: Arrays, tolerance: Tolerance) -> None:
         """Judge one further case."""
@@ -105,8 +103,8 @@ class Check:
         self.verdict.previous += found
         if differences := tolerance.exceeded_by(found):
             self._explain(case, result, differences, tolerance)
-        if tolerance.is_loss and (snr := heard_snr([(case.outputs, result)])) < HEAVY_LOSS_SNR:
-            self.verdict.heavy_loss = min(snr, self.verdict.heavy_loss or snr)
+        if tolerance.is_loss:
+            self.verdict.heavy_losses += heavy_losses([(case.outputs, result)]).items()
 
     def explore(
         self, explorer: Explorer, tolerance: Tolerance, *, is_conversion: bool = False

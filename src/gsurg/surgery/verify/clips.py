@@ -22,14 +22,18 @@ class Clips:
         self.samples = list(samples)
         """Each with the host steps that lead to the current stage."""
         try:
-            self._original = self._last = [original.run(sample) for sample in samples]
+            self._original = self.results = [original.run(sample) for sample in samples]
         except RunError as error:
             raise InputError(f"the model does not run on all windows: {error}. Check --window.") from error
+
+    def cases(self, *, of_original: bool = False) -> list[Case]:
+        """Pair each clip with what the stage that was judged last gave, or the original."""
+        return list(map(Case, self.samples, self._original if of_original else self.results))
 
     def judge(self, check: Check, tolerance: Tolerance | None, *, from_original: bool = False) -> None:
         """Play each clip through the candidate, and hold it to the stage before. With no tolerance, only measure."""
         results = []
-        for sample, original, last in zip(self.samples, self._original, self._last, strict=True):
+        for sample, original, last in zip(self.samples, self._original, self.results, strict=True):
             results.append(result := check.run(Case(sample, last)).outputs)
             is_exact = tolerance is not None and not tolerance.is_loss
             original, last = (each if is_exact else real_numbers(each) for each in (original, last))
@@ -37,7 +41,7 @@ class Clips:
             if tolerance is not None:
                 check.judge_clip(Case(sample, original if from_original else last), result, tolerance)
             check.verdict.end_to_end.append(STATE_OVER_TIME)
-        self._last = results
+        self.results = results
 
     def advance(self, steps: Steps) -> None:
         """Take in the host steps that a pass added."""
@@ -54,7 +58,7 @@ class Clips:
 
     def drop(self) -> list[Gap]:
         """Stop playing, since the model's interface no longer allows it."""
-        had_any, self.samples, self._original, self._last = bool(self.samples), [], [], []
+        had_any, self.samples, self._original, self.results = bool(self.samples), [], [], []
         return [
             Gap("the windows in turn, which the result cannot take", "run it on them by itself")
         ] * had_any

@@ -1,13 +1,20 @@
 """Measures what each version of a model loses, for the passes that search for one within a budget."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
+from gsurg.host.steps import Steps
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
+from gsurg.surgery.samples.playback import on_host
 from gsurg.surgery.samples.sample import Case, Sample
 from gsurg.surgery.verify.clips import real_numbers
 from gsurg.surgery.verify.decisions import HeldDecisions, is_tipped
+from gsurg.surgery.verify.hearing import Heard, Hearing, share_moved
 from gsurg.surgery.verify.metrics import EXACT_SNR, compare, may_be_audio, spectrogram_snr, usual_powers
 from gsurg.surgery.verify.subject import Subject
 
@@ -29,12 +36,29 @@ Runs = dict[int, Arrays]
 class Gauge:
     """Runs versions of a program on fixed samples, and measures them as the check will measure the chosen one."""
 
-    def __init__(self, program: Program, feeds: Sequence[Arrays], clips: Sequence[Sample] = ()) -> None:
+    def __init__(
+        self,
+        program: Program,
+        feeds: Sequence[Arrays],
+        clips: Sequence[Sample] = (),
+        steps: Steps | None = None,
+        *,
+        holds_durations: bool = False,
+    ) -> None:
+        """With `holds_durations`, every version runs with the program's durations, and shows its own."""
         self.feeds, reference = list(feeds), Subject(program)
         self._samples = [*(Sample("", each) for each in feeds), *clips]
-        self._decisions = HeldDecisions(reference, reference)
-        self.truth: Runs = dict(enumerate(map(reference.run, self._samples)))
+        self._decisions, self._steps = HeldDecisions(reference, reference), steps or Steps()
+        self.durations = program.decisions.durations if holds_durations and not clips else {}
+        self._outputs = {port.name for port in program.signature().outputs}
+        self._inner = [name for pair in self.durations.items() for name in pair]
+        self.truth: Runs = dict(
+            enumerate(map(reference.watching(self._inner, outputs=True).run, self._samples))
+        )
         self.truth |= {n: real_numbers(self.truth[n]) for n in range(len(feeds), len(self._samples))}
+        for number, sample in enumerate(self._samples):
+            held = {name: self.truth[number][name] for name in self.durations}
+            self._samples[number] = replace(sample, injected=held) if held else sample
         self.held: set[int] = set()
         """The samples on which every version is given the program's own decisions."""
 
@@ -46,31 +70,72 @@ class Gauge:
             for number, outputs in runs.items()
             if number not in self.held
             and number < len(self.feeds)
-            and is_tipped(compare(name, "", each, outputs[name]) for name, each in self.truth[number].items())
+            and is_tipped(
+                compare(name, "", self.truth[number][name], outputs[name]) for name in self._names([number])
+            )
         ]
         if not (tipped and self._decisions):
             return runs
         for number in tipped:
             held = self._decisions.case(Case(self._samples[number], self.truth[number]))
-            self._samples[number], self.truth[number] = held.sample, held.outputs
+            inner = {name: self.truth[number][name] for name in self._inner}
+            self._samples[number], self.truth[number] = held.sample, held.outputs | inner
         self.held.update(tipped)
         return runs | self.run(version, tipped)
 
     def run(self, version: Program, samples: Sequence[int] | None = None) -> Runs:
         """Raise RunError if the version does not run."""
-        free = Subject(version)
-        held = free.watching(self._decisions.grounds, outputs=True)
+        free = Subject(version).watching(self._inner, outputs=True)
+        held = free.watching([*self._decisions.grounds, *self._inner], outputs=True)
         numbers = self.truth if samples is None else samples
         return {n: (held if n in self.held else free).run(self._samples[n]) for n in numbers}
 
     def read(self, runs: Runs, against: Runs | None = None) -> Reading:
         """Compare with the program's own outputs, or with another version's."""
         reading: Reading = {}
-        for name in dict.fromkeys(name for sample in runs for name in self.truth[sample]):
+        for name in self._names(runs):
             references = {n: run[name] for n, run in (against or self.truth).items() if name in self.truth[n]}
             is_audio = may_be_audio([run[name] for run in self.truth.values() if name in run])
             reading.update(_read_value(name, references, runs, is_audio))
         return reading
+
+    def hear(self, runs: Runs, against: Runs | None = None) -> Heard:
+        """Take the listener's figures, after the host steps."""
+        against = against or self.truth
+        pairs = [(self._finished(n, against[n]), self._finished(n, runs[n])) for n in self.heard_on(runs)]
+        moved = share_moved((against[n][name], runs[n][name]) for n in runs for name in self.durations)
+        return self.hearing.compare(pairs, moved)
+
+    def duration_drift(self, runs: Runs, against: Runs) -> float:
+        """Average how far durations move before rounding: the chance that one tips, and steadier than a count."""
+        drifts = [
+            np.abs(runs[n][name] - against[n][name]).mean() for n in runs for name in self.durations.values()
+        ]
+        return float(np.mean(drifts)) if drifts else 0.0
+
+    @cached_property
+    def hearing(self) -> Hearing:
+        return Hearing([self._finished(number, self.truth[number]) for number in self.heard_on(self.truth)])
+
+    def is_heard(self, name: str) -> bool:
+        """Tell whether the listener's figures cover this output, as it is or through the host steps."""
+        found = self.hearing
+        is_consumed = name in self._outputs and name not in found.outputs and bool(found)
+        return is_consumed or name in (*found.waves, *found.probabilities)
+
+    def heard_on(self, runs: Runs) -> list[int]:
+        """Pick the samples to listen to: whole recordings, in place of their windows."""
+        return [number for number in runs if number >= len(self.feeds)] or list(runs)
+
+    def _finished(self, number: int, run: Arrays) -> Arrays:
+        """Apply the host steps, which a clip has applied already."""
+        outputs = {name: run[name] for name in self._names([number]) if name not in self._decisions.grounds}
+        return outputs if number >= len(self.feeds) else on_host(self._steps.after, outputs)
+
+    def _names(self, samples: Iterable[int]) -> list[str]:
+        """List the values that are measured on these samples."""
+        names = dict.fromkeys(name for sample in samples for name in self.truth[sample])
+        return [name for name in names if name in self._outputs or name not in self._inner]
 
 
 def _read_value(

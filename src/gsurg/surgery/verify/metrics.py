@@ -266,16 +266,17 @@ def _power(array: Any) -> float:
     return energy / max(count, 1)
 
 
-def heard_snr(runs: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]) -> float:
-    """Find the lowest SNR over pairs of reference and result. Audio may drift in phase, so its spectrogram counts."""
-    usual, lowest = usual_powers([reference for reference, _ in runs]), EXACT_SNR
-    for name, power in usual.items():
+def heavy_losses(runs: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]) -> dict[str, float]:
+    """Find the outputs under HEAVY_LOSS_SNR on some pair of reference and result. For audio, its spectrogram counts."""
+    lowest: dict[str, float] = {}
+    for name, power in usual_powers([reference for reference, _ in runs]).items():
         pairs = [(reference[name], result.get(name)) for reference, result in runs if name in reference]
         is_audio = may_be_audio([expected for expected, _ in pairs])
         for expected, got in pairs:
-            found = compare(name, "", expected, got, power)
-            spectral = spectrogram_snr(expected, got) if is_audio and found.snr < lowest else None
-            lowest = lowest if found.problem else min(lowest, max(found.snr, spectral or -EXACT_SNR))
+            found, least = compare(name, "", expected, got, power), lowest.get(name, HEAVY_LOSS_SNR)
+            spectral = spectrogram_snr(expected, got) if is_audio and found.snr < least else None
+            if not found.problem and (snr := max(found.snr, spectral or -EXACT_SNR)) < least:
+                lowest[name] = snr
     return lowest
 
 

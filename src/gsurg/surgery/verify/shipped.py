@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gsurg.host.steps import describe
 from gsurg.surgery.errors import RunError
+from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.onnxruntime import SHIPPED
 from gsurg.surgery.samples.sample import Case, Sample, misfit
@@ -26,6 +27,8 @@ class ShippedCheck:
         self._check = Check(last, file, amplifies=amplifies)
         program, self._samples = unchanged
         self._literal, self._optimized = Subject(program), Subject(program, runtime=SHIPPED)
+        self.results: list[Arrays] = []
+        """What the file gave on each of the current cases."""
 
     def run(
         self,
@@ -36,7 +39,7 @@ class ShippedCheck:
         clips: Clips,
     ) -> Verdict:
         check = self._check
-        results = [check.run(case).outputs for case in current]
+        self.results = results = [check.run(case).outputs for case in current]
         table = original.compare(results)
         check.verdict.original = original.figures(table)
         excused = []

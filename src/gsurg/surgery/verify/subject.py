@@ -64,6 +64,10 @@ class Subject:
             return replace(self, watched=names, _sessions={})
         return replace(self, drive=Drive(self.drive.before), outputs=(), watched=names, _sessions={})
 
+    def followed_by(self, step: Callable[[Arrays], Arrays]) -> "Subject":
+        """Return a subject whose outputs go through this further step. It shares the loaded sessions."""
+        return replace(self, drive=Drive(self.drive.before, lambda outputs: step(self.drive.after(outputs))))
+
     def nudging(self, nudged: Mapping[str, tuple[str, float]]) -> "Subject":
         return replace(self, nudged=nudged, _sessions={})
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from gsurg.surgery.verify.hearing import NO_LIMITS, Heard
 from gsurg.surgery.verify.metrics import Comparison
 
 MARGIN = 12.0
@@ -22,6 +23,8 @@ class Tolerance:
     """Whether that is a budget, which only real or typical samples are fit to judge."""
     holds_decisions: bool = False
     """Whether a loss may tip a duration or an index, and is then measured with the reference's."""
+    heard: Heard = NO_LIMITS
+    """Limits on the listener's figures."""
 
     @classmethod
     def loss(cls, min_snr: float | None, *, holds_decisions: bool = False) -> "Tolerance":

@@ -7,6 +7,7 @@ from typing import Any
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.samples.sample import Gap, Sample
+from gsurg.surgery.verify.hearing import Heard
 from gsurg.surgery.verify.metrics import EXACT_SNR, Comparison, worst
 
 
@@ -25,8 +26,10 @@ class Verdict:
     floor_ulps: float | None = None
     """The error inside the model that had that effect, if one was added."""
     spectrogram_snr: float | None = None
-    heavy_loss: float | None = None
-    """The SNR of a loss that is within its budget, and yet likely to be heard."""
+    heavy_losses: list[tuple[str, float]] = field(default_factory=list)
+    """The outputs whose loss is within its budget and yet likely to be heard, each with its SNR."""
+    heard: Heard = field(default_factory=Heard)
+    """The listener's figures: of a lossy pass against the stage before, and of the file against the original."""
     is_shapes_only: bool = False
     end_to_end: list[str] = field(default_factory=list)
     """What was checked against the original itself, which covers all stages at once: by the gaps' `sample`."""
@@ -62,6 +65,7 @@ class Verdict:
             "original": original and original.to_json(),
             "floor_snr": self.floor_snr,
             "spectrogram_snr": self.spectrogram_snr,
+            "heard": self.heard.figures(),
         }
 
 

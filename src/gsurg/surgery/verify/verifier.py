@@ -20,7 +20,9 @@ from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.verify import interfaces
 from gsurg.surgery.verify.check import Check
 from gsurg.surgery.verify.clips import Clips
+from gsurg.surgery.verify.hearing import Heard
 from gsurg.surgery.verify.inside import look_inside
+from gsurg.surgery.verify.listening import from_original, hold, of_stage
 from gsurg.surgery.verify.metrics import Comparison, worst
 from gsurg.surgery.verify.original import Original
 from gsurg.surgery.verify.shipped import ShippedCheck
@@ -56,6 +58,8 @@ class Verifier:
         """The same for the samples of ordinary values that were made for the last change."""
         self._unchanged = original.program, [case.sample for case in original.cases]
         """The first program at the current level, with the samples as it takes them."""
+        self._limits = Heard()
+        """The limits on the listener's figures of the file, against the original."""
 
     def check_capture(self, module: Session, further: Sequence[Sample]) -> tuple[Verdict, list[Case]]:
         """Hold the captured graph to the torch module. Also return the module's outputs on all ordinary samples."""
@@ -139,7 +143,18 @@ class Verifier:
         check.judge_all(cases, outputs, tolerance, excused=excused)
         if self._has_chirps or not self.clips.fit(after, local):
             check.verdict.miss(*self.clips.drop())
+        played_before = self.clips.cases()
         self.clips.judge(check, self._loss if excused else tolerance, from_original=bool(excused))
+        if tolerance.is_loss and not is_conversion:
+            hold(
+                check.verdict,
+                of_stage(check, original, cases, outputs, played_before, self.clips),
+                tolerance.heard,
+            )
+            earlier = [case.outputs for case in self.current]
+            self._limits = tolerance.heard and tolerance.heard.plus(
+                from_original(check.reference, original, earlier, played_before, self.clips)
+            )
         self.clips.advance(local)
 
         ports = after.signature().inputs if may_narrow and not bridge.before else None
@@ -232,6 +247,8 @@ class Verifier:
                 )
             shipped = ShippedCheck(self._subject_of(last), file, self._unchanged, self.amplifies)
             verdict = shipped.run(self.original, self.current, self._edges, self._loss, self.clips)
+            heard = from_original(file, self.original, shipped.results, self.clips.cases(), self.clips)
+            hold(verdict, heard, self._limits, is_shown=self._loss.is_loss)
         self.amplifies |= verdict.floor_snr is not None
         return verdict
 

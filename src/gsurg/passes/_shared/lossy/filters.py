@@ -46,6 +46,15 @@ def classify_weight(weight: Sliceable) -> MatrixKind:
     return classify(weight if len(weight.shape) == 2 else weight[:].squeeze())
 
 
+def classify_kernel(weight: Any) -> MatrixKind:
+    """Classify a weight of three axes or more. A basis in polyphase form shows in a single tap."""
+    if not np.isfinite(weight).all():
+        return "not finite"
+    taps = weight.reshape(*weight.shape[:2], -1)
+    is_polyphase = classify_weight(taps[:, :, taps.shape[2] // 2]) == "Fourier basis"
+    return "Fourier basis" if is_polyphase else classify_weight(weight)
+
+
 def _is_fourier_basis(rows: Any) -> bool:
     """Check that each row is one windowed sinusoid, and that they differ in frequency."""
     if rows.shape[1] < _SHORTEST_ROW or len(rows) < _FEWEST_ROWS or not rows.any():

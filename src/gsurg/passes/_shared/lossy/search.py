@@ -13,6 +13,8 @@ Part = TypeVar("Part")
 _SMALL_MODEL_BYTES = 20_000_000
 _RUNS_SMALL, _RUNS_LARGE = 120, 28
 """How many measurements a search may make. More would spare fewer parts, but each runs the whole model."""
+_NEGLIGIBLE = 0.04
+"""A region that uses less of the budget is not searched for outliers."""
 
 
 @dataclass(eq=False)
@@ -31,9 +33,10 @@ class SensitivitySearch(Generic[Part]):
         harm: Callable[[Sequence[Part]], float],
         cost: Callable[[Part], float],
         model_bytes: int,
+        progress: Callable[[float], None] = lambda share: None,
     ) -> None:
-        self._harm, self._cost = harm, cost
-        self._runs_left = _RUNS_SMALL if model_bytes < _SMALL_MODEL_BYTES else _RUNS_LARGE
+        self._harm, self._cost, self._progress = harm, cost, progress
+        self._runs = self._runs_left = _RUNS_SMALL if model_bytes < _SMALL_MODEL_BYTES else _RUNS_LARGE
         self._regions = [self._measure(parts) for parts in groups if parts]
 
     def until(self, holds: Callable[[list[Part]], bool]) -> list[Part]:
@@ -46,6 +49,15 @@ class SensitivitySearch(Generic[Part]):
                 return spared
             left = sum(region.harm for region in self._regions if region not in regions)
             goal, tried = (left / 2 if left else -1.0), len(spared)
+
+    def outliers(self, rate: float) -> list[Part]:
+        """Choose the parts that do more than `rate` of harm for each unit of cost, whatever the budget has left."""
+        while self._runs_left > 0:
+            divisible = [r for r in self._regions if len(r.parts) > 1 and r.harm > _NEGLIGIBLE]
+            if not divisible:
+                break
+            self._halve(max(divisible, key=lambda region: region.harm))
+        return _parts(r for r in self._regions if r.harm > max(rate * r.cost, _NEGLIGIBLE / 4))
 
     def within(self, allowance: float) -> list[Part]:
         """Choose the parts that are most worth sparing, at a total cost of at most `allowance`."""
@@ -60,10 +72,12 @@ class SensitivitySearch(Generic[Part]):
     def _refined(self, choose: Callable[[], list[_Region[Part]]]) -> list[_Region[Part]]:
         """Halve the costliest region that `choose` picks, again and again, and return its last choice."""
         while self._runs_left > 0 and (divisible := [r for r in choose() if len(r.parts) > 1]):
-            region = max(divisible, key=lambda region: region.cost)
-            middle, at = len(region.parts) // 2, self._regions.index(region)
-            self._regions[at : at + 1] = map(self._measure, (region.parts[:middle], region.parts[middle:]))
+            self._halve(max(divisible, key=lambda region: region.cost))
         return choose()
+
+    def _halve(self, region: _Region[Part]) -> None:
+        middle, at = len(region.parts) // 2, self._regions.index(region)
+        self._regions[at : at + 1] = map(self._measure, (region.parts[:middle], region.parts[middle:]))
 
     def _enough_for(self, goal: float) -> list[_Region[Part]]:
         """Choose the regions to spare, so that the harm of the others adds up to at most `goal`."""
@@ -88,6 +102,7 @@ class SensitivitySearch(Generic[Part]):
         return sorted(self._regions, key=lambda region: -region.harm / max(region.cost, 1e-9))
 
     def _measure(self, parts: Sequence[Part]) -> _Region[Part]:
+        self._progress(min(1 - self._runs_left / self._runs, 1))
         self._runs_left -= 1
         return _Region(parts, sum(map(self._cost, parts)), self._harm(parts))
 

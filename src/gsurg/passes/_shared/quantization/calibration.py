@@ -9,25 +9,31 @@ from gsurg.passes._shared.quantization.matrix import Matrix, Results, Signal, Us
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.piecewise import PiecewiseRun, Sessions
 from gsurg.surgery.programs.program import Program
+from gsurg.surgery.run.context import PassContext
 
 _HOLD_OUT_EVERY = 8
 """Holding out more would measure the loss better, and leave less to calibrate on."""
 
 
-def hold_out(samples: Sequence[Arrays]) -> tuple[list[Arrays], list[Arrays]]:
-    """Split samples into those to calibrate on and those that only measure the result."""
+def split_samples(context: PassContext) -> tuple[list[Arrays], list[Arrays]]:
+    """Split the user's samples into those to calibrate on and those that only measure the result."""
+    samples = context.sampler.given_feeds(context.program)
+    if len(samples) == 1:
+        context.note("one sample serves to calibrate and to check, so the loss is understated; give several")
+        return samples, []
     # Spread out, since a folder is often sorted by speaker or by source.
     held = set(range(len(samples) - 1, -1, -_HOLD_OUT_EVERY))
     return [each for i, each in enumerate(samples) if i not in held], [samples[i] for i in sorted(held)]
 
 
 def record_moments(
-    program: Program, matrices: Sequence[Matrix], samples: Sequence[Arrays], done: Results
+    program: Program, matrices: Sequence[Matrix], samples: Sequence[Arrays], done: Results | None
 ) -> Iterator[tuple[Matrix, Moments]]:
     """Yield the statistics of each matrix's activations, layer by layer.
 
     The caller puts a matrix into `done` before it asks for the next. Each sample runs twice: with the original
-    weights (`exact`), and with those in `done` (`drifted`). Matrices with a use that has no signal are left out.
+    weights (`exact`), and with those in `done` (`drifted`), unless that is None. Matrices with a use that has no signal
+    are left out.
     """
     # Matrices that read the same signals, as the three projections of attention do, share their statistics.
     groups: dict[frozenset[Signal], list[Matrix]] = {}
@@ -39,16 +45,22 @@ def record_moments(
     operands = {use.operand: (matrix, use) for matrix in matrices for use in matrix.uses if use.signal}
 
     start = PiecewiseRun(program, {}, [signal.name for signal in signals])
-    runs = [(start.fork(feeds), start.fork(feeds)) for feeds in samples]
+    runs = [[start.fork(feeds) for _ in range(1 if done is None else 2)] for feeds in samples]
     sums: dict[frozenset[Signal], Moments] = {}
     seen: set[Signal] = set()
     for name, its in itertools.groupby(signals, lambda signal: signal.name):
         seen.update(forms := list(its))
         waiting = [group for group in groups if not group.isdisjoint(forms)]
         sums |= {group: Moments(groups[group][0].shape[1]) for group in waiting if group not in sums}
-        for pair in _advance(runs, name, operands, done):
+        # All samples run first, since the threads of BLAS go on spinning after each sum.
+        for values in list(_advance(runs, name, operands, done or {})):
             for signal in forms:
-                exact, drifted = map(signal.as_rows, pair)
+                # The two runs cannot be lined up once a duration has moved, or the phase of a convolution's input.
+                is_aligned = (
+                    len(values) == 2 and values[0].shape == values[1].shape and not signal.window.taps
+                )
+                drifted = signal.as_rows(values[-1])
+                exact = signal.as_rows(values[0]) if is_aligned else drifted
                 for group in (group for group in waiting if signal in group):
                     sums[group].add(exact, drifted)
         for group in filter(seen.issuperset, waiting):
@@ -57,7 +69,7 @@ def record_moments(
 
 
 def _advance(
-    runs: Sequence[tuple[PiecewiseRun, PiecewiseRun]],
+    runs: Sequence[Sequence[PiecewiseRun]],
     name: str,
     operands: Mapping[str, tuple[Matrix, Use]],
     done: Results,
@@ -73,5 +85,5 @@ def _advance(
     for pair in runs:
         yield [
             run.take([name], weights=weights, sessions=sessions)[name]
-            for run, weights in zip(pair, (original, rounded), strict=True)
+            for run, weights in zip(pair, (original, rounded), strict=False)
         ]

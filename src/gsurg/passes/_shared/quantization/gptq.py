@@ -6,10 +6,19 @@ can of the error that the layers before it have already made.
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from gsurg.passes._shared.quantization.grid import Floats, Grid, Quantized, Scheme, inverse, searched_grid
+from gsurg.passes._shared.quantization.grid import (
+    PAIR_LIMIT,
+    Floats,
+    Grid,
+    Quantized,
+    Scheme,
+    inverse,
+    searched_grid,
+)
 
 _BATCH = 64
 """Columns that take the errors of all earlier ones in one matrix product. It affects only speed."""
@@ -24,8 +33,8 @@ _REFIT = 0.5
 class Moments:
     """Sums over the activations that a matrix is given, one row for each token or frame."""
 
-    def __init__(self, columns: int) -> None:
-        self.rows = 0
+    def __init__(self, columns: int, precision: type = np.float64) -> None:
+        self.rows, self._precision = 0, precision
         self._own = np.zeros((columns, columns), np.float32)
         self._drift = np.zeros((columns, columns), np.float32)
 
@@ -42,13 +51,26 @@ class Moments:
 
     def quantize(self, weights: Floats, scheme: Scheme, *, refit: bool = True) -> Quantized:
         target = weights + _REFIT * weights @ self._correction.T if refit else weights
-        grid = searched_grid(target, scheme, np.diag(self._hessian).astype(np.float32))
-        return Quantized.of(_round_with_feedback(target, grid, *self._feedback), grid)
+        return self.round_to(target, searched_grid(target, scheme, np.diag(self._hessian).astype(np.float32)))
+
+    def round_to(self, weights: Floats, grid: Grid) -> Quantized:
+        return Quantized.of(_round_with_feedback(weights, grid, *self._feedback), grid)
+
+    @property
+    def power(self) -> Floats:
+        """The mean square of each column's activations."""
+        return (np.diag(self._own) / self.rows).astype(np.float32)
+
+    def divided(self, factors: Floats) -> "Moments":
+        """Return the sums that the activations would give if each column were divided by its factor."""
+        result = Moments(0, np.float32)  # equalized channels are well conditioned
+        result.rows, result._own = self.rows, self._own / factors / factors[:, None]
+        return result
 
     @cached_property
     def _hessian(self) -> np.ndarray:
         """The regularized Hessian. Few rows say little about correlations, so it then tends to a diagonal."""
-        hessian = self._own.astype(np.float64)
+        hessian: np.ndarray = self._own.astype(self._precision)
         power, doubt = np.diag(hessian), len(hessian) / self.rows
         hessian[np.diag_indices_from(hessian)] += _DAMPING * power.mean() + _SHRINKAGE * doubt * power
         return hessian
@@ -72,7 +94,10 @@ def _round_with_feedback(weights: Floats, grid: Grid, order: np.ndarray, shares:
     columns = np.ascontiguousarray(weights.T[order])
     scales, zeros = np.ascontiguousarray(grid.scales.T), np.ascontiguousarray(grid.zeros.T)
     inverses, blocks = inverse(scales), order // grid.scheme.block_size
-    codes, errors = np.empty(columns.shape, np.uint8), np.empty_like(columns)
+    scheme, errors = grid.scheme, np.empty_like(columns)
+    codes = np.full(
+        (len(columns) + 1, len(weights)), scheme.middle, np.uint8
+    )  # the last column may have no partner
     for start in range(0, len(order), _BATCH):
         batch = columns[start : start + _BATCH] + shares[start : start + _BATCH, :start] @ errors[:start]
         for at, wanted in enumerate(batch, start):
@@ -80,7 +105,14 @@ def _round_with_feedback(weights: Floats, grid: Grid, order: np.ndarray, shares:
             wanted += np.einsum("k,kn->n", shares[at, start:at], errors[start:at])
             block = blocks[at]
             steps = np.rint(wanted * inverses[block]) + zeros[block]
-            code = np.minimum(np.maximum(steps, 0), grid.scheme.top)
+            low, high = _room(codes[order[at] ^ 1]) if scheme.for_integers else (0, scheme.top)
+            code = np.minimum(np.maximum(steps, low), high)
             codes[order[at]] = code
             errors[at] = columns[at] - (code - zeros[block]) * scales[block]
-    return codes.T
+    return codes[:-1].T
+
+
+def _room(partner: np.ndarray) -> tuple[Any, Any]:
+    """Return the lowest and highest 8-bit code that keep a pair within its limit. Code 128 stands for zero."""
+    signed = partner.astype(np.float32) - 128
+    return 128 - np.minimum(PAIR_LIMIT + signed, 127), 128 + np.minimum(PAIR_LIMIT - signed, 127)

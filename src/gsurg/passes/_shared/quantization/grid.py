@@ -15,6 +15,9 @@ from gsurg.surgery.bands import bands
 
 Floats = NDArray[np.float32]
 _LEAST_XNNPACK_SCALE = 1e-30  # XNNPACK refuses a scale of zero
+PAIR_LIMIT = 128
+"""Without VNNI, x86 adds the products of columns 2i and 2i + 1 in 16 bits, and saturates. Activations go up to
+255, so no input can do that if the positive codes of a pair add up to at most this, and the negative ones too."""
 _STEPS_OF_SLACK = (-0.6, -0.3, 0.3, 0.6, 1.0, 1.4, 1.9, 2.5)
 """The search places a block's extreme this many steps beyond the last level. Each try costs one rounding."""
 
@@ -28,9 +31,13 @@ class Scheme:
     symmetric: bool = True
     for_xnnpack: bool = False
     """XNNPACK takes only positive scales, stores them as bfloat16, and at 8 bits has one for each row."""
+    half_scales: bool = False
+    for_integers: bool = False
+    """For an integer kernel: 8 bits, one positive scale for each row, and pairs of codes within PAIR_LIMIT."""
 
     def for_rows_of(self, columns: int) -> "Scheme":
-        return replace(self, block_size=columns) if self.for_xnnpack and self.bits == 8 else self
+        is_by_row = self.for_integers or (self.for_xnnpack and self.bits == 8)
+        return replace(self, block_size=columns) if is_by_row else self
 
     @property
     def top(self) -> int:
@@ -80,6 +87,9 @@ class Quantized:
         """Unpack the codes as `[N, blocks, block_size]`."""
         return unpack(self.data(), self.scheme.bits)
 
+    def signed_codes(self) -> NDArray[np.int8]:
+        return (self.codes() - np.uint8(self.scheme.middle)).view(np.int8)
+
     def zero_codes(self) -> NDArray[np.uint8]:
         if self.zeros is None:
             return np.full(self.grid_shape, self.scheme.middle, np.uint8)
@@ -116,6 +126,11 @@ def round_to(weights: Floats, grid: Grid) -> Quantized:
 def plain_grid(weights: Floats, scheme: Scheme) -> Grid:
     """Make the grid that spans each block's range exactly."""
     scheme = scheme.for_rows_of(weights.shape[1])
+    if scheme.for_integers:
+        pairs = in_blocks(weights, replace(scheme, block_size=2))
+        reach = np.maximum(np.maximum(pairs, 0).sum(axis=2), np.maximum(-pairs, 0).sum(axis=2))
+        scales = reach.max(axis=1, keepdims=True) / (PAIR_LIMIT - 1)  # both codes may round outwards
+        return Grid(scheme, scales, np.full_like(scales, scheme.middle))
     return _storable(scheme, *_span(in_blocks(weights, scheme), scheme, axis=-1))
 
 
@@ -133,6 +148,8 @@ def searched_grid(weights: Floats, scheme: Scheme, importance: Floats | None = N
 def _storable(scheme: Scheme, scales: Floats, zeros: Floats) -> Grid:
     if scheme.for_xnnpack:
         scales = np.maximum(scales, _LEAST_XNNPACK_SCALE).astype(ml_dtypes.bfloat16).astype(np.float32)
+    if scheme.half_scales:
+        scales = scales.astype(np.float16).astype(np.float32)
     return Grid(scheme, scales, zeros)
 
 

@@ -57,6 +57,11 @@ class Builder:
         """Return a builder whose nodes close the graph, with names that start with `stem`."""
         return self._moved(stem, f"node_{stem}_")
 
+    def named(self, stem: str) -> Self:
+        """Start the names of all that this builder goes on to write with `stem`, and return it."""
+        self._stem, self._node_prefix = stem, f"{stem}_"
+        return self
+
     def _moved(self, stem: str, node_prefix: str) -> Self:
         moved = copy.copy(self)
         moved._stem, moved._node_prefix, moved._metadata = stem, node_prefix, {}

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch.fx import Node
 
+from gsurg.passes._shared.floats.flow import Op, Value
 from gsurg.passes._shared.lossy.aten import CASTS, dtype_of, is_float, label
-from gsurg.passes.fp16.flow import Op, Value
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.interface import Interface

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from gsurg.passes.fuse.convolution import Convolution
-from gsurg.passes.fuse.polyphase import Polyphase
+from gsurg.passes._shared.convolutions.convolution import Convolution
+from gsurg.passes._shared.convolutions.polyphase import Polyphase
 from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
 from gsurg.surgery.graph.onnx.graphs import attribute
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet
@@ -15,12 +15,18 @@ _MOST_OUTPUTS = 128
 
 @RULES.at("ConvTranspose")
 def polyphase(node: ir.Node, g: Editor) -> Replacement:
+    conv = Convolution.of(node, g)
+    return as_convolution(node, g) if conv is not None and conv.outputs <= _MOST_OUTPUTS else None
+
+
+def as_convolution(node: ir.Node, g: Editor, *, only_whole: bool = False) -> Replacement:
+    """With `only_whole`, leave a kernel alone that would have to be padded, and so grow."""
     conv, weight = Convolution.of(node, g), g.stored(node.inputs[1])
     if conv is None or weight is None or conv.dilation != 1 or len(conv.weight.uses()) > 1:
         return None
     [extra] = attribute(node, "output_padding") or [0]
     form = Polyphase(conv.taps, conv.stride, (conv.pads[0], conv.pads[1] - extra))
-    if not form.applies or conv.outputs > _MOST_OUTPUTS:
+    if not form.applies or (only_whole and conv.taps % conv.stride):
         return None
     shape = ir.Shape([conv.outputs * conv.stride, conv.inputs, form.short_taps])
     kernel = g.constant(ir.LazyTensor(lambda: ir.Tensor(form.kernel(weight.numpy())), weight.dtype, shape))

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from gsurg.passes._shared.floats.flow import Op, Value
 from gsurg.passes._shared.lossy.onnx import SPARED, is_float, label, nodes_of
-from gsurg.passes.fp16.flow import Op, Value
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.dtypes import CONTRIB_TYPE_SOURCES, element_types
 from gsurg.surgery.graph.onnx.graphs import name_of, op

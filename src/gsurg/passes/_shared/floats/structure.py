@@ -1,10 +1,10 @@
 """Finds the operators that must stay float32 because of their role, whatever the samples show."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 
+from gsurg.passes._shared.floats.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value, flood, values_of
 from gsurg.passes._shared.lossy.filters import MatrixKind, classify_weight
-from gsurg.passes.fp16.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value, flood, values_of
 
 FRONT_END = "it is part of a spectral front end, whose quiet bins half precision loses"
 ANGLE = "it computes a phase, a position or a rotary angle"
@@ -59,6 +59,12 @@ def reasons(ops: Sequence[Op]) -> dict[Op, str]:
 def feeding_amplifiers(ops: Sequence[Op]) -> set[Op]:
     """Find all that comes before a rounding or a running sum, where a small error can grow large."""
     return flood(_of(ops, _DECISIONS | {"CumSum"}), Op.before, lambda op: True)
+
+
+def feeding_durations_or_phases(ops: Sequence[Op], durations: Collection[str]) -> set[Op]:
+    """Find all that comes before these values, which are rounded, or before the running sum of a phase."""
+    rounded = [op for op in ops if any(value.name in durations for value in op.outputs)]
+    return flood([*rounded, *_of(_angles(ops), {"CumSum"})], Op.before, lambda op: True)
 
 
 def _of(ops: Iterable[Op], kinds: Iterable[str]) -> list[Op]:
