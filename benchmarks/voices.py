@@ -70,12 +70,15 @@ def speak(path, voice, sentences, durations=None):
         node.attribute.extend([*kept, helper.make_attribute("seed", float(seed))])
     for node in graph.node if durations else ():
         node.input[:] = ["held" if name == voice.durations else name for name in node.input]
-    graph.input.extend([helper.make_tensor_value_info("held", onnx.TensorProto.FLOAT, None)] if durations else [])
+    graph.input.extend(
+        [helper.make_tensor_value_info("held", onnx.TensorProto.FLOAT, None)] if durations else []
+    )
     graph.output.append(onnx.ValueInfoProto(name=voice.durations))
     # The noise advances with each run, and alike in two models whose tensors have the same sizes.
     run = session(model.SerializeToString(), threads=0).run
     results = [
-        run(None, feeds | ({"held": durations[index]} if durations else {})) for index, feeds in enumerate(sentences)
+        run(None, feeds | ({"held": durations[index]} if durations else {}))
+        for index, feeds in enumerate(sentences)
     ]
     return [each[0].ravel() for each in results], [each[-1] for each in results]
 
@@ -84,7 +87,8 @@ def mel_gap(original, result, rate):
     """The mean distance between 80-band log-mel spectrograms, both floored 60 dB under the original's peak."""
     filters, window = mel_filter_bank(513, 80, 0, rate / 2, rate), window_function(1024)
     first, second = (
-        spectrogram(wave, window, 1024, 256, power=2, mel_filters=filters, log_mel="dB") for wave in (original, result)
+        spectrogram(wave, window, 1024, 256, power=2, mel_filters=filters, log_mel="dB")
+        for wave in (original, result)
     )
     floor = first.max() - 60
     return float(np.abs(np.maximum(first, floor) - np.maximum(second, floor)).mean())
@@ -95,18 +99,18 @@ def judge(path, voice, sentences, original):
     audio, durations = speak(path, voice, sentences, original[1])
     gaps = [mel_gap(*pair, voice.rate) for pair in zip(original[0], audio, strict=True)]
     moved = np.concatenate([(a != b).ravel() for a, b in zip(original[1], durations, strict=True)])
-    return {"mel_gap": round(float(np.mean(gaps)), 3), "moved": round(float(moved.mean()), 4)}, audio
+    return {"mel_gap": round(float(np.mean(gaps)), 3), "moved": round(float(moved.mean()), 4)}
 
 
-def speedups(paths, feeds, rounds=3):
-    """Compare CPU time for each second of audio on one thread, against the first model. They take turns."""
-    runs, best = [session(str(path), threads=1).run for path in paths], [np.inf] * len(paths)
+def speedup(before, after, feeds, rounds=4):
+    """Compare CPU time for each second of audio, on one thread. The two take turns, and each one's best counts."""
+    runs, best = [session(str(path), threads=1).run for path in (before, after)], [np.inf, np.inf]
     for _ in range(rounds):
         for index, run in enumerate(runs):
             started = time.process_time()
             audio = run(None, feeds)[0]
             best[index] = min(best[index], (time.process_time() - started) / audio.size)
-    return [round(best[0] / each, 2) for each in best]
+    return round(best[0] / best[1], 2)
 
 
 def session(model, threads):

@@ -50,6 +50,18 @@ def test_the_voice_detector_example_equals_silero_over_a_minute(cli, speech):
         assert snr(expected, probabilities(gsurg.load(path), minute)) > 90
 
 
+def test_silero_in_eight_bits_decides_as_before(speech, tmp_path):
+    original, output = wheels.fetch("silero_vad"), tmp_path / "vad.onnx"
+    soundfile.write(wav := tmp_path / "a.wav", speech, 16000, "FLOAT")
+    gsurg.apply(
+        original, ["set-input:sr=16000", "int8"], output, inputs=wav, sample_rate=16000, window="576,512"
+    )
+    other = np.concatenate([np.pad(speech[::step] * np.float32(0.3), (0, 9000)) for step in (1, -1, 1)])
+    expected = probabilities(session(original), other, sr=np.array(16000))
+    flipped = (expected > 0.5) != (probabilities(session(output), other) > 0.5)
+    assert output.stat().st_size < 650_000 and 0.2 < np.mean(expected > 0.5) < 0.9 and flipped.mean() <= 0.005
+
+
 @pytest.mark.parametrize(("name", "most_nodes"), [("melspectrogram", 1), ("nemo80", 2), ("wespeaker", 4)])
 def test_strip_stft_takes_the_whole_front_end(name, most_nodes, speech, tmp_path):
     source, batch = wheels.fetch(name), np.stack([speech, speech[::-1]])

@@ -307,3 +307,24 @@ def test_it_composes_with_fp16_in_either_order(passes, inputs, tmp_path):
 def test_bad_options(options, message):
     with pytest.raises(InputError, match=message):
         quantize(two_layers(), options)
+
+
+@pytest.mark.parametrize("options", ["", ",symmetric=false", ",bits=8", ",method=rtn,block_size=16"])
+@pytest.mark.parametrize("operator", ["Conv<pads=[1,1]>", "ConvTranspose<strides=[2]>"])
+def test_convolutions_when_asked(operator, options):
+    text = f"g (float[1,100,T] x) => (float[1,100,U] y) {{ h = Conv(x, v)  y = {operator}(h, w) }}"
+    source = model(text, v=noise(100, 100, 1) / 10, w=noise(100, 100, 3, seed=1))
+    inputs = [{"x": noise(1, 100, 300, seed=seed)} for seed in range(3)]
+    left, stage = quantize(source, options[1:], inputs)
+    assert left.ByteSize() >= source.ByteSize() and "convolutions=true" in stage["declined"][0]["reason"]
+    result, _ = quantize(source, f"convolutions=true{options}", inputs)
+    assert result.ByteSize() < source.ByteSize() * (0.33 if "bits" in options else 0.22)
+    assert loss(source, result, x=noise(1, 100, 30, seed=9)) > (38 if "bits" in options else 16)
+
+
+def test_the_budget_gives_up_rounded_activations_before_it_fails():
+    weight, x = noise(64, 64), noise(50, 64, seed=1)
+    weight[::32], x[:, ::32] = 0, 1000
+    result, stage = quantize(linear(weight), "min_snr=35", [{"x": x}, {"x": x[::-1].copy()}])
+    assert attributes(result)[0]["accuracy_level"] == stage["figures"]["accuracy_level"] == 1
+    assert loss(linear(weight), result, x=x) > 35

@@ -153,6 +153,7 @@ SUBJECTS = {
     "fp16": Subject(encoder, ":min_snr=45", wrong_below=30, size=0.2),
     "fp32": Subject(halved, wrong_below=30, size=0.2),
     "int4": Subject(encoder, ":bits=8,min_snr=30", wrong_below=15, size=0.5),
+    "int8": Subject(encoder, ":min_snr=30", wrong_below=15, size=0.5),
 }
 ON_TORCH = ("to-onnx", "to-edge", "fit-xnnpack", "to-pte")
 

@@ -66,7 +66,9 @@ class _XnnpackForm:
             flow.nodes[op] for op in structure.feeding_durations_or_phases(list(flow.nodes), durations)
         }
         labels = {node: label(node) for node in nodes.calls(editor.program.graph_module)}
-        self.matrices: Sequence[Matrix] = find_matrices(labels, self._matrices_of, context, Scheme(8, for_integers=True), keep)
+        self.matrices: Sequence[Matrix] = find_matrices(
+            labels, self._matrices_of, context, Scheme(8, for_integers=True), keep
+        )
 
     def _matrices_of(self, node: Node) -> Iterator[tuple[Node, Matrix]]:
         if nodes.op(node) in _CONVOLUTIONS:

@@ -1,9 +1,10 @@
 """The budget that `int8` aims at when the user names none, and the one that the check then holds it to."""
 
+import math
 from collections.abc import Sequence
 
 from gsurg.passes._shared.lossy import budget as shared
-from gsurg.passes._shared.lossy.budget import Budget, refuse_broken, report_loss
+from gsurg.passes._shared.lossy.budget import AIM, Budget, refuse_broken, report_loss
 from gsurg.passes.int8.form import Int8Options
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
@@ -14,9 +15,9 @@ from gsurg.surgery.verify.tolerance import MARGIN
 
 DEFAULT_LIMITS = Heard(mel_gap=0.7, moved=0.02, pause_noise=3.0, flipped=0.005)
 DEFAULT_SNR = 25.0
-"""For the outputs that are neither audio nor probabilities."""
-_OVER_WEIGHTS, _DB_UNDER_WEIGHTS = 1.15, 3.0
-"""Where rounding the weights alone comes near the default or misses it, arithmetic may add this much."""
+"""For the outputs that are not audio."""
+_SHARE_FOR_ARITHMETIC, _DB_UNDER_WEIGHTS = 0.7, 3.0
+"""Whatever rounding the weights loses, arithmetic may add this share of a limit, in power, or this many dB."""
 _SAMPLES = 4
 """The default budget is sought on this many samples, held-out ones first. The check then runs all."""
 _SCATTER = 1.5
@@ -45,19 +46,23 @@ def open_gauge(
 def default(gauge: Gauge) -> Budget:
     applies = gauge.hear(gauge.truth).figures()
     limits = Heard.of({name: limit for name, limit in DEFAULT_LIMITS.figures().items() if name in applies})
-    points = [p for p in gauge.read(gauge.truth) if p.view == "values" and not gauge.is_heard(p.value)]
+    points = [p for p in gauge.read(gauge.truth) if p.view == "values" and not gauge.is_audio(p.value)]
     return Budget(gauge, dict.fromkeys(points, DEFAULT_SNR), limits)
 
 
 def relaxed(goal: Budget, floor: Runs) -> Budget:
     """Loosen the default budget, so that the loss of the weights alone leaves some of it."""
-    reading, lost = goal.gauge.read(floor), goal.gauge.hear(floor).times(_OVER_WEIGHTS).figures()
+    reading, lost = goal.gauge.read(floor), goal.gauge.hear(floor).figures()
     targets = {point: min(snr, reading[point] - _DB_UNDER_WEIGHTS) for point, snr in goal.targets.items()}
-    limits = {name: max(limit, lost[name]) for name, limit in goal.limits.figures().items() if name in lost}
+    limits = {
+        name: max(limit, math.hypot(lost[name] / AIM, _SHARE_FOR_ARITHMETIC * limit))
+        for name, limit in goal.limits.figures().items()
+        if name in lost
+    }
     return Budget(goal.gauge, targets, Heard.of(limits))
 
 
-def settle(context: PassContext, request: Int8Options, budget: Budget, result: Program) -> None:
+def settle(context: PassContext, request: Int8Options, budget: Budget) -> None:
     """Report the loss of the version that `budget` checked last, and tell the check what to hold it to."""
     if not request.has_budget:
         refuse_broken(budget.reading, context, "set min_snr")

@@ -25,7 +25,7 @@ Bits = dict[Matrix, int]
 _MB = 1_000_000
 _SPARE_BYTES_PER_WEIGHT = 0.04
 """What the default budget may spend on keeping the most sensitive matrices in 16 bits."""
-_MOST_HARM_FOR_WORK = 2.5
+_MOST_HARM_FOR_WORK = 4.0
 """By default, a layer stays in float if its share of the budget is this many times its share of the work."""
 
 
@@ -48,6 +48,10 @@ def quantize(form: Form, context: PassContext, request: Int8Options) -> Program 
     gauge = (
         budgets.open_gauge(form.program, context, request, [*held_out, *calibration]) if needs_runs else None
     )
+    if gauge is None and may_narrow:
+        raise InputError(
+            "max_mb needs a model that runs, to find its least sensitive weights. Give --inputs."
+        )
     search = _Search(form, weights, found.work, context, request)
     budget = search.run(gauge) if gauge else None
     result = search.version(search.bits, search.integer)
@@ -56,12 +60,12 @@ def quantize(form: Form, context: PassContext, request: Int8Options) -> Program 
     )
 
     report.choices(
-        context, form, search.bits, found.work, search.integer, weights.calibrated, len(calibration)
+        context, form, search.bits, search.work, search.integer, weights.calibrated, len(calibration)
     )
     if budget is not None:
-        budgets.settle(context, request, budget, result)
+        budgets.settle(context, request, budget)
     if context.verify and gauge is not None and form.name in ("operators", "weights"):
-        report.speed(context, result, gauge.feeds[0])
+        report.speed(context, result, gauge.feeds[0], has_integers=bool(search.integer))
     return result
 
 
@@ -76,7 +80,7 @@ class _Search:
         context: PassContext,
         request: Int8Options,
     ) -> None:
-        self._form, self._weights, self._work, self._context, self._request = (
+        self._form, self._weights, self.work, self._context, self._request = (
             form,
             weights,
             work,
@@ -108,13 +112,17 @@ class _Search:
             elif not is_met:
                 self._widen(goal, room)
             floor = self._floor(gauge) if self.bits else floor
+        self.work = {
+            p: w for p, w in self.work.items() if not isinstance(p, Layer) or self.bits.get(p.matrix) != 16
+        }
+        self.integer = list(self.work)
         budget = asked or budgets.relaxed(goal, floor)
         if not budget.is_met_by(floor):
             raise CheckError(
                 f"{budget} is out of reach: with all arithmetic in float, {budget.shortfall()}. "
                 f"Loosen it, {'raise max_mb, ' if request.max_mb else ''}or name some layers with keep=."
             )
-        if self._work:
+        if self.work:
             self._choose_integer(budget, floor)
         if self._form.has_other_widths and not asked:
             self._widen_spared()
@@ -184,7 +192,7 @@ class _Search:
 
     def _choose_integer(self, budget: Budget, floor: Runs) -> None:
         """Keep the most harmful parts in float, until the budget holds."""
-        work, is_asked = self._work, self._request.has_budget
+        work, is_asked = self.work, self._request.has_budget
 
         @cache
         def holds(spared: frozenset[Part]) -> bool:
@@ -212,7 +220,7 @@ class _Search:
     def _widen_spared(self) -> None:
         """Give 16 bits to the matrices of the layers that proved too sensitive for integers, smallest first."""
         room = min(self._allowance(), self._limit - self.version(self.bits, self.integer).size())
-        spared = [part.matrix for part in self._work if isinstance(part, Layer) and part not in self.integer]
+        spared = [part.matrix for part in self.work if isinstance(part, Layer) and part not in self.integer]
         for matrix in sorted(spared, key=lambda matrix: matrix.size):
             if matrix not in self.bits and (room := room - matrix.size) >= 0:
                 self.bits[matrix] = 16
@@ -237,7 +245,7 @@ class _Search:
 
     def _size(self, bits: Bits) -> int:
         """Measure the larger of the two extremes, since the parts in integers are not yet known."""
-        return max(self.version(bits, integer).size() for integer in ((), self._work))
+        return max(self.version(bits, integer).size() for integer in ((), self.work))
 
 
 def _check_size(size: int, request: Int8Options, when: str) -> None:

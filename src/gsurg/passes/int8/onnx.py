@@ -15,7 +15,7 @@ from gsurg.passes.int8.form import Form, Int8Options
 from gsurg.passes.int8.onnx_find import find
 from gsurg.passes.int8.onnx_operators import OperatorForm
 from gsurg.passes.int8.onnx_qdq import QdqForm
-from gsurg.surgery.errors import InputError
+from gsurg.surgery.errors import CheckError, InputError
 from gsurg.surgery.graph.onnx import graphs, opsets
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet, rewrite
 from gsurg.surgery.run.context import Context, PassContext
@@ -41,7 +41,7 @@ def run(model: ir.Model, context: PassContext, **options: Any) -> ir.Model | Non
     if name == "operators" and not context.sampler.given_feeds(context.program):
         name = "weights"
 
-    model = _prepared(graphs.clone(model), context, request, name)
+    notes = _prepare(model := graphs.clone(model), request, name)
     program = context.program.succeeded_by(model)
     matrices = find(model.graph, context, request.keep, 0 if name == "qdq" else _FEWEST_ELEMENTS)
     form: Form = (
@@ -50,19 +50,27 @@ def run(model: ir.Model, context: PassContext, **options: Any) -> ir.Model | Non
         else OperatorForm(program, matrices, context, name)
     )
     result = quantize(form, context, request)
-    return None if result is None else result.model
+    if result is None:
+        return None
+    context.notes[:0] = notes
+    quantized: ir.Model = result.model
+    return quantized
 
 
-def _prepared(model: ir.Model, context: PassContext, request: Int8Options, form: str) -> ir.Model:
-    """Fold what hides a weight, and give each convolution the plain form that an integer kernel takes."""
-    if inline_products(model):
-        context.note("inlined the local functions, since they hold matrix products")
+def _prepare(model: ir.Model, request: Int8Options, form: str) -> list[str]:
+    """Fold what hides a weight, and give each convolution the plain form that an integer kernel takes.
+
+    Return what the user should know, if the model is then used.
+    """
+    notes = ["inlined the local functions, since they hold matrix products"] if inline_products(model) else []
     was, needed = model.opset_imports.get("", 0), _OPSET_FOR_BITS[request.activations]
     if form != "weights" and was < needed:
-        opsets.convert(model, needed)
-        context.note(f"opset {was} is now {needed}, for QuantizeLinear; form=weights keeps it")
+        try:
+            opsets.convert(model, needed)
+        except CheckError as error:
+            raise CheckError(f"{error} form=weights needs no other opset.") from error
+        notes.append(f"opset {was} is now {needed}, for QuantizeLinear; form=weights keeps it")
 
-    # A name in `keep=` could vanish with the node that a rule replaces, so the graph then stays as it is around it.
     kept = select(request.keep, [label(node) for node in nodes_of(model.graph)])
     rules = RuleSet(winograd.UNDO, cleanup.RULES)
 
@@ -76,4 +84,4 @@ def _prepared(model: ir.Model, context: PassContext, request: Int8Options, form:
         )
 
     rewrite(model, rules, Context(), max_growth_mb=0, merge=False)
-    return model
+    return notes

@@ -21,10 +21,6 @@ from gsurg.surgery.graph.onnx.dead_code import remove_unused
 from gsurg.surgery.graph.onnx.graphs import attribute, op, operand
 
 _ONE = np.array(1, np.float32)
-_MISFUSED = frozenset({"LeakyRelu", "Sigmoid", "AveragePool", "GlobalAveragePool"})
-"""Between a DequantizeLinear and a QuantizeLinear, onnxruntime turns these into kernels that have one scale, even if
-there is one for each channel. The file then fails."""
-_SEEN_THROUGH = frozenset({"Identity", "Dropout", "Cast", "Transpose", "Reshape", "Squeeze", "Unsqueeze"})
 
 
 class IntegerWeight:
@@ -77,7 +73,11 @@ class KernelWriter:
         """The convolutions that take another's codes as they are, so that both stay in one type and layout."""
         for node, (layer, _) in kernels.items():
             feeder, activation = feeding_convolution(node) if op(node) == "Conv" else (None, None)
-            if feeder is not None and feeder in kernels and len(layer.inputs) == len(kernels[feeder][0].inputs) == 1:
+            if (
+                feeder is not None
+                and feeder in kernels
+                and len(layer.inputs) == len(kernels[feeder][0].inputs) == 1
+            ):
                 self._feeders[node] = feeder, activation
         self._handed_on = {feeder: kernels[node][0].input for node, (feeder, _) in self._feeders.items()}
 
@@ -93,11 +93,12 @@ class KernelWriter:
     def _convolution(self, node: ir.Node, write: Builder) -> ir.Value:
         layer, weight = self._kernels[node]
         before, after = layer.input, self._handed_on.get(node, layer.output)
-        zeros = np.broadcast_to(after.zeros, after.steps.shape)
         # The kernel has one zero for its output. The bias moves each channel to its own.
         centre = after.zeros if node in self._handed_on else np.uint8(MIDDLE)
         bias = graphs.constant(operand(node, 2))
-        offsets = (zeros.astype(np.float64) - centre) * after.steps + (0 if bias is None else bias.numpy())
+        offsets = (after.zeros.astype(np.float64) - centre) * after.steps + (
+            0 if bias is None else bias.numpy()
+        )
         scales = kernel_scales(weight.scales, offsets, after.steps)
         self._results[node] = write.op(
             "QLinearConv",
@@ -112,10 +113,7 @@ class KernelWriter:
             np.rint(offsets / scales).astype(np.int32),
             **node.attributes,
         )
-        # onnxruntime transposes to channels last around its kernel. This Reshape, which changes nothing, stops it from
-        # carrying that layout on into the float operators, where a scale for each channel is five times slower.
-        codes = write.op("Reshape", self._results[node], [0] * len(weight.layout.shape))
-        return write.op("DequantizeLinear", codes, after.steps, zeros.copy(), axis=1)
+        return _by_channel(write, "DequantizeLinear", self._results[node], after, len(weight.layout.shape))
 
     def _input(self, node: ir.Node, write: Builder) -> ir.Value:
         x, (layer, weight) = node.inputs[0], self._kernels[node]
@@ -128,12 +126,10 @@ class KernelWriter:
             real = write.op("DequantizeLinear", self._results[feeder], _ONE, np.array(codes.zeros))
             return write.op("QuantizeLinear", write.copy(activation, real), _ONE, np.array(codes.zeros))
         if (x, codes) not in self._quantized:
-            if layer.axis == 1 and not _would_be_misfused(x):
-                zeros = np.full(codes.steps.shape, codes.zeros)
-                found = write.op("QuantizeLinear", x, codes.steps, zeros, axis=1)
+            if op(node) == "Conv":
+                found = _by_channel(write, "QuantizeLinear", x, codes, len(weight.layout.shape))
             else:
-                shape = [-1] + [1] * (len(weight.layout.shape) - 2)
-                scaled = write.op("Mul", x, inverse(codes.steps).reshape(shape))
+                scaled = write.op("Mul", x, inverse(codes.steps))
                 found = write.op("QuantizeLinear", scaled, _ONE, np.array(codes.zeros))
             self._quantized[x, codes] = found
         return self._quantized[x, codes]
@@ -154,11 +150,12 @@ class KernelWriter:
         )
 
 
-def _would_be_misfused(value: ir.Value | None) -> bool:
-    passed: set[str] = set()
-    while value is not None and (node := value.producer()) is not None:
-        if op(node) not in _MISFUSED | _SEEN_THROUGH:
-            return op(node) == "DequantizeLinear" and not _MISFUSED.isdisjoint(passed)
-        passed.add(op(node))
-        value = node.inputs[0]
-    return False
+def _by_channel(write: Builder, operator: str, x: ir.Value | None, codes: Codes, rank: int) -> ir.Value:
+    """Write a QuantizeLinear or a DequantizeLinear with a scale for each channel, between two Reshapes.
+
+    Those copy nothing, and keep onnxruntime's optimizer away. It would move the channels to the last axis, where
+    these operators are 5 to 80 times slower, or fuse them with a LeakyRelu into a kernel that fails on such scales.
+    """
+    zeros = np.full(codes.steps.shape, codes.zeros, np.uint8)
+    result = write.op(operator, write.op("Reshape", x, [0] * rank + [1]), codes.steps, zeros, axis=1)
+    return write.op("Reshape", result, [0] * rank)

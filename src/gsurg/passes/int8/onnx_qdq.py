@@ -47,7 +47,9 @@ class QdqForm:
         self, program: Program, matrices: Sequence[Matrix], context: PassContext, request: Int8Options
     ) -> None:
         self.program, self._context, self._keep = program, context, request.keep
-        self.matrices: Sequence[Matrix] = [each for each in matrices if all(use.dtype == np.float32 for use in each.uses)]
+        self.matrices: Sequence[Matrix] = [
+            each for each in matrices if all(use.dtype == np.float32 for use in each.uses)
+        ]
         for matrix in matrices:
             if matrix not in self.matrices:
                 context.decline(matrix.name, "the qdq form needs float32; run fp32 first")

@@ -13,8 +13,8 @@ from gsurg.surgery.runtimes.onnxruntime import OnnxRuntime
 from gsurg.surgery.runtimes.timing.in_process import best_seconds
 from gsurg.surgery.samples.sample import Gap
 
-_SLOWER = 0.9
-"""Two timings of the same model differ by up to a tenth."""
+_SLOWER, _JITTER_SECONDS = 0.9, 5e-5
+"""Two timings of the same model differ by up to a tenth, or by this much if they are very short."""
 _LOUDER = Gap(
     "inputs louder than the given ones, which the integer layers clip", "calibrate on such inputs too"
 )
@@ -68,7 +68,7 @@ def choices(
         context.note("only the weights are quantized, since no layer would be faster in integers")
 
 
-def speed(context: PassContext, result: Program, feeds: Arrays) -> None:
+def speed(context: PassContext, result: Program, feeds: Arrays, *, has_integers: bool) -> None:
     context.progress("measuring the speed", 0)
     runtime = OnnxRuntime(is_literal=False, threads=1)
     try:
@@ -78,9 +78,10 @@ def speed(context: PassContext, result: Program, feeds: Arrays) -> None:
     except RunError:
         return  # the check of the file says why
     context.figures["speedup"] = speedup = before / after
-    if speedup < _SLOWER:
+    if speedup < _SLOWER and after - before > _JITTER_SECONDS:
+        advice = ". Try form=weights" if has_integers else ""
         context.note(
-            f"WARNING: on one thread of this CPU it is slower, at {speedup:.2f} times the speed. Try form=weights"
+            f"WARNING: on one thread of this CPU it is slower, at {speedup:.2f} times the speed{advice}"
         )
     else:
         context.note(f"on one thread of this CPU it runs {speedup:.2f} times as fast as the stage before")

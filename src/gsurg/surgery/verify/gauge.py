@@ -117,11 +117,11 @@ class Gauge:
     def hearing(self) -> Hearing:
         return Hearing([self._finished(number, self.truth[number]) for number in self.heard_on(self.truth)])
 
-    def is_heard(self, name: str) -> bool:
-        """Tell whether the listener's figures cover this output, as it is or through the host steps."""
+    def is_audio(self, name: str) -> bool:
+        """Tell whether this output is audio, as it is or through the host steps."""
         found = self.hearing
-        is_consumed = name in self._outputs and name not in found.outputs and bool(found)
-        return is_consumed or name in (*found.waves, *found.probabilities)
+        is_consumed = name in self._outputs and name not in found.outputs and bool(found.waves)
+        return is_consumed or name in found.waves
 
     def heard_on(self, runs: Runs) -> list[int]:
         """Pick the samples to listen to: whole recordings, in place of their windows."""

@@ -139,7 +139,9 @@ class Hearing:
             flips += _mean(decide(old) != decide(new) for old, new in _comparable(pairs, name))
         names = (*self.waves, *self.probabilities)
         left_out = sum(
-            name in old and np.shape(new.get(name, ())) != old[name].shape for old, new in pairs for name in names
+            name in old and np.shape(new.get(name, ())) != old[name].shape
+            for old, new in pairs
+            for name in names
         )
         return Heard(
             max(gaps, default=None),
@@ -180,7 +182,7 @@ def _is_wave(value: Any) -> bool:
 
 def _decider(values: Sequence[Any]) -> Any:
     """Return the function that turns this output into decisions, or None unless it holds probabilities."""
-    values = [each.astype(np.float64) for each in values if each.size]
+    values = [each for each in values if each.size]
     if not any(each.any() for each in values):
         return None
     is_logarithm = all(each.max() <= 0 for each in values)
@@ -189,7 +191,9 @@ def _decider(values: Sequence[Any]) -> Any:
         return None
     for axis in (-1, 1):
         has_classes = all(each.ndim > max(axis, 0) and each.shape[axis] > 1 for each in chances)
-        if has_classes and all(np.allclose(each.sum(axis), 1, atol=_SUMS_TO_ONE) for each in chances):
+        if has_classes and all(
+            np.allclose(each.sum(axis, np.float64), 1, atol=_SUMS_TO_ONE) for each in chances
+        ):
             return lambda each: each.argmax(axis)
     return None if is_logarithm else lambda each: each > 0.5
 

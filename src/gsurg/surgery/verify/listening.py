@@ -86,7 +86,8 @@ def listen(reference: Subject, candidate: Subject, cases: Sequence[Case], result
     """`cases` have the reference's outputs, and `results` the candidate's. Only deciding samples count."""
     pairs = [(case, result) for case, result in zip(cases, results, strict=True) if case.sample.decides]
     hearing = Hearing([case.outputs for case, _ in pairs])
-    theirs, own = (list(each.program.decisions.durations) for each in (reference, candidate))
+    theirs = list(reference.program.decisions.durations)
+    own = list(candidate.program.decisions.durations) if theirs else []
     if not theirs or len(theirs) != len(own):
         return hearing.compare([(case.outputs, result) for case, result in pairs])
 

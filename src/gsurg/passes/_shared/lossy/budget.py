@@ -17,7 +17,7 @@ BROKEN_SNR = 3.0
 """Below this many dB, the error has more than half of the signal's power."""
 _SEARCH_SAMPLES = 2
 """Each step of a search runs only this many samples. The chosen version is then run on all."""
-_AIM = 0.95
+AIM = 0.95
 """A search stays this far within a listener's limit, since the runtime's optimizer draws the same loss anew."""
 _UNUSABLE = 1e30
 """The harm of a version that does not run."""
@@ -109,7 +109,7 @@ class Budget:
         if missed := [point for point, target in self.targets.items() if self.reading[point] < target]:
             point = min(missed, key=self.reading.__getitem__)
             return f"{point.value!r} is at {self.reading[point]:.1f} dB"
-        return f"it has {self.heard}" if self.heard.over(self.limits.times(_AIM)) else ""
+        return f"it has {self.heard}" if self.heard.over(self.limits.times(AIM)) else ""
 
     def harm_beyond(self, base: Runs, most_samples: int = _SEARCH_SAMPLES) -> Callable[[Program], float]:
         """Return a measure of the error that a version adds to `base`, as a share of what the budget has left.

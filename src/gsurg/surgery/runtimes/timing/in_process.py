@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.runtimes.session import Session
 
-_FEWEST_ROUNDS, _MOST_ROUNDS, _ENOUGH_SECONDS = 2, 30, 0.5
+_FEWEST_ROUNDS, _MOST_ROUNDS, _ENOUGH_SECONDS = 2, 200, 0.3
 
 
 def best_seconds(sessions: Sequence[Session], feeds: Arrays) -> list[float]:
