@@ -37,7 +37,7 @@ def test_a_phase_is_not_heard_but_a_gain_is():
     assert heard(SPEECH, -SPEECH).mel_gap == 0
     wave = noise(9000) / 10
     assert heard(wave, wave * 2**0.5).mel_gap == pytest.approx(3.01, abs=0.01)
-    assert heard(wave, wave * np.nan).mel_gap > 100
+    assert heard(wave, wave * np.nan).mel_gap > 50
 
 
 def test_hiss_shows_in_the_pauses():

@@ -14,8 +14,8 @@ from gsurg.surgery.verify.hearing import Heard
 from gsurg.surgery.verify.tolerance import MARGIN
 
 DEFAULT_LIMITS = Heard(mel_gap=0.7, moved=0.02, pause_noise=3.0, flipped=0.005)
-DEFAULT_SNR = 25.0
-"""For the outputs that are not audio."""
+DEFAULT_SNR, _PROBABILITY_SNR = 25.0, 40.0
+"""For the outputs that are not audio. Few samples show few flips, so probabilities are held to 1% instead."""
 _SHARE_FOR_ARITHMETIC, _DB_UNDER_WEIGHTS = 0.7, 3.0
 """Whatever rounding the weights loses, arithmetic may add this share of a limit, in power, or this many dB."""
 _SAMPLES = 4
@@ -47,7 +47,8 @@ def default(gauge: Gauge) -> Budget:
     applies = gauge.hear(gauge.truth).figures()
     limits = Heard.of({name: limit for name, limit in DEFAULT_LIMITS.figures().items() if name in applies})
     points = [p for p in gauge.read(gauge.truth) if p.view == "values" and not gauge.is_audio(p.value)]
-    return Budget(gauge, dict.fromkeys(points, DEFAULT_SNR), limits)
+    targets = {p: _PROBABILITY_SNR if p.value in gauge.hearing.probabilities else DEFAULT_SNR for p in points}
+    return Budget(gauge, targets, limits)
 
 
 def relaxed(goal: Budget, floor: Runs) -> Budget:

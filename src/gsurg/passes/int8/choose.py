@@ -23,8 +23,8 @@ _T = TypeVar("_T")
 Bits = dict[Matrix, int]
 """The matrices that have another width than 8."""
 _MB = 1_000_000
-_SPARE_BYTES_PER_WEIGHT = 0.04
-"""What the default budget may spend on keeping the most sensitive matrices in 16 bits."""
+_SPARE_BYTES_PER_WEIGHT, _SPARE_BYTES = 0.04, 80_000
+"""What the default budget may spend on 16-bit matrices: for each weight, or in all if a small model misses it."""
 _MOST_HARM_FOR_WORK = 4.0
 """By default, a layer stays in float if its share of the budget is this many times its share of the work."""
 
@@ -187,7 +187,7 @@ class _Search:
         if self._request.has_budget:
             spared = search.until(lambda some: goal.holds(self.version(dict.fromkeys(some, 16))))
         else:
-            spared = search.within(min(room, self._allowance()))
+            spared = search.within(min(room, max(self._allowance(), _SPARE_BYTES)))
         self.bits = dict.fromkeys(spared, 16)
 
     def _choose_integer(self, budget: Budget, floor: Runs) -> None:
