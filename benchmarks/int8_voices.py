@@ -50,7 +50,6 @@ def onnxruntime_quantizers(source, calibration, folder):
         op_types_to_quantize=["Conv", "MatMul"],
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
-        extra_options={"CalibMaxIntermediateOutputs": 1},
     )
     return paths
 

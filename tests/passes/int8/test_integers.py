@@ -173,7 +173,7 @@ def test_durations_are_computed_in_float_and_heard_with_the_originals():
     assert report["verified"] and "louder than the given" in report["summary"]
     assert len(stage["figures"]["in_integers"]) == 2 and "rounded duration" in reasons(stage)
     heard = output["numerics"]["heard"]
-    assert 0 < heard["moved"] < 0.1 and 0 < heard["mel_gap"] < 0.7
+    assert heard["moved"] <= 0.02 and 0 < heard["mel_gap"] < 0.7
 
 
 def test_an_old_opset_is_raised():

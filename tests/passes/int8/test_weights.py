@@ -187,3 +187,14 @@ def test_webgpu_gets_float_arithmetic():
 def test_audio_is_heard_through_the_host_steps():
     stages = gsurg.apply(VOC, ["strip-istft", "int8"]).report["stages"]
     assert all(0 < stage["numerics"]["heard"]["mel_gap"] < 1 for stage in stages[-2:])
+
+
+def test_a_bad_sample_outside_the_search_is_no_refusal():
+    """One sample lies almost wholly in the weight's null space, so rounding drowns its output."""
+    weight = kernel(160, 80)
+    inputs = signals(4, 160, count=9)
+    inputs[5]["x"] = (noise(4, 80) @ np.linalg.svd(weight.T)[2][80:] * 100 + noise(4, 160)).astype(np.float32)
+    source = model("g (float[T,160] x) => (float[T,80] y) { y = MatMul(x, w) }", w=weight)
+    result, stage = apply(source, "int8", inputs)
+    assert stage["figures"]["snr"] == pytest.approx(loss(source, result, inputs[5]), abs=0.1)
+    assert stage["figures"]["snr"] < loss(source, result, inputs[0]) - 12

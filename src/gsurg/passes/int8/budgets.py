@@ -18,20 +18,17 @@ DEFAULT_SNR, _PROBABILITY_SNR = 25.0, 40.0
 """For the outputs that are not audio. Few samples show few flips, so probabilities are held to 1% instead."""
 _SHARE_FOR_ARITHMETIC, _DB_UNDER_WEIGHTS = 0.7, 3.0
 """Whatever rounding the weights loses, arithmetic may add this share of a limit, in power, or this many dB."""
-_SAMPLES = 4
-"""The default budget is sought on this many samples, held-out ones first. The check then runs all."""
-_SCATTER = 1.5
-"""How much worse than those few all samples together may be."""
-_FEW_TIPPED = Heard(moved=0.03, pause_noise=1.0, flipped=0.01)
-"""And what may come on top, since a count over a few samples can be zero by chance."""
+SEARCH_SAMPLES = 4
+"""The default budget is sought on this many samples, held-out ones first. The result is then measured on all."""
+_SCATTER, _FEW_TIPPED = 1.25, Heard(moved=0.01, pause_noise=0.5, flipped=0.005)
+"""What the check allows beyond the measured figures, since the runtime's optimizer draws the same loss anew."""
 
 
 def open_gauge(
-    program: Program, context: PassContext, request: Int8Options, feeds: Sequence[Arrays]
+    program: Program, context: PassContext, request: Int8Options, feeds: Sequence[Arrays], most: int | None
 ) -> Gauge | None:
     """Unless `min_snr` alone is the budget, every version runs with the original's durations."""
     holds_durations = request.min_snr is None or bool(request.limits)
-    most = None if request.has_budget else _SAMPLES
     return shared.open_gauge(
         context,
         request.min_snr,
@@ -63,11 +60,19 @@ def relaxed(goal: Budget, floor: Runs) -> Budget:
     return Budget(goal.gauge, targets, Heard.of(limits))
 
 
-def settle(context: PassContext, request: Int8Options, budget: Budget) -> None:
-    """Report the loss of the version that `budget` checked last, and tell the check what to hold it to."""
-    if not request.has_budget:
-        refuse_broken(budget.reading, context, "set min_snr")
-        context.figures["budget"] = {"snr": lowest(budget.targets), **budget.limits.figures()}
-        context.heard_limits = budget.limits.times(_SCATTER).plus(_FEW_TIPPED)
-    least = request.min_snr or (lowest(budget.reading) or 0) - MARGIN
-    report_loss(context, budget.gauge, budget.reading, least)
+def settle_default(context: PassContext, budget: Budget, gauge: Gauge, result: Program) -> None:
+    """Measure the result on all of this gauge's samples, and tell the check what to hold it to."""
+    runs = gauge.excuse_decisions(result)
+    reading, heard = gauge.read(runs), gauge.hear(runs).figures()
+    refuse_broken(reading, context, "set min_snr")
+    context.figures["budget"] = {"snr": lowest(budget.targets), **budget.limits.figures()}
+    limits = {
+        name: max(limit, heard[name]) for name, limit in budget.limits.figures().items() if name in heard
+    }
+    context.heard_limits = Heard.of(limits).times(_SCATTER).plus(_FEW_TIPPED)
+    report_loss(context, gauge, reading, (lowest(reading) or 0) - MARGIN)
+
+
+def settle_asked(context: PassContext, budget: Budget, min_snr: float | None) -> None:
+    """Report the loss of the version that the user's budget checked last."""
+    report_loss(context, budget.gauge, budget.reading, min_snr or (lowest(budget.reading) or 0) - MARGIN)

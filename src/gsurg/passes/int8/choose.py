@@ -45,9 +45,8 @@ def quantize(form: Form, context: PassContext, request: Int8Options) -> Program 
         raise InputError(f"the model does not run on the given inputs: {error}. Check --inputs.") from error
 
     needs_runs = context.verify or calibration or request.has_budget or request.max_mb is not None
-    gauge = (
-        budgets.open_gauge(form.program, context, request, [*held_out, *calibration]) if needs_runs else None
-    )
+    open_gauge = partial(budgets.open_gauge, form.program, context, request, [*held_out, *calibration])
+    gauge = open_gauge(None if request.has_budget else budgets.SEARCH_SAMPLES) if needs_runs else None
     if gauge is None and may_narrow:
         raise InputError(
             "max_mb needs a model that runs, to find its least sensitive weights. Give --inputs."
@@ -62,8 +61,12 @@ def quantize(form: Form, context: PassContext, request: Int8Options) -> Program 
     report.choices(
         context, form, search.bits, search.work, search.integer, weights.calibrated, len(calibration)
     )
-    if budget is not None:
-        budgets.settle(context, request, budget)
+    if budget is not None and request.has_budget:
+        budgets.settle_asked(context, budget, request.min_snr)
+    elif budget is not None:
+        context.progress("measuring the loss", 1)
+        whole = open_gauge(None) if len(context.deciding) > budgets.SEARCH_SAMPLES else None
+        budgets.settle_default(context, budget, whole or budget.gauge, result)
     if context.verify and gauge is not None and form.name in ("operators", "weights"):
         report.speed(context, result, gauge.feeds[0], has_integers=bool(search.integer))
     return result
@@ -187,7 +190,8 @@ class _Search:
         if self._request.has_budget:
             spared = search.until(lambda some: goal.holds(self.version(dict.fromkeys(some, 16))))
         else:
-            spared = search.within(min(room, max(self._allowance(), _SPARE_BYTES)))
+            needed = search.until(lambda _: True)
+            spared = [m for m in search.within(min(room, max(self._allowance(), _SPARE_BYTES))) if m in needed]
         self.bits = dict.fromkeys(spared, 16)
 
     def _choose_integer(self, budget: Budget, floor: Runs) -> None:
