@@ -35,9 +35,11 @@ lint: $(VENV)/dev.stamp
 docs: $(VENV)/base.stamp
 	$(BIN)/python -c "from gsurg.catalog import builtin, reference; print(reference.markdown(builtin.PASSES), end='')" > docs/passes.md
 
-bench: $(VENV)/dev.stamp
+bench: $(VENV)/dev.stamp $(PAGE)/node_modules/stamp
 	$(INSTALL) -r benchmarks/requirements.txt
 	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/int8_voices.py
+	$(BIN)/python benchmarks/int8_silero.py
 
 zoo: $(VENV)/dev.stamp
 	$(INSTALL) --no-deps -r benchmarks/zoo_requirements.txt

@@ -4,7 +4,7 @@
 
 `--phrases` has other sentences to calibrate on: a JSON list whose items hold codes under "piper" and "kokoro".
 `--style` is an `.npz` with a real Kokoro voice under "style". Without it, the voice is seeded noise.
-The speed in wasm needs `make test-browser` to have installed onnxruntime-web.
+The speed in wasm needs onnxruntime-web in examples/browser, where `make bench` installs it.
 """
 
 import argparse

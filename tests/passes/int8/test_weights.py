@@ -62,7 +62,7 @@ def test_a_tied_table_is_stored_once():
     text = "g (int64[T] ids) => (float[T,300] y) { e = Gather(w, ids)  t = Transpose(w)  y = MatMul(e, t) }"
     source = model(text, w=noise(300, 128))
     result, stage = apply(source, "int8")
-    assert stage["figures"]["weights"] == 1 and result.ByteSize() < 0.3 * source.ByteSize()
+    assert stage["figures"]["matrices"] == 1 and result.ByteSize() < 0.3 * source.ByteSize()
     assert loss(source, result, {"ids": np.array([0, 299, 7])}) > 38
 
 

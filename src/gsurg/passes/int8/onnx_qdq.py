@@ -169,15 +169,12 @@ class QdqForm:
                 remove_unused([value])
         for value in node.outputs:
             if scale := self._scales.get(name := name_of(value)):
-                readers, is_output = list(value.uses()), value.is_graph_output()
-                new = _round_trip(builder.after(value), value, scale, steps)
-                graphs.inherit(new, value)
+                after = builder.after(value)
+                graphs.replace_value(value, _round_trip(after, value, scale, steps))
                 value.name = builder.names.fresh(f"{name}_exact")
-                for reader, index in readers:
-                    reader.replace_input_with(index, new)
-                for index in range(len(node.graph.outputs)) if is_output and node.graph else ():
-                    if node.graph and node.graph.outputs[index] is value:
-                        node.graph.outputs[index] = new
+                next(each for each in after.written if op(each) == "QuantizeLinear").replace_input_with(
+                    0, value
+                )
 
     def _constant(
         self, node: ir.Node, index: int, array: Any, write: Builder, steps: dict[ir.Value | None, Any]

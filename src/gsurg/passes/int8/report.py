@@ -1,10 +1,10 @@
 """Says what `int8` chose, and measures how much faster that is."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from gsurg.passes._shared.quantization.matrix import Matrix
 from gsurg.passes.int8.form import Form, Part
+from gsurg.passes.int8.versions import Bits, Work
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
@@ -20,45 +20,42 @@ _LOUDER = Gap(
 )
 
 
-def choices(
-    context: PassContext,
-    form: Form,
-    bits: Mapping[Matrix, int],
-    work: Mapping[Part, float],
-    integer: Collection[Part],
-    calibrated: int,
-    samples: int,
+def weights(
+    context: PassContext, form: Form, bits: Bits, integer: Collection[Part], calibrated: int, samples: int
 ) -> None:
+    count = len(form.matrices)
     widths = Counter(bits.get(matrix, 8) for matrix in form.matrices)
     if not form.stores_spared:
-        widths = +Counter({8: len(integer), 32: len(form.matrices) - len(integer)})
+        widths = +Counter({8: len(integer), 32: count - len(integer)})
     context.figures.update(
         form=form.name,
-        weights=len(form.matrices),
+        matrices=count,
         at_4_bits=[matrix.name for matrix, width in bits.items() if width == 4],
         at_16_bits=[matrix.name for matrix, width in bits.items() if width == 16],
-        in_integers=[form.name_of(part) for part in integer],
         calibrated_matrices=calibrated,
         calibration_samples=samples,
     )
-    stored = ", ".join(f"{count:,} in {width} bits" for width, count in widths.most_common())
-    method = (
-        f"; {calibrated:,} rounded by GPTQ on {samples:,} sample{'' if samples == 1 else 's'}"
-        if samples
-        else ""
-    )
-    context.note(f"weights: {stored}{method}")
-    for part in (part for part in work if part not in integer):
-        context.decline(form.name_of(part), "the budget needs it in float")
+    stored = ", ".join(f"{each:,} in {width} bits" for width, each in widths.most_common())
+    method = f"; {calibrated:,} rounded by GPTQ on {samples:,} sample{'' if samples == 1 else 's'}"
+    context.note(f"weights: {stored}{method if samples else ''}")
+
+
+def arithmetic(
+    context: PassContext, form: Form, work: Work, integer: Collection[Part], *, is_calibrated: bool
+) -> None:
+    context.figures["in_integers"] = [form.name_of(part) for part in integer]
+    for part in work:
+        if part not in integer:
+            context.decline(form.name_of(part), "the budget needs it in float")
     if integer:
         share = sum(work[part] for part in integer) / sum(work.values())
         context.note(
-            f"in integers: {len(integer):,} of the {len(work):,} that could gain, with {share:.0%} of their work"
+            f"in integers: {len(integer):,} of {len(work):,} candidates, with {share:.0%} of their work"
         )
-        context.bridge.gaps += [_LOUDER] if samples else []
+        context.bridge.gaps += [_LOUDER] if is_calibrated else []
     elif not form.stores_spared:
         context.note("nothing is quantized, since the budget leaves no room for integer arithmetic")
-    elif not samples:
+    elif not is_calibrated:
         context.note(
             "only the weights are quantized, since integer arithmetic needs real --inputs to calibrate on"
         )

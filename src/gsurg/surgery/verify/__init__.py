@@ -2,5 +2,6 @@
 
 `check` asks that of two `subject`s, and gives a `verdict`. `floor`, `regions` and `injection` tell faults from
 rounding and look inside the graph. `verifier` applies the check to each stage of a run, `shipped` to the written
-file, and `gauge` to the versions that a lossy pass tries. May import `samples` and the packages below it.
+file, and `gauge` to the versions that a lossy pass tries. `hearing` and `listening` take a listener's figures.
+May import `samples` and the packages below it.
 """

@@ -323,7 +323,7 @@ class Verifier:
         fits = [misfit(Steps(steps).before(case.sample.feeds), ports) is None for case in self.current]
         if all(fits):
             return []
-        original.exported = []
+        original.exported, self._limits = [], Heard()  # those limits were measured on other samples
         if any(fit and case.sample.role == "given" for fit, case in zip(fits, self.current, strict=True)):
             original.cases, self.current = (
                 [case for case, fit in zip(cases, fits, strict=True) if fit]
