@@ -6,7 +6,7 @@ import pytest
 
 import gsurg
 from gsurg.surgery.errors import InputError
-from support.onnx_tools import model, noise, ops
+from support.onnx_tools import model, noise, ops, run
 from support.voices import apply, kernel, loss, reasons, sentences, signals, speaker
 
 SHAPE = (1, 16, 50)
@@ -67,6 +67,28 @@ def test_without_inputs_only_the_weights_are_behind_a_dequantize():
     result, stage = apply(block(), "int8:form=qdq")
     assert ops(result).count("DequantizeLinear") == 3 and "QuantizeLinear" not in ops(result)
     assert any("real --inputs" in note for note in stage["notes"])
+
+
+def test_a_longer_sentence_than_any_sample_keeps_its_alignment():
+    result, stage = apply(speaker(), "int8:form=qdq,activations=16", sentences())
+    assert "whole numbers" in reasons(stage)
+    result.graph.output.extend(onnx.ValueInfoProto(name=name) for name in ("durations", "token"))
+    found = run(result, x=noise(1, 64, 90, seed=9))
+    assert np.array_equal(found["token"], np.repeat(np.arange(90), found["durations"].ravel().astype(int)))
+
+
+def test_what_reaches_a_duration_through_a_comparison_stays_in_float():
+    source = model(
+        """g (float[T,16] x) => (float[U] y) {
+            h = MatMul(x, w)  t = Tanh(h)  above = Greater(t, zero)  ones = Cast<to=1>(above)
+            count = ReduceSum<keepdims=0>(ones)  half = Mul(count, k)  length = Ceil(half)
+            y = Range(zero, length, k) }""",
+        w=kernel(16, 16),
+        zero=0.0,
+        k=0.5,
+    )
+    result, stage = apply(source, "int8:form=qdq", signals(3, 16))
+    assert "QuantizeLinear" not in ops(result) and "rounded duration" in reasons(stage)
 
 
 def test_durations_and_masks_stay_in_float():

@@ -61,9 +61,8 @@ class _XnnpackForm:
         self.program, flow = context.program.succeeded_by(editor.program), AtenFlow(editor)
         self._names, self._context = flow.names, context
         self._has_samples = bool(context.sampler.given_feeds(context.program))
-        durations = self.program.decisions.durations.values()
         self._delicate = {
-            flow.nodes[op] for op in structure.feeding_durations_or_phases(list(flow.nodes), durations)
+            flow.nodes[op] for op in structure.feeding_durations_or_phases(list(flow.nodes), self.program)
         }
         labels = {node: label(node) for node in nodes.calls(editor.program.graph_module)}
         self.matrices: Sequence[Matrix] = find_matrices(

@@ -38,9 +38,8 @@ class OperatorForm:
         if self.name == "weights":
             return Calibration()
         flow = OnnxFlow(self.program.model)
-        durations = self.program.decisions.durations.values()
         delicate = {
-            flow.nodes[each] for each in structure.feeding_durations_or_phases(list(flow.nodes), durations)
+            flow.nodes[each] for each in structure.feeding_durations_or_phases(list(flow.nodes), self.program)
         }
         found = []
         for matrix in filter(layers.may_be_faster, self.matrices):

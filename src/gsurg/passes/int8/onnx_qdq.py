@@ -85,8 +85,10 @@ class QdqForm:
         """List the operators that nothing keeps in float, and decline the others."""
         ops, graph = list(self._flow.nodes), self.program.model.graph
         named = select(self._keep, [each.label for each in ops])
-        durations = self.program.decisions.durations.values()
-        exact = dict.fromkeys(structure.feeding_durations_or_phases(ops, durations), FEEDS_AMPLIFIER)
+        exact = dict.fromkeys(structure.feeding_durations_or_phases(ops, self.program), FEEDS_AMPLIFIER)
+        exact |= dict.fromkeys(
+            structure.whole_numbers(ops), "it counts in whole numbers, which must stay exact"
+        )
         # An accelerator computes a norm that is a single operator in higher precision inside.
         exact |= {o: why for o, why in structure.reasons(ops).items() if not o.kind.endswith("Normalization")}
         exact |= {each: KEPT for each in ops if each.label in named}

@@ -53,6 +53,15 @@ def descendants(rows: Iterable[Row], names: Iterable[str]) -> set[str]:
     return found
 
 
+def ancestors(rows: Sequence[Row], names: Iterable[str]) -> set[str]:
+    """Find the values whose elements those of `names` depend on, which are included."""
+    found = set(names)
+    for row in reversed(rows):
+        if not found.isdisjoint(row.outputs):
+            found.update(filter(None, data_inputs(row)))
+    return found
+
+
 @dataclass(frozen=True)
 class Decisions:
     """The places where a model turns real numbers into whole ones, as it does for durations and indices."""

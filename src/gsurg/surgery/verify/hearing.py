@@ -155,8 +155,11 @@ class Hearing:
 
 
 def share_moved(pairs: Iterable[tuple[Any, Any]]) -> float | None:
-    """Count the share of durations that differ, over pairs of the original's and the result's."""
-    return next(iter(_mean(old != new for old, new in pairs)), None)
+    """Count the share of durations that differ, over pairs of the original's and the result's.
+
+    One that is not finite spoils its whole sentence.
+    """
+    return next(iter(_mean((old != new) | ~np.isfinite(new).all() for old, new in pairs)), None)
 
 
 def _comparable(pairs: Sequence[tuple[Arrays, Arrays]], name: str) -> Iterator[tuple[Any, Any]]:

@@ -1,10 +1,12 @@
 """Finds the operators that must stay float32 because of their role, whatever the samples show."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 
 from gsurg.passes._shared.floats.flow import HALF_MAX, HALF_TINY, MOVERS, Op, Value, flood, values_of
 from gsurg.passes._shared.lossy.filters import MatrixKind, classify_weight
+from gsurg.surgery.graph.flow import ancestors
+from gsurg.surgery.programs.program import Program
 
 FRONT_END = "it is part of a spectral front end, whose quiet bins half precision loses"
 ANGLE = "it computes a phase, a position or a rotary angle"
@@ -61,10 +63,16 @@ def feeding_amplifiers(ops: Sequence[Op]) -> set[Op]:
     return flood(_of(ops, _DECISIONS | {"CumSum"}), Op.before, lambda op: True)
 
 
-def feeding_durations_or_phases(ops: Sequence[Op], durations: Collection[str]) -> set[Op]:
-    """Find all that comes before these values, which are rounded, or before the running sum of a phase."""
-    rounded = [op for op in ops if any(value.name in durations for value in op.outputs)]
+def feeding_durations_or_phases(ops: Sequence[Op], program: Program) -> set[Op]:
+    """Find all that comes before a rounded duration, through comparisons too, or before the running sum of a phase."""
+    before = ancestors(program.rows(), program.decisions.durations.values())
+    rounded = [op for op in ops if any(value.name in before for value in op.outputs)]
     return flood([*rounded, *_of(_angles(ops), {"CumSum"})], Op.before, lambda op: True)
+
+
+def whole_numbers(ops: Sequence[Op]) -> set[Op]:
+    """Find each rounding, what is computed from its result alone, and the readers of all that."""
+    return _with_results(_of(ops, {"Round", "Ceil", "Floor"}))
 
 
 def _of(ops: Iterable[Op], kinds: Iterable[str]) -> list[Op]:
