@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-from gsurg.passes._shared.lossy.budget import Budget, audible, open_gauge, refuse_broken, report_loss
+from gsurg.passes._shared.lossy.budget import (
+    Budget,
+    audible,
+    check_max_mb,
+    open_gauge,
+    refuse_broken,
+    report_loss,
+)
 from gsurg.passes._shared.lossy.search import SensitivitySearch
 from gsurg.passes._shared.quantization.calibration import record_moments, split_samples
 from gsurg.passes._shared.quantization.grid import Quantized, Scheme, plain_grid, searched_grid
@@ -58,8 +65,7 @@ class Int4Options:
 
 def quantize(level: Quantizable, context: PassContext, request: Int4Options) -> Program | None:
     """Return the quantized model, or None if it has no matrix to quantize."""
-    if request.max_mb is not None and not request.max_mb > 0:
-        raise InputError(f"max_mb={request.max_mb:g} is no usable size. Give megabytes above 0.")
+    check_max_mb(request.max_mb)
     calibration, held_out = _split(context, request.method)
     if not level.matrices:
         context.note("found no matrix to quantize")

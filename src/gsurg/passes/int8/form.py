@@ -4,10 +4,9 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
-from gsurg.passes._shared.lossy.budget import check_min_snr
+from gsurg.passes._shared.lossy.budget import check_max_mb, check_min_snr
 from gsurg.passes._shared.quantization.grid import Floats, Quantized
 from gsurg.passes._shared.quantization.matrix import Matrix
-from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.verify.hearing import LIMIT_KEYS, Heard
@@ -34,8 +33,7 @@ class Int8Options:
             **{k: v for k, v in options.items() if k not in LIMIT_KEYS}, limits=Heard.limits(options)
         )
         check_min_snr(request.min_snr)
-        if request.max_mb is not None and not request.max_mb > 0:
-            raise InputError(f"max_mb={request.max_mb:g} is no usable size. Give megabytes above 0.")
+        check_max_mb(request.max_mb)
         return request
 
     @property

@@ -69,6 +69,11 @@ def check_min_snr(min_snr: float | None) -> None:
         raise InputError(f"min_snr={min_snr:g} is no usable budget. Give decibels above 0, such as 30.")
 
 
+def check_max_mb(max_mb: float | None) -> None:
+    if max_mb is not None and not max_mb > 0:
+        raise InputError(f"max_mb={max_mb:g} is no usable size. Give megabytes above 0.")
+
+
 class Budget:
     """The lowest SNR that each output may have on each sample, and limits on the listener's figures."""
 
