@@ -1,6 +1,7 @@
 """The listener's figures, and the passes and commands that report them and hold a model to them."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -9,9 +10,10 @@ import soundfile
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
 import gsurg
+from gsurg.inspect.workbench import Workbench
 from gsurg.surgery.errors import CheckError
 from gsurg.surgery.verify.hearing import Hearing
-from support.onnx_tools import VOC, noise, run
+from support.onnx_tools import VOC, model, noise, run
 from support.voices import detector, sentences, signals, speaker
 
 SPEECH = soundfile.read(VOC.parent / "feature_extractor/speech.wav", dtype="float32")[0][:, 0]
@@ -119,6 +121,32 @@ def test_each_lossy_pass_meets_a_mel_gap_that_it_would_miss(spelling, limit):
         return report["stages"][1]["numerics"]["heard"]["mel_gap"]
 
     assert gap(f"{spelling}max_mel_gap={limit}") <= limit < gap(spelling)
+
+
+def test_diff_does_not_agree_by_ear_if_a_recording_fails(cli):
+    """The state counts the windows, and the second model looks that count up in a table that ends too soon."""
+    text = """g (float[1,512] x, float[1,1] state) => (float[1,1] p, float[1,1] stateN) {
+        stateN = Add(state, one)  index = Cast<to=7>(state)  gain = Gather(table, index)
+        level = ReduceMean(x, axes)  z = Mul(level, gain)  p = Sigmoid(z) }"""
+    for name, rows in (("a.onnx", 100), ("b.onnx", 20)):
+        onnx.save(model(text, one=1.0, table=np.ones(rows), axes=[1]), name)
+    soundfile.write("a.wav", SPEECH[: 512 * 40], 16000)
+    with mock.patch.object(Workbench, "_cases_of", early_cases):
+        outcome = cli(
+            "diff",
+            "a.onnx",
+            "b.onnx",
+            *["--inputs", "a.wav", "--sample-rate", "16000", "--window", "512"],
+            "--max-flipped",
+            0.1,
+            "--json",
+        )
+    assert outcome.code == 1 and "cannot be played" in outcome.json["notes"][-1]
+
+
+def early_cases(bench, side, cases=Workbench._cases_of):
+    """Leave the later windows to the recording alone."""
+    return [case for case in cases(bench, side) if case.sample.feeds["state"].max() < 20]
 
 
 def test_int4_meets_a_limit_on_flips():

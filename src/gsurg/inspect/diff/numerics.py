@@ -1,7 +1,6 @@
 """Decides whether two models agree, and finds where they part."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -90,7 +89,13 @@ class DivergenceSearch:
         found = self._trace(self._most_telling(failing) if sample is None else sample % len(self._trials))
         if failure := next((trial.failure for trial in self._trials if trial.failure), None):
             return replace(found, notes=[*found.notes, failure])
-        found.heard = self._heard
+        try:
+            found.heard = self._heard
+        except RunError as error:
+            if self._tolerance.heard:  # otherwise the check below says what fails
+                return replace(
+                    found, notes=[*found.notes, f"a recording cannot be played through both: {error}."]
+                )
         if self._tolerance.heard:
             return self._judged_by_ear(found)
         if self._decided is None:
@@ -120,12 +125,9 @@ class DivergenceSearch:
     def _heard(self) -> Heard:
         pairing = self._pairing
         cases, results = pairing.cases, [trial.result for trial in pairing.trials]
-        with suppress(RunError):  # the check then says what fails
-            if clips := self._sampler.clips:
-                played = [
-                    (Case(each, pairing.reference.run(each)), pairing.candidate.run(each)) for each in clips
-                ]
-                cases, results = [case for case, _ in played], [result for _, result in played]
+        if clips := self._sampler.clips:
+            cases = [Case(each, pairing.reference.run(each)) for each in clips]
+            results = [pairing.candidate.run(each) for each in clips]
         return listen(pairing.reference, pairing.candidate, cases, results)
 
     def _judged_by_ear(self, found: Numerics) -> Numerics:
