@@ -1,7 +1,6 @@
 """The files that `gsurg host` writes, and the streaming iSTFT."""
 
 import json
-import os
 import re
 import runpy
 import shutil
@@ -17,6 +16,7 @@ import pytest
 from gsurg import host
 from gsurg.host import formula, standalone
 from gsurg.host.kinds import KINDS
+from support.host_steps import CONDITION, FIR, STFT, istft, needs_node
 from support.onnx_tools import VOC, noise, run, snr
 
 HOSTILE = "__proto__", '"\'\'\'"""</script>\\\n${x}\u2028\u97f3'
@@ -37,8 +37,7 @@ def document(before=(), after=()):
 
 
 def node(script, **options):
-    if not shutil.which("node") and not os.environ.get("CI"):
-        pytest.skip("Node.js is not installed")
+    needs_node()
     done = subprocess.run(
         ["node", "--input-type=module", "--eval", script], capture_output=True, text=True, **options
     )
@@ -69,34 +68,6 @@ def javascript(tmp_path):
         return [{n: np.array(x, t).reshape(dims) for n, t, dims, x in each} for each in results]
 
     return invoke
-
-
-def istft(n_fft, hop, **changes):
-    """Of `spec[batch, frames, magnitudes and phases]`, as torch.istft does it."""
-    bins = changes.pop("bins", n_fft // 2 + 1)
-    parts = {"a": {"start": 0, "step": 1}, "b": {"start": bins, "step": 1}}
-    return {
-        "step": "istft",
-        "input": "spec",
-        "output": "audio",
-        "layout": {
-            "axes": ["batch", "frames", "channels"],
-            "channels": 2 * bins,
-            "bins": bins,
-            "parts": parts,
-        },
-        "activations": {"magnitude": ["min", ["exp", "a"], 100], "phase": "b"},
-        "n_fft": n_fft,
-        "hop_length": hop,
-        "window": np.hamming(n_fft + 1)[:-1].astype(np.float32).tolist(),
-        "gain": 1.0,
-        "bin_gains": None,
-        "envelope": {"kind": "window_square", "guarded": False, "head": [], "tail": []},
-        "trim": [n_fft // 2] * 2,
-        "length": None,
-        "then": "wave",
-        "result": {"type": "float32", "shape": ["batch", "samples"]},
-    } | changes
 
 
 def odd_heads(count):
@@ -193,25 +164,6 @@ def test_javascript_matches_torch_at_any_n_fft(javascript):
         assert snr(expected.numpy(), result["audio"]) > 120
 
 
-STFT = {
-    "step": "stft",
-    "input": "x",
-    "output": "f",
-    "keep_input": False,
-    "length": None,
-    "pad": [10, 10],
-    "pad_mode": "reflect",
-    "hop_length": 7,
-    "window": np.hanning(20).tolist(),
-    "bins": 11,
-    "power": 2,
-    "epsilon": 1e-3,
-    "filters": None,
-    "drop_frames": 0,
-    "then": "x",
-    "type": "float32",
-    "axes": ["batch", "bands", "frames"],
-}
 NORMALIZE = {
     "step": "normalize",
     "input": "x",
@@ -220,31 +172,8 @@ NORMALIZE = {
     "epsilon": 0.1,
     "epsilon_under_root": True,
 }
-CONDITION = {
-    "step": "condition",
-    "input": "x",
-    "output": "y",
-    "keep_input": False,
-    "time_axis": 1,
-    "lengths": None,
-}
-CONDITION |= {"remove_dc": True, "preemphasis": 0.97, "before_start": "constant"}
 BANDS = {"step": "normalize_bands", "input": "x", "axes": ["bands", "frames"], "lengths": None, "then": "x"}
 BANDS |= {"frames_of_length": [-3, 2], "center": True, "deviation": None, "zero_padding": True}
-FIR = {
-    "step": "fir",
-    "input": "x",
-    "taps": noise(1, 9).tolist(),
-    "up": 1,
-    "delay": 4,
-    "extra": 0,
-    "bias": 0.5,
-}
-FIR |= {
-    "pad_mode": "constant",
-    "then": "wave",
-    "result": {"type": "float32", "shape": ["batch", 1, "samples"]},
-}
 ARGUMENTS = dict.fromkeys(formula.FUNCTIONS, ("x",)) | {"where": (["greater", "x", 9], "x", 2)}
 BINARY = "add and div equal greater greater_equal max min mul or pow sub"
 ARGUMENTS |= dict.fromkeys(BINARY.split(), ("x", 1.5)) | {"exp": (["neg", "x"],), "erf": (["log", "x"],)}

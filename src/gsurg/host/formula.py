@@ -73,3 +73,10 @@ def evaluate(formula: Any, variables: Mapping[str, Array]) -> Array:
 
     with np.errstate(all="ignore"):
         return np.asarray(value(formula))
+
+
+def needs_whole_clip(formula: Any) -> bool:
+    """Tell whether a formula takes the peak or the mean of a waveform."""
+    return isinstance(formula, list) and (
+        formula[0].startswith(("clip_", "batch_")) or any(map(needs_whole_clip, formula[1:]))
+    )

@@ -125,3 +125,22 @@ KINDS = {
         },
     ),
 }
+
+_PORT = {"name": str, "type": is_dtype}
+STREAM = {
+    "time_axes": {str: (None, is_integer)},
+    "batch": (None, {"input": str, "axis": is_integer}),
+    "first": (None, {"file": str, "inputs": {str: is_dtype}, "results": [str]}),
+    "inputs": [_PORT | {"source": str, "axis": is_integer, "stride": is_size, "shortest": is_integer}],
+    "held": [_PORT | {"source": str}],
+    "outputs": [
+        _PORT
+        | {"shape": [(is_integer, "batch", "time")], "axis": is_integer, "stride": is_size}
+        | {"delay": is_integer, "skipped": is_integer}
+    ],
+    "whole": [str],
+    "state": [{"input": str, "output": str, "type": is_dtype, "shape": [is_integer]}],
+    "lengths": {"input": str, "output": str},
+    "steps": {"first": is_size, "lead": is_integer, "tail": is_integer, "most": is_size, "is_fixed": FLAG},
+}
+"""How to drive a streaming model, as `host.stream` in a meta file. The manual's page on streaming explains it."""

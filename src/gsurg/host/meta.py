@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gsurg.host import schema
-from gsurg.host.kinds import KINDS
+from gsurg.host.kinds import KINDS, STREAM
 from gsurg.host.steps import Steps
 
 FORMAT = "gsurg.meta"
@@ -51,8 +51,13 @@ def _validate(document: dict[str, Any], path: Path) -> None:
     assumptions = [{"source": str, "code": str, "what": str}]
     if (place := schema.mismatch(assumptions, document.get("assumptions", []))) is not None:
         raise TypeError(f"assumptions{place}")
-    if document["host"].keys() != {"before", "after"}:
+    if document["host"].keys() - {"before", "after", "stream"}:
         raise newer
+    if (
+        "stream" in document["host"]
+        and (place := schema.mismatch(STREAM, document["host"]["stream"])) is not None
+    ):
+        raise TypeError(f"host.stream{place}")
     for step in [*document["host"]["before"], *document["host"]["after"]]:
         if step["step"] not in KINDS:
             raise newer

@@ -51,6 +51,28 @@ def stream(spec=None, *, length=None):
     """Start an iSTFT that takes the graph's output in chunks of frames: `push` each, then `flush`."""
     return open_stream(AFTER, spec, length)
 '''
+_PYTHON_LIVE = '''
+
+def generate(inputs, run=None):
+    """Take all of the input at once, and yield the output as it is computed. See `connect` for `run`."""
+    return start(run).generate(inputs)
+
+
+def start(run=None):
+    """Start a clip whose input comes in pieces: `push` each, then `flush`. See `connect` for `run`."""
+    host = {"before": BEFORE, "after": AFTER, "stream": STREAM}
+    return Live(host, run or connect(), lambda step, arrays: _run([step], arrays))
+
+
+@cache
+def connect(folder=Path(__file__).parent):
+    """Open the graphs in onnxruntime, and return `run(part, feeds)`, which gives that graph's outputs by name."""
+    import onnxruntime
+
+    sessions = {part: onnxruntime.InferenceSession(Path(folder, file)) for part, file in FILES.items()}
+    names = {part: [each.name for each in session.get_outputs()] for part, session in sessions.items()}
+    return lambda part, feeds: dict(zip(names[part], sessions[part].run(None, feeds)))
+'''
 _JS_HEAD = """// The host steps of one model, with no dependency. {mark}.
 //
 //   const outputs = after(await run(before(inputs)));  // equals the original model's outputs
@@ -70,6 +92,28 @@ _JS_STREAM = """
 /** Start an iSTFT that takes the graph's output in chunks of frames: `push` each, then `flush`. */
 export const stream = ({ spec, length } = {}) => openStream(AFTER, spec, length);
 """
+_JS_LIVE = """
+/** Take all of the input at once, and yield the output as it is computed. `run` comes from `connect`. */
+export const generate = (inputs, run) => start(run).generate(inputs);
+
+/** Start a clip whose input comes in pieces: await `push` of each, then `flush`. `run` comes from `connect`. */
+export function start(run) {
+  if (typeof run !== "function") throw new Error("give the graphs first: start(await connect(ort))");
+  return new Live({ before: BEFORE, after: AFTER, stream: STREAM }, run, runStep);
+}
+
+/** Open the graphs in onnxruntime, and resolve to `run(part, feeds)`. By default they lie beside this file. */
+export async function connect(ort, options = {}, folder = new URL(".", import.meta.url)) {
+  const sessions = {};
+  for (const [part, file] of Object.entries(FILES)) {
+    const url = new URL(encodeURIComponent(file), new URL(folder, globalThis.location?.href ?? import.meta.url));
+    const model = url.protocol === "file:" ? process.getBuiltinModule("fs").readFileSync(url) : url.href;
+    sessions[part] = await ort.InferenceSession.create(model, options);
+  }
+  const wrap = ([name, { type, data, dims }]) => [name, new ort.Tensor(type, data, dims)];
+  return (part, feeds) => sessions[part].run(Object.fromEntries(Object.entries(feeds).map(wrap)));
+}
+"""
 
 
 def source(document: dict[str, Any], language: str) -> str:
@@ -78,6 +122,9 @@ def source(document: dict[str, Any], language: str) -> str:
     kinds = sorted({step["step"] for step in (*host["before"], *host["after"])})
     model = {key: document.get(key, []) for key in ("inputs", "outputs")}
     data = {"MODEL": document["model"] | model, "BEFORE": host["before"], "AFTER": host["after"]}
+    if plan := host.get("stream"):
+        first = {"first": plan["first"]["file"]} if plan["first"] else {}
+        data |= {"STREAM": plan, "FILES": first | {"step": document["model"]["file"]}}
     return (_python if language == "python" else _javascript)(kinds, data)
 
 
@@ -86,6 +133,9 @@ def _python(kinds: list[str], data: dict[str, Any]) -> str:
     if "istft" in kinds:
         api, modules = api + _PYTHON_STREAM, [*modules, "stream"]
     imports: set[str] = set()
+    if "STREAM" in data:
+        api, modules = api + _PYTHON_LIVE, [*modules, "live"]
+        imports = {"from functools import cache", "from pathlib import Path"}
     bodies = []
     for text in _sources(modules, "{}.py").values():
         tree = ast.parse(text)
@@ -103,7 +153,10 @@ def _python(kinds: list[str], data: dict[str, Any]) -> str:
 def _javascript(kinds: list[str], data: dict[str, Any]) -> str:
     module_syntax = re.compile(r"^import [^;]*;\n+|^export ", re.MULTILINE)
     head = _JS_HEAD.format(mark=MARK) + _JS_API + (_JS_STREAM if "istft" in kinds else "")
-    code = [module_syntax.sub("", text) for text in _sources(map(_module_of, kinds), "js/{}.js").values()]
+    modules = [_module_of(kind) for kind in kinds]
+    if "STREAM" in data:
+        head, modules = head + _JS_LIVE, [*modules, "live"]
+    code = [module_syntax.sub("", text) for text in _sources(modules, "js/{}.js").values()]
     constants = [f"export const {name} = {_literal(each, _in_javascript)};\n" for name, each in data.items()]
     return "\n".join([head, *code, f"const STEPS = {{ {', '.join(kinds)} }};\n", *constants])
 

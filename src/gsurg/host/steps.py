@@ -76,5 +76,9 @@ def _run(steps: list[Step], arrays: Mapping[str, Any]) -> Arrays:
         raise TypeError("host steps take a dict of arrays by name, such as dict(zip(names, outputs))")
     current = dict(arrays)
     for step in steps:
-        current = KINDS[step["step"]].run(step, current)
+        current = run_step(step, current)
     return current
+
+
+def run_step(step: Step, arrays: Arrays) -> Arrays:
+    return KINDS[step["step"]].run(step, arrays)

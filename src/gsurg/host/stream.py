@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gsurg.host.formula import Array, evaluate
+from gsurg.host.formula import Array, evaluate, needs_whole_clip
 from gsurg.host.istft import divide_by_envelope, overlap_add, shaped, spectrum, time_frames
 
 
@@ -15,7 +15,7 @@ class IstftStream:
     """
 
     def __init__(self, step: dict[str, Any], length: int | None = None) -> None:
-        if _needs_whole_clip(step["then"]):
+        if needs_whole_clip(step["then"]):
             raise ValueError("this waveform is scaled by its own peak or mean, so it cannot be streamed")
         if step["length"] is not None and length is None:
             raise ValueError(f"give the waveform's length, which the graph puts out as {step['length']!r}")
@@ -85,9 +85,3 @@ def open_stream(steps: list[dict[str, Any]], spec: str | None, length: int | Non
     if any(step["step"] == "fir" and step["input"] == head["output"] for step in steps):
         raise ValueError("this waveform is filtered after its iSTFT, so it cannot be streamed")
     return IstftStream(head, length)
-
-
-def _needs_whole_clip(formula: Any) -> bool:
-    return isinstance(formula, list) and (
-        formula[0].startswith(("clip_", "batch_")) or any(map(_needs_whole_clip, formula[1:]))
-    )

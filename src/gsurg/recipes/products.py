@@ -1,6 +1,5 @@
 """Caches all that a job wrote, so that an unchanged job needs no process and no graph library."""
 
-import glob
 import json
 import shutil
 from dataclasses import asdict, replace
@@ -66,8 +65,7 @@ class Products:
 
     def _files(self) -> dict[str, Path]:
         job, inputs = self._job, self._job.settings.save_inputs
-        data = job.output.parent.glob(f"{glob.escape(job.output.name)}.{'[0-9a-f]' * 12}.data")
-        model = [job.output, meta.meta_path(job.output), *data]
+        model = [job.output, meta.meta_path(job.output), *meta.named_by_content(job.output)]
         if not job.passes:
             model.append(saved.path_for(job.output))
         groups = {

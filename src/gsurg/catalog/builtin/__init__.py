@@ -1,6 +1,6 @@
 """The declarations of gsurg's own passes, by family. May import only `surgery.run.protocol`."""
 
-from gsurg.catalog.builtin import encoders, fusion, general, levels, precision, spectral
+from gsurg.catalog.builtin import encoders, fusion, general, levels, precision, spectral, streaming
 
 PASSES = (
     *spectral.PASSES,
@@ -8,5 +8,6 @@ PASSES = (
     *general.PASSES,
     *fusion.PASSES,
     *precision.PASSES,
+    *streaming.PASSES,
     *levels.PASSES,
 )

@@ -71,6 +71,11 @@ def _summary(terminal: Terminal, report: Document) -> None:
         )
         memory = "" if model["memory_bytes"] is None else size(model["memory_bytes"])
         rows.append([model["model"], *map(_duration, times), memory, size(model["bytes"])])
+    if any(model["streams"] for model in models):
+        for row, cell in zip(
+            rows, ["first output", *(_duration(m["first_output_ms"]) for m in models)], strict=True
+        ):
+            row.insert(1, cell)
     if any(factors := [model["real_time_factor"] for model in models]):
         for row, cell in zip(
             rows, ["RTF", *(f"{each:.3g}" if each else "" for each in factors)], strict=True

@@ -53,12 +53,13 @@ def host(terminal: Terminal, meta: Path, language: str | None, output: Path | No
 
     steps = [step["step"] for side in ("before", "after") for step in document["host"][side]]
     functions = ["before", "after", "stream"] if "istft" in steps else ["before", "after"]
+    is_streamed = "stream" in document["host"]
+    functions += ["generate", "start", "connect"] if is_streamed else []
     terminal.line("Wrote ", (str(output), "bold"), f" with {', '.join(functions)}.")
-    terminal.line(
-        f"Host steps: {', '.join(steps)}."
-        if steps
-        else "The model has no host steps, so these functions return what they are given."
-    )
+    if steps:
+        terminal.line(f"Host steps: {', '.join(steps)}.")
+    elif not is_streamed:
+        terminal.line("The model has no host steps, so these functions return what they are given.")
     return {"ok": True, "output": str(output), "lang": language, "steps": steps, "functions": functions}
 
 

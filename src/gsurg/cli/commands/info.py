@@ -27,18 +27,45 @@ _TORCH_MODEL = re.compile(r"hf:.+|.+\.py(:[\w.]+)?|[\w.]{2,}:[\w.]+")
 @options.MODULE
 @options.TRUST_REMOTE_CODE
 @options.TRUST_PT2
+@click.option(
+    "--sample-rate", type=click.IntRange(min=1), metavar="HZ", help="To give times in milliseconds too."
+)
 @reporting
 def info(
-    terminal: Terminal, model: str, module: str | None, trust_remote_code: bool, trust_pt2: bool
+    terminal: Terminal,
+    model: str,
+    module: str | None,
+    trust_remote_code: bool,
+    trust_pt2: bool,
+    sample_rate: int | None,
 ) -> Document:
-    """Show MODEL's inputs, outputs, operators, modules and metadata.
+    """Show MODEL's inputs, outputs, operators, modules and metadata, and its receptive field, look-ahead and stride.
 
     For a torch model (file.py:NAME, package.module:NAME, hf:REPO or a .pt2), show its module tree, with the
     places that use FFTs, complex numbers and randomness.
     """
     if _TORCH_MODEL.fullmatch(model) and (model.endswith(".py") or not Path(model).exists()):
         return _torch_model(terminal, model, module, trust_remote_code)
-    return _file(terminal, Path(model), trust_pt2)
+    facts = _file(terminal, Path(model), trust_pt2)
+    return facts | {
+        "timing": _timing(terminal, Path(model), sample_rate) if facts["format"] == "onnx" else None
+    }
+
+
+def _timing(terminal: Terminal, model: Path, rate: int | None) -> Document | None:
+    """This comes last, since it runs the model."""
+    from gsurg.cli.stages import StagePrinter
+    from gsurg.passes.stream.timing import timing
+
+    with StagePrinter(terminal, []) as printer:
+        printer.working("measuring the receptive field")
+        found = timing(model, rate)
+    if found is not None:
+        terminal.line()
+        terminal.line(("Along time", "bold"))
+        for line in found.get("summary") or [found["problem"]]:
+            terminal.line(line, indent=2)
+    return found
 
 
 def _torch_model(terminal: Terminal, model: str, module: str | None, trust_remote_code: bool) -> Document:

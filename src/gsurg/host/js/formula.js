@@ -24,7 +24,7 @@ const FUNCTIONS = {
   where: (condition, a, b) => (condition !== 0 ? a : b),
 };
 
-export const isReduction = (name) => /^(clip|batch)_/.test(name);
+const isReduction = (name) => /^(clip|batch)_/.test(name);
 
 /** Evaluate a formula on variables of `clips` rows. Each result is rounded to float32 unless `type` is float64. */
 export function evaluate(formula, variables, clips, type) {
@@ -62,3 +62,6 @@ function erf(x) {
   for (let n = 1; sum + term !== sum; n++) [sum, term] = [sum + term, (term * 2 * x * x) / (2 * n + 1)];
   return (2 / Math.sqrt(Math.PI)) * Math.exp(-x * x) * sum;
 }
+
+/** Tell whether a formula takes the peak or the mean of a waveform. */
+export const needsWholeClip = (term) => Array.isArray(term) && (isReduction(term[0]) || term.some(needsWholeClip));

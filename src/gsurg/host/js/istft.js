@@ -1,7 +1,7 @@
 // The `istft` step: activations, inverse FFT, overlap-add, envelope, trim, and a formula on the waveform.
 
 import { fftOfSize } from "./fft.js";
-import { evaluate, isReduction } from "./formula.js";
+import { evaluate, needsWholeClip } from "./formula.js";
 import { named, numbers, product, tensor, transposed } from "./tensors.js";
 
 export function istft(step, tensors) {
@@ -14,7 +14,6 @@ export function istft(step, tensors) {
 export function openStream(steps, spec, length) {
   const heads = steps.filter((step) => step.step === "istft" && (spec === undefined || step.input === spec));
   if (heads.length !== 1) throw new Error("name the output to stream, as in stream({ spec: 'spec' })");
-  const needsWholeClip = (term) => Array.isArray(term) && (isReduction(term[0]) || term.some(needsWholeClip));
   if (needsWholeClip(heads[0].then)) throw new Error("a waveform scaled by its own peak or mean cannot be streamed");
   if (steps.some((step) => step.step === "fir" && step.input === heads[0].output)) {
     throw new Error("a waveform that is filtered after its iSTFT cannot be streamed");
@@ -24,7 +23,7 @@ export function openStream(steps, spec, length) {
 }
 
 /** An iSTFT on chunks of frames. The results of each `push` and of `flush`, joined, are the whole waveform. */
-class IstftStream {
+export class IstftStream {
   #step; #length; #type;
   #sums = null; // overlap-add from the sample #start on: a row for each clip, and a last row for the envelope
   #start = 0;

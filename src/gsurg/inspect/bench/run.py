@@ -70,15 +70,21 @@ class _Timer:
         self._subject, self._model = subject, model
         self._notes = list(subject.notes)
         self._seconds: list[float] = []
+        self._first_outputs: list[float] = []
         with self._explained("does not load", "`gsurg check` says what blocks it"):
-            self._runtime, self._load_seconds = model.load(subject.file, subject.sample.feeds, threads)
+            self._runtime, self._load_seconds = model.load(
+                subject.file, subject.sample.feeds, threads, subject.streaming
+            )
         self.run()
         self._first_seconds = self._seconds.pop()
+        self._first_outputs.clear()
 
     def run(self) -> None:
         what = f"does not run on {self._subject.sample.label}"
         with self._explained(what, "Give --inputs or --dim sizes that every model takes"):
-            self._seconds.append(self._model.run())
+            first, last = self._model.run()
+        self._first_outputs.append(first)
+        self._seconds.append(last)
 
     def report(self, baseline: "_Timer | None") -> dict[str, Any]:
         subject = self._subject
@@ -90,6 +96,8 @@ class _Timer:
             "load_ms": self._load_seconds * 1e3,
             "first_run_ms": self._first_seconds * 1e3,
             "latency_ms": figures.latency(self._seconds),
+            "first_output_ms": median(self._first_outputs) * 1e3,
+            "streams": subject.streaming is not None,
             "real_time_factor": subject.sample.seconds and median(self._seconds) / subject.sample.seconds,
             "speed": baseline and figures.speed(baseline._seconds, self._seconds),
             "memory_bytes": self._model.memory(),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from gsurg.inspect.diff.sketch import as_audio
 from gsurg.surgery.errors import InputError, RunError
@@ -30,6 +31,7 @@ class Contender:
     bytes: int
     sample: Sample
     notes: list[str]
+    streaming: dict[str, Any] | None
 
 
 def prepare(
@@ -60,7 +62,7 @@ def prepare(
             notes += [f"timed after a repair: {line}" for line in program.repairs]
         names = [port.name for port in program.signature().inputs if port.name in sample.feeds]
         in_order = replace(sample, feeds={name: sample.feeds[name] for name in names})
-        subjects.append(Contender(path, file, program.size(), in_order, notes))
+        subjects.append(Contender(path, file, program.size(), in_order, notes, program.streaming()))
     return subjects
 
 

@@ -10,13 +10,13 @@ from torch.fx import Node
 from gsurg.passes._shared.complex_numbers import fourier
 from gsurg.passes._shared.complex_numbers.pair import Pair, Unsupported
 from gsurg.passes._shared.complex_numbers.splitter import Splitter
+from gsurg.passes._shared.istft_head import linear
 from gsurg.passes._shared.istft_head.head import Head
 from gsurg.passes._shared.istft_head.stacked import unstack
 from gsurg.passes._shared.signal.mirror import OnnxMirror
 from gsurg.passes._shared.spectral.synthesis import Synthesis
 from gsurg.passes._shared.spectral.torch_istft import synthesize
 from gsurg.passes._shared.spectral.torch_stft import settings_of
-from gsurg.passes.lower_istft import search
 from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.graph.aten.rebuild import clone
@@ -33,13 +33,13 @@ def run(program: ExportedProgram, context: PassContext, *, form: str) -> Exporte
 
     real = context.program.succeeded_by(Splitter(unstack(editor.program)).split())
     mirror = OnnxMirror(real)
-    if not (found := search.find(context, real, mirror)):
+    if not (found := linear.find(context, real, mirror)):
         return program
     if context.program.is_complex():
         context.note("split the complex numbers, since the iSTFT starts among them")
     editor = Editor(real.model)
     for head in found:
-        synthesis, end = search.lower(head, form, context), mirror.sources[head.output]
+        synthesis, end = linear.lower(head, form, context), mirror.sources[head.output]
         measured = head.length and editor.inputs()[head.length.input]
         sources = [mirror.sources[value] for value in head.sources]
         editor.replace(end, editor.trace(partial(_lowered, head, synthesis, form), sources, measured, at=end))
@@ -64,7 +64,7 @@ def _lower_call(editor: Editor, node: Node, form: str, context: PassContext) -> 
 
 def _lowered(head: Head, synthesis: Synthesis, form: str, sources: list[Any], measured: Any) -> torch.Tensor:
     joined = torch.cat(sources, head.axis) if len(sources) > 1 else sources[0]
-    spectrum = _permuted(joined, search.spectrum_order(head))
+    spectrum = _permuted(joined, linear.spectrum_order(head))
     if sorted(head.step["layout"]["axes"]) != ["batch", "channels", "frames"]:
         spectrum = spectrum.reshape(-1, len(synthesis.basis), spectrum.shape[-1])
     length = head.length and (
@@ -72,7 +72,7 @@ def _lowered(head: Head, synthesis: Synthesis, form: str, sources: list[Any], me
     )
     wave = synthesize(spectrum, synthesis, form, length)
 
-    sizes, order = search.result_layout(head)
+    sizes, order = linear.result_layout(head)
     wave = _permuted(wave if sizes == [-1] else wave.reshape(*sizes, wave.shape[1]), order)
     dtype = getattr(torch, head.step["result"]["type"])
     return wave if wave.dtype == dtype else wave.to(dtype)

@@ -62,7 +62,7 @@ class Dims:
         """Guess whether a free size counts the clips of a batch, from its name or else from its place."""
         if "batch" in name.lower():
             return True
-        if "[" not in name and _TIME_NAME.search(name):
+        if is_named_like_time(name):
             return False
         has_rows = any(len(self.shapes[port.name]) > 1 for each in self.places.values() for port, _ in each)
         return has_rows and all(axis == 0 for _, axis in self.places[name])
@@ -88,6 +88,10 @@ class Dims:
                 return 0
 
         return {name: tuple(map(size, shape)) for name, shape in self.shapes.items()}
+
+
+def is_named_like_time(name: str) -> bool:
+    return "[" not in name and bool(_TIME_NAME.search(name))
 
 
 def parse_bounds(text: str) -> Bounds | None:

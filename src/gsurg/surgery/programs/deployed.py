@@ -2,20 +2,28 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from gsurg.host.live import RunGraph
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.ports import Port
 from gsurg.surgery.programs.loading import load_program
-from gsurg.surgery.runtimes.session import Session
 from gsurg.surgery.storage.scratch import Scratch
 
 
-def deploy(path: Path, threads: int | None) -> tuple[Session, Sequence[Port]]:
-    """Return a way to run the file, and its inputs. Raises InputError."""
+class Deployed(NamedTuple):
+    run: RunGraph
+    """An offline model has one part, which runs under any name."""
+    inputs: Sequence[Port]
+    streaming: dict[str, Any] | None
+
+
+def deploy(path: Path, threads: int | None) -> Deployed:
+    """Raise InputError if the file does not load."""
     with Scratch() as scratch:
         program = load_program(path, scratch)
         try:
-            return program.deployed(threads), program.signature().inputs
+            return Deployed(program.deployed_parts(threads), program.signature().inputs, program.streaming())
         except RunError as error:
             raise InputError(f"{path} does not load: {error}. `gsurg check` says what blocks it.") from error
         finally:

@@ -31,6 +31,9 @@ from gsurg.surgery.runtimes.probing.seeds import assign_seeds
 from gsurg.surgery.runtimes.session import ModelFile, Probe, Runtime, Session
 from gsurg.surgery.storage.scratch import Scratch
 
+STREAM_KEY = "gsurg.stream"
+"""The metadata key that marks a streaming model, and says how to drive it."""
+
 
 class OnnxProgram(Program):
     level = "onnx"
@@ -46,17 +49,27 @@ class OnnxProgram(Program):
         self._seeds: dict[str, int] = {}
         self._may_fall_back = True
 
+    @staticmethod
+    def of(model: ir.Model, store: WeightStore, sources: list[tensors.WeightFile]) -> "OnnxProgram":
+        from gsurg.surgery.programs.streamed import StreamedProgram
+
+        return (StreamedProgram if STREAM_KEY in model.metadata_props else OnnxProgram)(model, store, sources)
+
     @classmethod
-    def from_file(cls, path: Path, scratch: Scratch) -> Self:
+    def from_file(cls, path: Path, scratch: Scratch) -> "OnnxProgram":
         model, sources = read.read(path)
-        program = cls(model, WeightStore(scratch), sources)
+        program = cls.of(model, WeightStore(scratch), sources)
         program.repairs = repair(model, str(path))
         shorten_traces(model)
         program._stored_size = sum(source.size for source in sources)
-        return program
+        return program.completed()
+
+    def completed(self) -> Self:
+        """Read any further graph that the file names."""
+        return self
 
     @classmethod
-    def from_memory(cls, source: Any, scratch: Scratch) -> Self:
+    def from_memory(cls, source: Any, scratch: Scratch) -> "OnnxProgram":
         if isinstance(source, onnx.ModelProto):
             model = read.deserialize(source, "the model")
         elif isinstance(source, ir.Model):
@@ -70,7 +83,7 @@ class OnnxProgram(Program):
                     f"the data of {tensor.name!r} was not loaded. Pass the model's path instead."
                 )
             replace(tensors.borrowed(tensor))
-        program = cls(model, WeightStore(scratch), [])
+        program = cls.of(model, WeightStore(scratch), [])
         program.repairs = repair(model, "the model")
         shorten_traces(model)
         return program
@@ -129,10 +142,10 @@ class OnnxProgram(Program):
     def copy_model(self) -> ir.Model:
         return graphs.clone(self.model)
 
-    def succeeded_by(self, model: Any) -> Self:
+    def succeeded_by(self, model: Any) -> "OnnxProgram":
         if not isinstance(model, ir.Model):
             raise TypeError(f"a pass returns None or an onnx_ir.Model, not a {type(model).__name__}")
-        successor = type(self)(model, self._store, self._sources)
+        successor = self.of(model, self._store, self._sources)
         successor.follow(self)
         return successor
 

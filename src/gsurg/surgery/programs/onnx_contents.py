@@ -32,7 +32,8 @@ def element_counts(program: Program, feeds: Arrays) -> dict[str, int]:
     if not counted or "" not in model.opset_imports:
         return {}
     results = program.succeeded_by(model).session(Probe(fetch=list(counted.values())))(feeds)
-    return {name: int(results[size]) for name, size in counted.items()}
+    # A streaming model gives a count for each of its fixed pieces.
+    return {name: int(results[size].sum()) for name, size in counted.items()}
 
 
 def _is_tensor(node: ir.Node, value: ir.Value) -> bool:

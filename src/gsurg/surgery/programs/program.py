@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from gsurg.host.live import RunGraph
 from gsurg.surgery.graph.flow import Decisions, find_decisions
 from gsurg.surgery.graph.levels import Level
 from gsurg.surgery.graph.lineage import Row
@@ -40,6 +41,10 @@ class Program(ABC):
     def module_tree(self) -> list[dict[str, Any]]:
         """List a torch program's modules, each with its `path`, `class` and `uses` of fft, complex and random."""
         return []
+
+    def streaming(self) -> dict[str, Any] | None:
+        """Return how to drive it in pieces, as a meta file holds that, if it is a streaming model."""
+        return None
 
     def has_free_noise(self) -> bool:
         """Tell whether it has random operators that cannot be seeded in its runtime."""
@@ -114,6 +119,11 @@ class Program(ABC):
     @abstractmethod
     def deployed(self, threads: int | None) -> Session:
         """Load the file that it was read from as a user would, with nothing fixed. Raises RunError."""
+
+    def deployed_parts(self, threads: int | None) -> RunGraph:
+        """Do the same for each graph of a model that may have two."""
+        run = self.deployed(threads)
+        return lambda part, feeds: run(feeds)
 
     @abstractmethod
     def save(self, path: Path, *, external_data: bool) -> list[Path]:

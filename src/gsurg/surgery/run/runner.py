@@ -188,6 +188,11 @@ class _Run:
 
     def _apply(self, call: Call, picked_for: str | None = None) -> None:
         job, now = self._job, self._now
+        if call.declaration.promise == "interface" and now.program.streaming():
+            raise InputError(
+                f"{call.name} changes the model's inputs or outputs, which are settled once it streams. "
+                "Run it earlier, on the offline model."
+            )
         stage = Stage(call.name, "failed", now.program.level, dict(call.given))
         target = job.target.name if job.target else "xnnpack" if self._is_lowered else None
 

@@ -55,6 +55,7 @@ class Sampler:
         """What the user should know about how their inputs were read."""
         coming = {port.name: later[port.name] for port in ports if later and port.name in later}
         self._pins = read_pins(settings.set, ports, "--set ") | read_pins(coming, ports, "set-input:")
+        self.sample_rate = settings.sample_rate or stated_rate(program)
         self._links = check_links(settings.state, program.signature())
         front_end = HostFrontEnd.of(inherited or Steps(), ports)
         model = Taker(
@@ -171,15 +172,34 @@ class Sampler:
         ports: Sequence[Port] | None = None,
     ) -> Explorer:
         """Prepare to make further samples for `program`. `run` is the reference, and `ports` narrows the shapes."""
-        ports = ports or program.signature().inputs
-        declared = self._declared | program.ranges() | self.spanned
-        asked = {} if self.spanned or self._declared else self._ranges
-        first, uses = known[0], program.input_uses()
+        declared, asked = self._limits(program)
+        family = self._family(program, run, known[0], ports or program.signature().inputs)
+        return Explorer(program, run, family, known, declared, asked, self._pins, self._links)
+
+    def family(self, program: Program, known: Sequence[Arrays] = ()) -> Family:
+        """Prepare to make inputs of any size for a pass to study. `known` ones save a search."""
+        run = _session(program)
+        if not (known := known or self._fitting(self._given or self._invented, program)):
+            return self._inventor(program, run, self._ranges).family()
+        first = Case(Sample("the first sample", known[0]), {})
+        return self._family(program, lambda sample: run(sample.feeds), first, program.signature().inputs)
+
+    def _limits(self, program: Program) -> tuple[dict[str, Bounds], Mapping[str, Range]]:
+        """Return the model's own ranges, and those that the user asked for."""
+        return (
+            self._declared | program.ranges() | self.spanned,
+            {} if self.spanned or self._declared else self._ranges,
+        )
+
+    def _family(
+        self, program: Program, run: Callable[[Sample], Arrays], first: Case, ports: Sequence[Port]
+    ) -> Family:
+        (declared, asked), uses = self._limits(program), program.input_uses()
 
         def inventor(ranges: Mapping[str, Range]) -> Inventor:
             # A known sample runs, so the search has no need to grow beyond it.
             most = max([_SMALL_INPUT, *map(np.size, first.sample.feeds.values())])
-            limits, cost = {} if ranges else declared | asked, Cost(program)
+            limits, cost = {} if ranges else {**declared, **asked}, Cost(program)
             return Inventor(
                 ports,
                 uses,
@@ -191,14 +211,11 @@ class Sampler:
                 pins=self._pins,
             )
 
-        def explorer(family: Family) -> Explorer:
-            return Explorer(program, run, family, known, declared, asked, self._pins, self._links)
-
         like_first = Family.like(first, ports)
         for ranges in ({}, {name: (size, size) for name, size in like_first.sizes.items()}):
             with suppress(InputError):
-                return explorer(inventor(ranges).family())
-        return explorer(like_first)
+                return inventor(ranges).family()
+        return like_first
 
     def typical(self, program: Program) -> Sample:
         """Return one sample to time a model on: the user's first, or a made-up one of a size in real use."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import re
 from collections.abc import Sequence
@@ -27,6 +28,22 @@ def companion(model: Path, suffix: str) -> Path:
 
 def meta_path(model: Path) -> Path:
     return companion(model, ".meta.json")
+
+
+def first_graph_path(model: Path, digest: str = "") -> Path:
+    """Name the file for the part of a streaming model that runs once: `voice.first.HASH.onnx` for `voice.onnx`."""
+    return companion(model, f".first.{digest[:12]}.onnx".replace("..", "."))
+
+
+def named_by_content(model: Path) -> list[Path]:
+    """List the data files and first graphs that runs have left for a model of this name."""
+    digest, first = "[0-9a-f]" * 12, glob.escape(first_graph_path(model).stem)
+    patterns = (
+        f"{glob.escape(model.name)}.{digest}.data",
+        f"{first}.{digest}.onnx",
+        f"{first}.onnx.{digest}.data",
+    )
+    return [file for pattern in patterns for file in model.parent.glob(pattern)]
 
 
 def backup_path(model: Path) -> Path:
@@ -91,7 +108,7 @@ def write(
         **({"dims": program.ranges()} if program.ranges() else {}),
         **({"assumptions": [asdict(each) for each in assumptions]} if assumptions else {}),
         **next((_istft_summary(step) for step in host["after"] if step["step"] == "istft"), {}),
-        "host": host,
+        "host": host | ({"stream": plan} if (plan := program.streaming()) else {}),
     }
     text = json.dumps(document, indent=2, allow_nan=False)
     # Puts each list of numbers on one line. No string can match, since JSON escapes its line breaks.

@@ -1,6 +1,5 @@
 """Puts a model in place so that a kill at any moment leaves the old one or the new one, whole."""
 
-import glob
 import os
 import shutil
 from collections.abc import Collection, Iterator, Sequence
@@ -11,7 +10,7 @@ from filelock import FileLock
 
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.levels import OUTPUT_LEVELS
-from gsurg.surgery.storage.meta import backup_path, describes, is_foreign, meta_path
+from gsurg.surgery.storage.meta import backup_path, describes, is_foreign, meta_path, named_by_content
 
 
 def check_output(output: Path, inputs: Collection[Path]) -> None:
@@ -66,7 +65,7 @@ def publish(model: Path, data: Sequence[Path], output: Path, keep: Collection[Pa
     backup.unlink(missing_ok=True)
 
     in_use = {path.resolve() for path in keep} | {output.with_name(path.name).resolve() for path in data}
-    for old in output.parent.glob(f"{glob.escape(output.name)}.{'[0-9a-f]' * 12}.data"):
+    for old in named_by_content(output):
         if old.resolve() not in in_use:
             with suppress(OSError):
                 old.unlink()

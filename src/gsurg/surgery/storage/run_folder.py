@@ -49,7 +49,7 @@ class RunFolder:
         """Save a stage's model, with a meta file if it has host steps, and return its final path."""
         self._models[index] = f"{_STAGES}/{_stem(index, name)}.{program.header()['format']}"
         program.save(staged := self._staged(self._models[index]), external_data=False)
-        if any(describe(steps).values()):
+        if any(describe(steps).values()) or program.streaming():
             meta.write(meta.meta_path(staged), staged, program, steps)
         return self.path / self._models[index]
 

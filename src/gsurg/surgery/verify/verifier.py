@@ -159,7 +159,10 @@ class Verifier:
 
         ports = after.signature().inputs if may_narrow and not bridge.before else None
         explorer = self._sampler.explorer(before, reference.run, cases, ports)
-        edges = check.explore(explorer, self._loss if excused else tolerance, is_conversion=is_conversion)
+        is_rebuilt = type(after) is not type(
+            before
+        )  # as by a conversion, so any part of the graph may be at fault
+        edges = check.explore(explorer, self._loss if excused else tolerance, is_conversion=is_rebuilt)
         if not is_conversion:
             look_inside(check, explorer, tolerance)
 

@@ -73,7 +73,7 @@ def bind_external_data(model: ir.Model, path: Path) -> list[WeightFile]:
         location = str(tensor.location)
         if location not in files:
             label = f"{path}: its data file {location!r}"
-            files[location] = _open(_locate(path, location, label), label, "Put it beside the model.")
+            files[location] = _open(locate(path, location, label), label, "Put it beside the model.")
         file, offset = files[location], tensor.offset or 0
         _check_length(path, tensor, tensor.length)
         if offset + tensor.nbytes > file.size:
@@ -85,7 +85,8 @@ def bind_external_data(model: ir.Model, path: Path) -> list[WeightFile]:
     return list(files.values())
 
 
-def _locate(model: Path, location: str, label: str) -> Path:
+def locate(model: Path, location: str, label: str) -> Path:
+    """Find a file that a model names, which must lie in the model's own folder."""
     windows = PureWindowsPath(location)
     next_step = "Save the model with its data in its own folder."
     if PurePosixPath(location).is_absolute() or windows.anchor:

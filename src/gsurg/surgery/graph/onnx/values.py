@@ -1,6 +1,7 @@
 """Puts the results of shape analysis into the form that all levels share."""
 
 import math
+from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import Any
 
@@ -17,10 +18,11 @@ from gsurg.surgery.graph.values import CONTENT_ELEMENTS, Formula, Size, ValueInf
 _FAR = 2**40
 
 
-def describe_values(model: ir.Model) -> Values:
-    """Describe every value of the main graph and its subgraphs."""
+def describe_values(model: ir.Model, inputs: Collection[str] | None = None) -> Values:
+    """Describe every value of the main graph and its subgraphs, with formulas of these inputs or else of all."""
     known = Analysis.of(model)
-    formulas, values = _Formulas(model.graph, known), Values()
+    given = [value for value in model.graph.inputs if inputs is None or value.name in inputs]
+    formulas, values = _Formulas(given, known), Values()
     for value in (value for graph in nested_graphs(model.graph) for value in values_of(graph)):
         facts = known[value]
         content: list[Any] = []
@@ -40,9 +42,9 @@ def describe_values(model: ir.Model) -> Values:
 class _Formulas:
     """Translates the analysis's symbolic sizes. A size that depends on data becomes None."""
 
-    def __init__(self, graph: ir.Graph, known: Analysis) -> None:
+    def __init__(self, inputs: Sequence[ir.Value], known: Analysis) -> None:
         self._done: dict[sizes.Symbolic, Size | None] = {}
-        for value in graph.inputs:
+        for value in inputs:
             for axis, size in enumerate(known.shape(value) or ()):
                 if isinstance(size, sizes.Symbolic) and not value.is_initializer():
                     self._done.setdefault(size, Formula.axis(name_of(value), axis))

@@ -84,19 +84,24 @@ def pin(graph: onnx.GraphProto, seeds: Mapping[str, int], opset: int) -> bool:
     return seeded
 
 
-def _fixed_noise(node: onnx.NodeProto, seed: int, opset: int) -> list[onnx.NodeProto]:
-    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    if "Normal" in node.op_type:
+def noise_pool(op_type: str, given: Mapping[str, Any], seed: int) -> Any:
+    """Return the numbers that are repeated in place of a random operator with these attributes."""
+    if "Normal" in op_type:
         pool = given.get("mean", 0) + given.get("scale", 1) * normal_pool(seed)
     else:
         pool = given.get("low", 0) + (given.get("high", 1) - given.get("low", 0)) * uniform_pool(seed)
+    return pool.astype(np.float32)
+
+
+def _fixed_noise(node: onnx.NodeProto, seed: int, opset: int) -> list[onnx.NodeProto]:
+    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     write = ProtoWriter(f"noise::{node.output[0]}")
     shape = (
         write.add("Shape", node.input[0])
         if node.input
         else write.constant(np.array(given["shape"], np.int64))
     )
-    noise = write.tile(write.constant(pool.astype(np.float32)), shape, opset)
+    noise = write.tile(write.constant(noise_pool(node.op_type, given, seed)), shape, opset)
     if node.input and "dtype" not in given and opset >= 15:
         write.add("CastLike", noise, node.input[0], output=node.output[0])
     else:

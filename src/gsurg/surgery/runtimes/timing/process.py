@@ -4,6 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -13,6 +14,8 @@ from gsurg.surgery.runtimes.timing.runtime import OperatorTime, TimedRuntime
 from gsurg.surgery.worker import Worker
 
 _T = TypeVar("_T")
+Plan = dict[str, Any] | None
+"""How to drive the model, if it streams."""
 
 
 class TimedModel(Worker):
@@ -21,12 +24,12 @@ class TimedModel(Worker):
     def __init__(self) -> None:
         super().__init__(_Stopwatch)
 
-    def load(self, path: Path, feeds: Arrays, threads: int | None) -> tuple[str, float]:
+    def load(self, path: Path, feeds: Arrays, threads: int | None, streaming: Plan) -> tuple[str, float]:
         """Load the model, and return the runtime's name and the seconds. `feeds` are in the order of its inputs."""
-        return self._ask(_Stopwatch.load, path, feeds, threads)
+        return self._ask(_Stopwatch.load, path, feeds, threads, streaming)
 
-    def run(self) -> float:
-        """Run the model once, and return the seconds."""
+    def run(self) -> tuple[float, float]:
+        """Run the model once, and return the seconds to its first output and to its last."""
         return self._ask(_Stopwatch.run)
 
     def memory(self) -> int | None:
@@ -53,17 +56,18 @@ class _Stopwatch:
     def __exit__(self, *_: object) -> None:
         pass
 
-    def load(self, path: Path, feeds: Arrays, threads: int | None) -> tuple[str, float]:
-        self._runtime = _runtime_for(path)(path, feeds, threads)
+    def load(self, path: Path, feeds: Arrays, threads: int | None, streaming: Plan) -> tuple[str, float]:
+        self._runtime = _runtime_for(path, streaming)(path, feeds, threads)
         self._idle_bytes = _peak_bytes()
         started = time.perf_counter()
         self._run = self._runtime.load()
         return self._runtime.name, time.perf_counter() - started
 
-    def run(self) -> float:
+    def run(self) -> tuple[float, float]:
         started = time.perf_counter()
         self._run()
-        return time.perf_counter() - started
+        seconds = time.perf_counter() - started
+        return self._runtime.first_output or seconds, seconds
 
     def memory(self) -> int | None:
         peak = _peak_bytes()
@@ -74,14 +78,14 @@ class _Stopwatch:
         return self._runtime.operators(runs, folder)
 
 
-def _runtime_for(path: Path) -> type[TimedRuntime]:
+def _runtime_for(path: Path, streaming: Plan) -> Callable[[Path, Arrays, int | None], TimedRuntime]:
     if path.suffix.lower() == ".pte":
         from gsurg.surgery.runtimes.timing.executorch import TimedExecuTorch
 
         return TimedExecuTorch
-    from gsurg.surgery.runtimes.timing.onnxruntime import TimedOnnxRuntime
+    from gsurg.surgery.runtimes.timing.onnxruntime import TimedOnnxRuntime, TimedStream
 
-    return TimedOnnxRuntime
+    return partial(TimedStream, plan=streaming) if streaming else TimedOnnxRuntime
 
 
 def _peak_bytes() -> int | None:

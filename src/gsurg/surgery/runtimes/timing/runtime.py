@@ -17,6 +17,8 @@ class OperatorTime(NamedTuple):
 
 class TimedRuntime(ABC):
     name: str
+    first_output: float | None = None
+    """For a streaming model, the seconds after which its last run gave the first piece."""
 
     def __init__(self, path: Path, feeds: Arrays, threads: int | None) -> None:
         self._path, self._feeds, self._threads = path, feeds, threads

@@ -17,8 +17,10 @@ from gsurg.surgery.run.context import PassContext
 _MOST_ENDS = 16  # each costs a round of probing, and the iSTFT ends within the last few linear nodes
 
 
-def find(context: PassContext, program: Program, view: GraphView | None = None) -> list[Head]:
-    """Find the heads that are linear from their sources to their output, or tell the user why there is none."""
+def find(
+    context: PassContext, program: Program, view: GraphView | None = None, *, is_asked: bool = True
+) -> list[Head]:
+    """Find the heads that are linear from their sources to their output. If `is_asked`, say why there is none."""
     search = HeadSearch(context, "arithmetic", lambda *where: itertools.islice(_ends(*where), _MOST_ENDS))
     found, heads = [], search.heads(program, view)
     search.decline_near_misses()
@@ -28,7 +30,7 @@ def find(context: PassContext, program: Program, view: GraphView | None = None) 
             context.decline(name, "it is an iSTFT, but no tensor holds its plain spectrum")
         elif "magnitude" not in activations:
             found.append(head)
-    if not found:
+    if is_asked and not found:
         context.note(f"found no iSTFT. {search.closest()}")
     return found
 
