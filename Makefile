@@ -40,6 +40,7 @@ bench: $(VENV)/dev.stamp $(PAGE)/node_modules/stamp
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/int8_voices.py
 	$(BIN)/python benchmarks/int8_silero.py
+	$(BIN)/python benchmarks/streaming.py
 
 zoo: $(VENV)/dev.stamp
 	$(INSTALL) --no-deps -r benchmarks/zoo_requirements.txt

@@ -1,14 +1,17 @@
 """The files in stored/ are as a release wrote or took them. They must keep opening, and are never rewritten."""
 
 import json
+import runpy
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import gsurg
 from gsurg import host
 from support.onnx_tools import VOC, ops, snr
+from support.streaming import joined
 
 STORED = Path(__file__).with_name("stored")
 
@@ -24,6 +27,16 @@ def test_a_meta_file_gives_the_original_models_values(meta):
     expected = arrays.get("after") or arrays["before"]
     assert results.keys() == expected.keys()
     assert all(snr(expected[name], results[name]) > 80 for name in expected)
+
+
+@pytest.mark.parametrize("folder", sorted(STORED.glob("stream-*")), ids=lambda path: path.name)
+def test_a_streaming_model_runs_and_takes_further_passes(folder, cli):
+    shutil.copytree(folder, "old")
+    assert cli("apply", "old/m.onnx", "--pass", "optimize", "-o", "new.onnx").code == 0
+    assert cli("host", "old/m.onnx", "-o", "old/host.py").code == 0
+    arrays = np.load("old/m.npz")
+    for generate in (gsurg.load("new.onnx").generate, runpy.run_path("old/host.py")["generate"]):
+        assert snr(arrays["y"], joined(generate({"x": arrays["x"]}), "y")) > 80
 
 
 def test_a_run_folder_opens_whole(cli):

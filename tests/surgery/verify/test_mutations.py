@@ -5,6 +5,7 @@ onnxruntime alone decides whether a damage is a fault, on a spread of ordinary i
 """
 
 import itertools
+import json
 import os
 from dataclasses import dataclass
 from unittest import mock
@@ -16,10 +17,13 @@ import pytest
 
 import gsurg
 from gsurg.catalog import builtin
+from gsurg.host.live import Live
+from gsurg.host.steps import run_step
 from gsurg.surgery.run.protocol import Call
 from support import onnx_tools
 from support.mutations import DAMAGES, damaged
 from support.onnx_tools import VOC, as_proto, model, noise, snr
+from support.streaming import joined
 
 pytestmark = pytest.mark.slow
 SEEDS = int(os.environ.get("GSURG_TEST_SEEDS", 1))
@@ -83,6 +87,16 @@ def moments():
 def tagger():
     text = "g (float[B,8,T] x) => (float[B,3,T] y) { h = Conv<pads=[1,1]>(x, w)  y = Mul(h, k) }"
     return model(text, w=noise(3, 8, 3), k=0.5)
+
+
+def two_convolutions():
+    return model(
+        """g (float[B,8,T] x) => (float[B,8,U] y) {
+            h = Conv<pads=[2,2]>(x, w)  a = Tanh(h)  s = Add(a, x)  y = ConvTranspose<strides=[2]>(s, v, b) }""",
+        w=0.2 * noise(8, 8, 5),
+        v=0.2 * noise(8, 8, 4, seed=1),
+        b=noise(8, seed=2),
+    )
 
 
 def encoder_with_a_setting():
@@ -150,6 +164,7 @@ SUBJECTS = {
     "add-mel": Subject(tagger, ":sample_rate=16000,n_fft=64,hop_length=16,log=none"),
     "strip-istft": Subject(vocoder),
     "lower-istft": Subject(vocoder),
+    "stream": Subject(two_convolutions),
     "fp16": Subject(encoder, ":min_snr=45", wrong_below=30, size=0.2),
     "fp32": Subject(halved, wrong_below=30, size=0.2),
     "int4": Subject(encoder, ":bits=8,min_snr=30", wrong_below=15, size=0.5),
@@ -196,14 +211,23 @@ def ordinary_inputs(ports, is_lossy):
         yield {port.name: (1 if is_lossy else level) * noise(*shape, seed=100 + seed)}
 
 
+def whole_clip(proto):
+    """Return a function that runs the model, in pieces if it streams."""
+    run, record = onnx_tools.session(proto), {each.key: each.value for each in proto.metadata_props}
+    if "gsurg.stream" not in record:
+        return run
+    host = {"before": [], "after": [], "stream": json.loads(record["gsurg.stream"])["plan"]}
+    return lambda feeds: {"y": joined(Live(host, lambda _, each: run(each), run_step).generate(feeds), "y")}
+
+
 def is_fault(good, bad, steps, samples, wrong_below):
     def outputs(run, feeds):
         with np.errstate(all="ignore"):
             return steps.after(run(steps.before(feeds)))
 
-    run_good = onnx_tools.session(good)
+    run_good = whole_clip(good)
     try:
-        run_bad = onnx_tools.session(bad)
+        run_bad = whole_clip(bad)
     except Exception:
         return False  # a file that does not load is too easy to count
     for feeds in samples:
@@ -222,7 +246,7 @@ def caught_and_missed(source, spelling, subject, ports=None):
     good = gsurg.apply(source, spelling)
     assert good.report["verified"]
     result = as_proto(good.model)
-    is_stepped = good.report["host_steps"] and ports is None
+    is_stepped = (good.report["host_steps"] and ports is None) or spelling == "stream"
     samples = list(
         ordinary_inputs(source.graph.input if is_stepped else result.graph.input, subject.wrong_below < 60)
     )

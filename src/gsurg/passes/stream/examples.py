@@ -21,7 +21,7 @@ from gsurg.surgery.samples.family import Family
 Shape = tuple[int, ...]
 Series = tuple[int, ...]
 """One size, in each run."""
-_LONGER = (3, 8)
+_LONGER = (3, 6)
 """How many times as long as the first the further clips are. Even a value of one frame then has several."""
 TIME_RUNS = 1 + len(_LONGER)
 

@@ -28,7 +28,8 @@ def study(context: PassContext, axes: Sequence[str]) -> tuple[ir.Model, Plan]:
     """Return a cleaned copy of the pass's input, and the plan for its graph."""
     family = context.sampler.family(context.program, context.deciding)
     model, plan = _best_plan(context.program.copy_model(), context, family, axes)
-    if any(graphs.op(node) in _OVERLAP_ADDS for node in plan.blocked):
+    suspects = [node for node in plan.blocked if graphs.op(node) in _OVERLAP_ADDS]
+    if any(graphs.attribute(node, "reduction") == "add" or not plan.is_worthwhile for node in suspects):
         lowered = graphs.inline_functions(context.program.copy_model())
         if lower_all(_at_usable_opset(lowered), context, "polyphase", is_asked=False):
             return _best_plan(lowered, context, family, axes)

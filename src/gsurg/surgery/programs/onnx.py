@@ -175,6 +175,7 @@ class OnnxProgram(Program):
             outputs,
             self._operators,
             is_seeded,
+            any(node.op_type in ("Shape", "Size") and node.output[0] in outputs for node in proto.graph.node),
             limits.loop_seconds(self.size()),
             may_fall_back=lambda: self._may_fall_back and not self._has_malformed_node(),
             ran_in=lambda name: setattr(self, "runtime", name),

@@ -51,6 +51,8 @@ class Delivery:
         staged = self._cleanup.enter_context(Scratch(output.parent)).path / output.name
         data = last.save(staged, external_data=job.settings.external_data)
         stage.bytes = sum(file.stat().st_size for file in (staged, *data))
+        if (plan := last.streaming()) and plan["first"]:
+            stage.notes.append(f"its first graph is {plan['first']['file']}, which must stay beside it")
         if job.settings.verify or job.target or job.accept:
             self._listener.working(f"checking {output}")
             written = load_program(

@@ -158,7 +158,7 @@ def _inference_session(runtime: OnnxRuntime, file: ModelFile) -> Any:
     if runtime.is_literal:
         options.enable_mem_reuse = False
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if "Size" in file.operators:  # by default these may run last, and keep every tensor that they measure
+        if file.gives_sizes:  # by default those nodes may run last, and keep every tensor that they measure
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         # Prepacking copies each weight. MatMulNBits needs it to round its activations as it will for a user.
         if "MatMulNBits" not in file.operators:

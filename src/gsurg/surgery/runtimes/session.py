@@ -38,6 +38,8 @@ class ModelFile:
     operators: set[str]
     is_seeded: bool
     """Whether it has random operators that advance with each run, so that every run needs a fresh session."""
+    gives_sizes: bool
+    """Whether some output is the size or the shape of an inner value."""
     loop_seconds: float
     may_fall_back: Callable[[], bool]
     """Whether another runtime may stand in for one that cannot run it."""

@@ -6,5 +6,6 @@
 4. `head` adds formulas for what comes before and after, and the `sizes`, to make an `istft` host step. It accepts
    the step only if that reproduces the model on every sample.
 
-May import `signal`, `surgery` and `host`.
+`linear` picks the heads that can become a convolution, and `lowering` writes that on ONNX.
+May import `signal`, `spectral`, `surgery` and `host`.
 """
