@@ -2,18 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PAGE := examples/browser
+OLDEST_RUNTIME := $(shell sed -n 's/.*"onnxruntime>=\([0-9.]*\).*/\1/p' pyproject.toml)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # Each worker has a core, and torch's own threads would only wait for one another.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --quiet
 # onnxruntime would otherwise report to Microsoft, and write to the user's cache folder.
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test test-quick test-browser browser lint docs bench zoo
+.PHONY: demo test test-quick test-browser test-oldest test-windows browser lint docs bench zoo
 
 demo: $(VENV)/base.stamp
 	$(BIN)/gsurg apply examples/voc.onnx --pass strip-istft
 
 test: $(VENV)/dev.stamp
+	.ci/need-chromium
 	$(PYTEST) -m "not long"
 
 test-quick: $(VENV)/dev.stamp
@@ -22,6 +24,13 @@ test-quick: $(VENV)/dev.stamp
 test-browser: $(PAGE)/dist/voc_host.mjs $(PAGE)/node_modules/stamp
 	.ci/need-chromium
 	cd $(PAGE) && PYTHON=$(abspath $(BIN))/python npm test
+
+test-oldest: $(VENV)/dev.stamp
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/oldest onnxruntime==$(OLDEST_RUNTIME)
+	PYTHONPATH=$(abspath $(VENV))/oldest $(PYTEST) -m "not slow and not hub"
+
+test-windows: $(VENV)/base.stamp
+	tests/windows/in_wine
 
 browser: $(PAGE)/dist/voc_host.mjs $(PAGE)/node_modules/stamp
 	cd $(PAGE) && npm start
@@ -65,5 +74,5 @@ $(VENV)/base.stamp: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/dev.stamp: $(VENV)/base.stamp
-	$(INSTALL) --editable ".[edge,hf,dev]"
+	$(INSTALL) --editable ".[edge,hf,openvino,dev]"
 	touch $@

@@ -51,6 +51,7 @@ def apply(
     state: Mapping[str, str] | None = None,
     window: int | tuple[int, int] | None = None,
     audio_scale: float | None = None,
+    run: bool = False,
 ) -> Result:
     """Run passes on a model, checking each.
 
@@ -68,12 +69,14 @@ def apply(
         keep_stages: Put each stage's model into the run folder.
         save_inputs: A folder for `inputs` as the final graph takes them, as `.npy` files.
         trust_pt2: Load a `.pt2` file even if that runs code from it.
-        target: `"cpu"`, `"web"`, `"webgpu"`, `"tensorrt"` or `"xnnpack"`. Adds the lossless passes that it needs.
+        target: `"cpu"`, `"web"`, `"webgpu"`, `"openvino"`, `"tensorrt"`, `"qnn"` or `"xnnpack"`. Adds the
+            lossless passes that it needs.
         provider: The onnxruntime provider to check the result on, or several in order of preference.
         set: The value that an input has in every sample, by its name.
         state: For each output that is fed back on the next step, the input that takes it.
         window: The size, or `(size, hop)`, of the windows that audio inputs are cut into.
         audio_scale: What to multiply audio inputs by.
+        run: Run the result on the target's own runtime.
 
     Raises:
         InputError: for bad usage or bad input.
@@ -111,6 +114,7 @@ def export(
     audio_scale: float | None = None,
     passes: Any = (),
     target: str | None = None,
+    run: bool = False,
 ) -> Result:
     """Export a torch model and check it against eager torch. With no passes and no target, the graph is left raw.
 
@@ -151,7 +155,8 @@ def make_job(
     `opset` is for a conversion to ONNX, if the runner adds one.
     """
     path = None if output is None else Path(output)
-    runtime = None if target is None else _target(target, path)
+    is_run = settings.runs_on(target)
+    runtime = None if target is None else _target(target, path, is_run)
     return Job(
         model, calls, path, settings, runtime, find=catalog.resolve, conversions=catalog.conversions(opset)
     )
@@ -162,8 +167,8 @@ def _calls(passes: Any) -> list[Call]:
     return [catalog.resolve(each) for each in (passes if several else [passes])]
 
 
-def _target(name: str, output: Path | None) -> Target:
+def _target(name: str, output: Path | None, is_run: bool) -> Target:
     from gsurg.targets import check_output, target
 
     check_output(name, output)
-    return target.Target(name)
+    return target.Target(name, run=is_run)

@@ -4,10 +4,13 @@ import os
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import gsurg
 
@@ -67,3 +70,16 @@ def test_a_missing_extra_says_what_to_install(cli, monkeypatch, missing, command
     monkeypatch.setitem(sys.modules, missing, None)
     outcome = cli(*command.split())
     assert outcome.code == 2 and extra in outcome.err and "pip install" in outcome.err
+
+
+def test_an_install_beside_a_gpu_build_brings_all_but_onnxruntime():
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    listed = (ROOT / "requirements-own-runtime.txt").read_text().splitlines()[1:]
+    assert listed == [each for each in needed if Requirement(each).name != "onnxruntime"]
+    waiting, reached = [*map(Requirement, listed)], set()
+    while waiting:
+        each = waiting.pop()
+        if each.name not in reached and (not each.marker or each.marker.evaluate({"extra": ""})):
+            reached.add(each.name)
+            waiting += map(Requirement, metadata.requires(each.name) or ())
+    assert "protobuf" in reached and not any(name.startswith("onnxruntime") for name in reached)

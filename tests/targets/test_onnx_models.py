@@ -202,3 +202,64 @@ def test_a_provider_that_does_not_start_is_no_success(monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     with pytest.raises(gsurg.CheckError, match="CUDAExecutionProvider did not start"):
         gsurg.apply(two_layers(), provider="cuda")
+
+
+def quantizer(zero):
+    return one("q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z)", s=0.1, z=np.int8(zero))
+
+
+def top(count):
+    return model("g (float[N] x) => (float[K] y, int64[K] i) { y, i = TopK(x, k) }", k=[count])
+
+
+def resize(grid):
+    return one(f'y = Resize<coordinate_transformation_mode="{grid}">(x, , s)', opset=19, s=[1, 1, 2.0])
+
+
+def attention(shape, settings=""):
+    return model(f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Attention{settings}(x, x, x) }}", 23)
+
+
+def spectrum(parts):
+    text = f"g (float[1,64,{parts}] x) => (float[1,a,b,2] y) {{ y = STFT<onesided=0>(x, step, window) }}"
+    return model(text, step=np.int64(4), window=np.ones(8))
+
+
+@pytest.mark.parametrize(
+    ("refused", "taken"),
+    [
+        (quantizer(3), quantizer(0)),
+        (top(3840), top(3839)),
+        (resize("half_pixel_symmetric"), resize("half_pixel")),
+        (attention("1,3,8", "<q_num_heads=2, kv_num_heads=2>"), attention("1,2,3,4")),
+        (attention("1,2,3,4", "<softcap=9.0>"), attention("1,2,3,4")),
+        (spectrum(2), spectrum(1)),
+    ],
+)
+def test_the_limits_of_tensorrt(refused, taken):
+    assert {each[0] for each in findings(refused, "tensorrt")} == {"fail"}
+    assert not findings(taken, "tensorrt")
+
+
+@pytest.mark.slow
+def test_qnn_names_a_fix_for_each_demand_and_the_fixes_meet_them():
+    source = model(
+        """g (float[B,T,64] x, bool loud) => (float[B,T,64] y) {
+            h = MatMul(x, w)
+            y = If<then_branch = a () => (float[B,T,64] r) { r = Relu(h) },
+                   else_branch = b () => (float[B,T,64] t) { t = Tanh(h) }>(loud) }""",
+        w=0.1 * noise(64, 64),
+    )
+    fixes = {each[3] for each in findings(source, "qnn") if each[0] == "fail"}
+    assert fixes == {"set-shape:B=1,T=SIZE", "set-input:loud=VALUE", "int8:form=qdq,activations=16"}
+    samples = [{"x": noise(1, 20, 64, seed=seed), "loud": np.array(True)} for seed in range(4)]
+    passes = ["set-shape:B=1,T=20", "set-input:loud=true", "int8:form=qdq,activations=16"]
+    result = gsurg.apply(source, passes, inputs=samples, target="qnn").model
+    assert "If" not in ops(result) and not findings(result, "qnn")
+
+
+def test_an_overwritten_gpu_build_is_named(monkeypatch):
+    builds = {"onnxruntime": ["onnxruntime", "onnxruntime-gpu"]}
+    monkeypatch.setattr("importlib.metadata.packages_distributions", lambda: builds)
+    with pytest.raises(gsurg.InputError, match="--force-reinstall --no-deps onnxruntime-gpu"):
+        gsurg.apply(two_layers(), provider="cann")

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gsurg.cli import options
+
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
     from gsurg.inspect.diff.tracing import OnProgress
     from gsurg.inspect.render.sections import Section
+    from gsurg.surgery.runtimes.session import Runtime
 
 MEMORY = click.option(
     "--memory",
@@ -32,6 +35,17 @@ def spinner(terminal: Terminal) -> Iterator[OnProgress]:
 
     with Spinner(terminal) as shown:
         yield lambda text, share: shown.working(f"{text}  {share:.0%}" if share else text)
+
+
+def runtime_and_limit(
+    target: str | None, run: bool, min_snr: float | None
+) -> tuple[Runtime | None, float | None]:
+    """Return the runtime that --run asks for, and the SNR to accept: the user's, or else that target's own."""
+    if (runtime := options.runtime_of(target, run)) is None or min_snr is not None:
+        return runtime, min_snr
+    from gsurg.targets.running import least_snr
+
+    return runtime, least_snr(str(target))
 
 
 def show(terminal: Terminal, sections: Iterable[Section]) -> None:

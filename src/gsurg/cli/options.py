@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gsurg.exporters.settings import ExportSettings
+from gsurg.surgery.errors import InputError
 from gsurg.surgery.run.settings import RunSettings
 from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.settings import Setting, SettingsGroup
 from gsurg.targets import SUFFIXES
+
+if TYPE_CHECKING:
+    from gsurg.surgery.runtimes.session import Runtime
 
 Decorator = Callable[[Any], Any]
 
@@ -57,6 +61,7 @@ SAMPLES = flags(SampleSettings)
 MODULE = _option("module", ExportSettings.declared()["module"])
 TRUST_REMOTE_CODE = _option("trust_remote_code", ExportSettings.declared()["trust_remote_code"])
 TRUST_PT2 = _option("trust_pt2", RunSettings.declared()["trust_pt2"])
+RUN = _option("run", RunSettings.declared()["run"])
 PASSES = click.option(
     "--pass",
     "passes",
@@ -65,6 +70,22 @@ PASSES = click.option(
     shell_complete=pass_names,
     help="A pass; repeats, and runs in order. `gsurg passes` lists them.",
 )
+ON_TARGET = click.option(
+    "--target", type=click.Choice(["web", "webgpu", "openvino"]), help="The runtime for --run."
+)
+
+
 FOR_TARGET = click.option(
     "--target", type=TARGET, help="Add the lossless passes that this runtime needs, and check for it."
 )
+
+
+def runtime_of(target: str | None, run: bool) -> "Runtime | None":
+    """Return the runtime that `--target NAME --run` asks a command to use in place of the CPU."""
+    if target is not None and not run:
+        raise InputError(f"--target {target} says where to run here, so add --run.")
+    if not RunSettings(run=run).runs_on(target) or target is None:
+        return None
+    from gsurg.targets.running import runtimes_of
+
+    return runtimes_of(target)[0]

@@ -22,6 +22,7 @@ from gsurg.surgery.errors import Error, InputError
 from gsurg.surgery.graph.lineage import Row, flatten
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Runtime
 from gsurg.surgery.samples import saved
 from gsurg.surgery.samples.sample import Case
 from gsurg.surgery.samples.sampler import Sampler, stated_rate
@@ -41,6 +42,8 @@ class WorkbenchSettings:
     memory_mb: int = 1024
     trust_pt2: bool = False
     limits: Heard = NO_LIMITS
+    runtime: Runtime | None = None
+    """Where the last model runs. The others run on the CPU."""
 
 
 def _quietly(text: str, share: float) -> None:
@@ -54,6 +57,7 @@ class Workbench:
         self._request = request
         self._scratch = Scratch()
         self._programs: dict[Path, Program] = {}
+        self._elsewhere: Program | None = None
         self._cases: dict[Path | None, list[Case]] = {}
         self._snapshots: list[Snapshot] = []
         self._samplers: dict[Path | None, Sampler] = {}
@@ -84,6 +88,12 @@ class Workbench:
             self._snapshots.append(
                 _snapshot(path.name if is_clear else str(path), path, self._load(path), len(paths) > 1)
             )
+        if (runtime := self._request.runtime) is not None:
+            if (last := self._snapshots[-1]).level != "onnx":
+                raise InputError(
+                    f"{runtime.name} runs ONNX models, and {paths[-1]} is none. Leave --run out."
+                )
+            self._snapshots[-1] = replace(last, name=f"{last.name} in {runtime.name}")
         self._sampler(self._side(0))  # so that bad --inputs are refused at once
         return self._snapshots
 
@@ -154,10 +164,19 @@ class Workbench:
             self._programs[path] = load_program(path, self._scratch, trust_pt2=self._request.trust_pt2)
         return self._programs[path]
 
+    def _on_runtime(self, path: Path) -> Program:
+        """Load the file once more, since it may also be the model that runs on the CPU."""
+        if self._elsewhere is None:
+            self._elsewhere = load_program(path, self._scratch)
+            self._elsewhere.own_runtime = self._request.runtime
+        return self._elsewhere
+
     def _side(self, stage: int) -> Side:
         snapshot = (self._snapshots or self.snapshots())[stage]
         assert snapshot.path is not None
         program = self._load(snapshot.path)
+        if self._request.runtime is not None and stage == len(self._snapshots) - 1:
+            program = self._on_runtime(snapshot.path)
         return Side(replace(snapshot, **_ports(program)), program, meta.inherited_steps(snapshot.path)[0])
 
     def _sampler(self, side: Side) -> Sampler:

@@ -186,12 +186,6 @@ class Cache:
         return digest
 
 
-def default_folder() -> Path:
-    import platformdirs
-
-    return platformdirs.user_cache_path("gsurg")
-
-
 def _samples_in(folder: Path) -> list[Path]:
     """List a folder's files, and the numbered folders that `save_inputs` writes."""
     return sorted(

@@ -81,6 +81,8 @@ class Reader:
         if "target" in table:
             with self._file.blaming(*at, "target"):
                 targets.check_output(table["target"], output)
+        with self._file.blaming(*at, "run"):
+            settings.runs_on(table.get("target"))
         # The checks are reported in the order in which they are written.
         expected = {key: table["expect"][key] for key in self._file.values["jobs"][name].get("expect", ())}
         expect.check_table(expected, self._file, (*at, "expect"), output, verify=settings.verify)

@@ -4,7 +4,13 @@ from importlib.util import find_spec
 
 from gsurg.surgery.errors import InputError
 
-_EXTRAS = {"torch": "torch", "executorch": "edge", "transformers": "hf", "diffusers": "hf"}
+_EXTRAS = {
+    "torch": "torch",
+    "openvino": "openvino",
+    "executorch": "edge",
+    "transformers": "hf",
+    "diffusers": "hf",
+}
 
 
 def require(package: str, purpose: str) -> None:

@@ -1,15 +1,17 @@
 """Deployment targets: what in a model would fail or fall back on each, and the pass that fixes it.
 
 `target` is what the runner talks to, and `check` serves `gsurg check`. The findings come from `onnx_model`,
-which reads the installed onnxruntime and the files in `tables/`, and from `torch_program`. May import
-`surgery`, and names passes only as text.
+which reads the installed onnxruntime and the files in `tables/`, and from `torch_program`. `running` runs a
+file on the target itself. May import `surgery`, and names passes only as text.
 """
 
 from pathlib import Path
 
 from gsurg.surgery.errors import InputError, suggest
 
-SUFFIXES = {"cpu": ".onnx", "web": ".onnx", "webgpu": ".onnx", "tensorrt": ".onnx", "xnnpack": ".pte"}
+SUFFIXES = dict.fromkeys(("cpu", "web", "webgpu", "openvino", "tensorrt", "qnn"), ".onnx") | {
+    "xnnpack": ".pte"
+}
 """Each target, with the kind of file that it runs."""
 
 

@@ -4,12 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from gsurg.surgery.verify.metrics import EXACT_SNR
+
 Severity = Literal["fail", "fallback"]
 Kind = Literal["operator", "type", "attribute", "opset", "size", "format", "run"]
 
-LOSSY = ("fp32", "fp16", "int4")
+LOSSY = ("fp32", "fp16", "int8", "int4")
+NEVER_PICKED = ("set-shape", "set-input", *LOSSY)
+"""These change the interface or the values, so the user must name them."""
 _SPECTRAL = ("lower-istft", "split-complex", "lower-stft")
-_ORDER = (*_SPECTRAL, "same-padding", "optimize", "fit-xnnpack", "set-opset", *LOSSY)
+_CLEANING = ("same-padding", "optimize", "fit-xnnpack", "set-opset")
+_ORDER = ("set-shape", "set-input", *_SPECTRAL, *_CLEANING, *LOSSY, "fit-webgpu")
 """The order in which fixes work best."""
 _PLACES_KEPT = 20  # keeps the report short; `count` still gives the number of nodes
 
@@ -92,11 +97,15 @@ class Assessment:
     source: str
     """What the findings were read from, with its version."""
     ran: bool = False
+    runs: Sequence[dict[str, Any]] = ()
+    """What each of the target's own runtimes gave, after --run."""
 
     def having(self, severity: Severity) -> list[Finding]:
         return [finding for finding in self.findings if finding.problem.severity == severity]
 
     def basis(self) -> str:
+        if self.runs:
+            return f"run in {' and in '.join(map(_described, self.runs))}"
         return f"run in {self.source}" if self.ran else f"not run, only looked up in {self.source}"
 
     def to_json(self) -> dict[str, Any]:
@@ -104,6 +113,14 @@ class Assessment:
             "target": self.target,
             "ok": not self.having("fail"),
             "ran": self.ran,
+            "runs": list(self.runs),
             "source": self.source,
             "findings": [each.to_json() for each in (*self.having("fail"), *self.having("fallback"))],
         }
+
+
+def _described(run: dict[str, Any]) -> str:
+    if run["snr"] is None:
+        return str(run["runtime"])
+    distance = "exactly as on" if run["snr"] >= EXACT_SNR else f"{run['snr']:.1f} dB from"
+    return f"{run['runtime']}, {distance} the CPU"

@@ -1,4 +1,4 @@
-"""Finds an ONNX model's problems on `cpu`, `web`, `webgpu` or `tensorrt`."""
+"""Finds an ONNX model's problems on a target."""
 
 from collections.abc import Iterator
 
@@ -6,14 +6,18 @@ import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis import Analysis
 from gsurg.surgery.graph.onnx.analysis.facts import CONTENT_ELEMENTS
+from gsurg.surgery.graph.onnx.analysis.hazards import uploads_over_others
 from gsurg.surgery.graph.onnx.graphs import attribute, inline_functions, name_of, nested_graphs, op
-from gsurg.surgery.graph.onnx.rows import scope_of, source_of
+from gsurg.surgery.graph.onnx.rows import dtype_name, scope_of, source_of
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes import providers
-from gsurg.targets import onnx_nodes, table
+from gsurg.targets import npu, onnx_nodes, table
 from gsurg.targets.findings import Finding, Place, Problem, grouped, of_model
 
 _DROPPED_ON_LOADING = ("Identity", "Dropout")
+_OVERWRITTEN = Problem(
+    "fail", "operator", "its result may be uploaded into a buffer that is in use", ("fit-webgpu",)
+)
 
 
 def source(target: str) -> str:
@@ -22,7 +26,7 @@ def source(target: str) -> str:
         return installed
     facts = table.read(target)
     named = f"gsurg's table for {facts.name} {facts.version}"
-    return named if target == "tensorrt" else f"{named} and the CPU kernels of {installed}"
+    return named if target not in ("web", "webgpu") else f"{named} and the CPU kernels of {installed}"
 
 
 def findings(program: Program, target: str) -> list[Finding]:
@@ -32,23 +36,50 @@ def findings(program: Program, target: str) -> list[Finding]:
     known = Analysis.of(model)
     nodes = (node for graph in nested_graphs(model.graph) for node in graph if op(node) != "Constant")
     found = ((op(node), each, _place(node)) for node in nodes for each in _problems(node, known, target))
-    return [*_of_the_model(program, target), *grouped(found)]
+    at_risk = uploads_over_others(model.graph, known) if target == "webgpu" else []
+    uploads = ((op(node), _OVERWRITTEN, _place(node)) for node in at_risk)
+    return [*_of_the_model(program, target), *grouped([*found, *uploads])]
 
 
 def _problems(node: ir.Node, known: Analysis, target: str) -> list[Problem]:
     if target == "tensorrt":
         return list(onnx_nodes.in_table(node, known, table.read(target), "fail"))
+    if target == "openvino":
+        return list(onnx_nodes.over_limits(node, known, table.read(target).limits))
+    if target == "qnn":
+        problems = list(npu.of_node(node, known))
+        is_folded = not _needs_the_gpu(node, known)
+        return problems or (
+            [] if is_folded else list(onnx_nodes.in_table(node, known, table.read(target), "fallback"))
+        )
     on_cpu = list(onnx_nodes.on_cpu(node, known))
     if target != "webgpu":
         return on_cpu
+    if lacking := _lacking_in_native_entry(node, known):
+        return [lacking]
     if not _needs_the_gpu(node, known):
         return [problem for problem in on_cpu if problem.severity == "fail"]
     on_gpu = list(onnx_nodes.in_table(node, known, table.read(target), "fallback"))
     is_overlap_add = op(node) == "ScatterND" and attribute(node, "reduction") == "add"
     if is_overlap_add and known[node.inputs[1]].tensor is None:
         on_gpu.append(Problem("fallback", "type", "its int64 indices are computed in wasm", ("lower-istft",)))
-    falls_back = any(problem.severity == "fallback" for problem in on_gpu)
-    return [problem for problem in on_cpu if falls_back and problem.severity == "fail"] or on_gpu
+    if not any(problem.severity == "fallback" for problem in on_gpu):
+        return on_gpu
+    # The native entry point may have a kernel that the default one lacks, and its faults with it.
+    native = (limit for limit in table.read(target).limits if limit.entries != "default")
+    failing = [problem for problem in on_cpu if problem.severity == "fail"]
+    return failing or [*onnx_nodes.over_limits(node, known, native), *on_gpu]
+
+
+def _lacking_in_native_entry(node: ir.Node, known: Analysis) -> Problem | None:
+    dtypes = [dtype_name(dtype) for value in node.outputs if (dtype := known[value].dtype)]
+    lacking = [each for each in dtypes if each in table.read("webgpu").lacking_types]
+    if node.domain == "ai.onnx.ml" or node.op_type.startswith("Optional"):
+        return Problem("fail", "operator", "onnxruntime-web/webgpu does not load it")
+    if not lacking:
+        return None
+    fixes = {"float64": ("fit-webgpu",), "bfloat16": ("fp32",)}.get(lacking[0], ())
+    return Problem("fail", "type", f"onnxruntime-web/webgpu does not load {lacking[0]}", fixes)
 
 
 def _needs_the_gpu(node: ir.Node, known: Analysis) -> bool:
@@ -71,6 +102,8 @@ def _of_the_model(program: Program, target: str) -> Iterator[Finding]:
             yield of_model("fail", "type", repair.partition(";")[0], "optimize")
     if target == "cpu":
         return
+    if target == "qnn":
+        yield from npu.of_the_model(program)
     facts, model = table.read("web" if target == "webgpu" else target), program.model
     (low, high), opset = facts.opsets, model.opset_imports.get("", 0)
     if "" in model.opset_imports and not low <= opset <= high:

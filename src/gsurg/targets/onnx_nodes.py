@@ -1,6 +1,6 @@
 """Finds one ONNX node's problems, for onnxruntime's CPU kernels or for a runtime that has a table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import onnx
@@ -13,6 +13,7 @@ from gsurg.surgery.graph.onnx.graphs import attribute, op, operand, subgraphs
 from gsurg.surgery.graph.onnx.rows import dtype_name
 from gsurg.surgery.graph.onnx.schemas import schema, type_name
 from gsurg.surgery.runtimes.providers import Kernel, cpu_kernels, loads
+from gsurg.targets.conditions import CONDITIONS
 from gsurg.targets.findings import Problem, Severity
 from gsurg.targets.table import Limit, Table
 
@@ -100,13 +101,20 @@ def in_table(node: ir.Node, known: Analysis, table: Table, lacking: Severity) ->
         else:
             fixes = _fixes(node, known, lacking) or _type_fixes(node, known)
             yield Problem(lacking, "type", f"no kernel for {dtype_name(dtype)}", fixes)
-    for limit in table.limits:
-        if name in limit.operators and (reason := _broken(limit, node, known)):
+    yield from over_limits(node, known, table.limits)
+
+
+def over_limits(node: ir.Node, known: Analysis, limits: Iterable[Limit]) -> Iterator[Problem]:
+    for limit in limits:
+        if op(node) in limit.operators and (reason := _broken(limit, node, known)):
             fixes = (limit.fix,) if limit.fix else _fixes(node, known, "fail")
-            yield Problem("fail", "attribute", reason, fixes)
+            where = " in onnxruntime-web/webgpu" if limit.entries == "native" else ""
+            yield Problem("fail", "attribute", reason + where, fixes)
 
 
 def _broken(limit: Limit, node: ir.Node, known: Analysis) -> str | None:
+    if limit.when:
+        return limit.reason if CONDITIONS[limit.when](node, known) else None
     if limit.needs and not any(all(name in node.attributes for name in names) for names in limit.needs):
         return f"it fails without the attribute {limit.needs[0][0]}"
     if limit.attribute and limit.divisor:

@@ -4,7 +4,7 @@ import tomllib
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,12 @@ class Limit:
     most_inputs: int | None = None
     most_outputs: int | None = None
     most_axes: int | None = None
+    when: str | None = None
+    """Instead of the fields above: the name of a condition in `conditions`, with the `reason` to give."""
+    reason: str = ""
     fix: str | None = None
+    entries: Literal["default", "native", "both"] = "default"
+    """For onnxruntime-web: the entry points that have this limit. `native` is `onnxruntime-web/webgpu`."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Table:
     """For each supported operator, the types that its data may have. An empty list sets no limit."""
     newest: dict[str, int] = field(default_factory=dict)
     """For an operator, the last version that has a kernel."""
+    lacking_types: list[str] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)
 
 

@@ -1,6 +1,7 @@
 """A target as the runner sees it: it picks the passes that a model needs, and judges the result."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import metadata
 
 from gsurg import targets
@@ -11,16 +12,19 @@ from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.report import Stage
 from gsurg.surgery.run.state import RunState
 from gsurg.surgery.runtimes.onnxruntime import REFERENCE
-from gsurg.targets import onnx_model, torch_program
-from gsurg.targets.findings import LOSSY, Assessment, Finding, in_order, of_model, pass_name
+from gsurg.targets import onnx_model, running, torch_program
+from gsurg.targets.findings import LOSSY, NEVER_PICKED, Assessment, Finding, in_order, of_model, pass_name
 
 _SHOWN = 5  # in an error message; `gsurg check` lists all
+_WORKAROUNDS = "fit-webgpu"
 
 
 class Target:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, run: bool = False) -> None:
+        """With `run`, the result is run on the target's own runtime. Raises InputError if that cannot be had."""
         self.name = targets.known(name)
         self.level = OUTPUT_LEVELS[targets.SUFFIXES[name]]
+        self.runs = run and bool(running.runtimes_of(name))
 
     def findings(self, program: Program) -> list[Finding]:
         """List the program's problems on this target, at the level that it has reached."""
@@ -65,25 +69,35 @@ class Target:
             return None
         findings = self.findings(program)
         for fix in in_order(fix for finding in findings for fix in finding.problem.fixes):
-            if pass_name(fix) not in (*tried, *LOSSY):
+            if pass_name(fix) not in (*tried, *NEVER_PICKED, _WORKAROUNDS):
                 return fix, str(next(finding for finding in findings if fix in finding.problem.fixes))
         return None
+
+    def last_fix(self, program: Program) -> tuple[str, str] | None:
+        needing = (each for each in self.findings(program) if _WORKAROUNDS in each.problem.fixes)
+        return next(((_WORKAROUNDS, str(each)) for each in needing), None) if self.name == "webgpu" else None
 
     def accept(self, state: RunState, written: Program, stage: Stage) -> None:
         assessment = self.assess(written, verified=state.verifier is not None)
         picked = [each.name for each in state.stages if "picked_for" in each.figures]
         stage.figures["target"] = assessment.to_json() | {"picked": picked}
         if failing := assessment.having("fail"):
-            lossy = in_order(fix for each in failing for fix in each.problem.fixes if fix in LOSSY)
-            advice = (
-                f"Name {' and '.join(lossy)} among the passes; one that changes values is never picked for you."
-                if lossy
-                else "No lossless pass removes that. Change the options of the pass that made it, or cut it out."
-            )
-            raise CheckError(f"it would not run on {self.name}:\n{_listing(failing)}\n{advice}")
+            raise CheckError(f"it would not run on {self.name}:\n{_listing(failing)}\n{_advice(failing)}")
+        if self.runs and state.verifier is not None:
+            runs = running.run_on(self.name, written, state.verifier.samples_for_target())
+            assessment = replace(assessment, ran=True, runs=runs)
+            stage.figures["target"] |= assessment.to_json()
         stage.notes.append(f"fit for {self.name}: {assessment.basis()}")
         if (slow := assessment.having("fallback")) and self.level == "onnx":  # to-pte has listed its own
             stage.notes.append(f"falls back: {summary(slow)}")
+
+
+def _advice(failing: Sequence[Finding]) -> str:
+    named = in_order(fix for each in failing for fix in each.problem.fixes if pass_name(fix) in NEVER_PICKED)
+    if not named:
+        return "No lossless pass removes that. Change the options of the pass that made it, or cut it out."
+    what = "values" if all(pass_name(fix) in LOSSY for fix in named) else "values or the interface"
+    return f"Name {' and '.join(named)} among the passes; one that changes {what} is never picked for you."
 
 
 def _listing(findings: Sequence[Finding]) -> str:

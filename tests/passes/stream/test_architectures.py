@@ -75,7 +75,7 @@ CASES = {
     "Vocos": (Vocos, "x=f32[B,8,T=2..1000]", (2, 8, 37), 2, "dynamo", []),
     "Vocos, with its iSTFT on the host": (Vocos, "x=f32[B,8,T=2..1000]", (2, 8, 37), 2, "dynamo", ["strip-istft"]),
     "an enhancer": (Enhancer, "x=f32[B,T=100..99999]", (2, 1013), 1, "dynamo", []),
-    "an enhancer, with its STFT on the host": (Enhancer, "x=f32[B,T=100..99999]", (2, 1013), 1, "dynamo", ["strip-stft"]),
+    "an enhancer, its STFT on the host": (Enhancer, "x=f32[B,T=100..99999]", (2, 1013), 1, "dynamo", ["strip-stft"]),
     "an enhancer, with both transforms on the host": (
         Enhancer, "x=f32[B,T=100..99999]", (2, 1013), 1, "dynamo", ["strip-stft", "strip-istft"],
     ),

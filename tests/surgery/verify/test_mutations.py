@@ -131,6 +131,18 @@ def packed_complex():
     )
 
 
+def causal_upsampler():
+    return model(
+        """g (float[B,8,T] x) => (float[B,8,U] y) {
+            h = ConvTranspose<strides=[2], pads=[0,2]>(x, w, b)  y = Slice(h, last, front, one, last) }""",
+        w=0.2 * noise(8, 8, 4),
+        b=noise(8, seed=2),
+        last=[-1],
+        front=[-100],
+        one=[1],
+    )
+
+
 def vocoder():
     return as_proto(VOC)
 
@@ -150,6 +162,7 @@ SUBJECTS = {
     "simplify": Subject(encoder),
     "fuse": Subject(encoder),
     "same-padding": Subject(encoder),
+    "fit-webgpu": Subject(causal_upsampler),
     "set-opset": Subject(encoder, ":15"),
     "rename": Subject(encoder, ":x=mel,y=hidden"),
     "extract": Subject(encoder, ":outputs=a"),

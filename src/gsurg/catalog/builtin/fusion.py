@@ -1,8 +1,13 @@
-"""The pass that rewrites a graph for speed on its target."""
+"""The passes that rewrite a graph for its target."""
 
 from gsurg.surgery.run.protocol import Option, Pass
 
 PASSES = (
+    Pass(
+        "fit-webgpu",
+        "Rewrite the nodes that onnxruntime-web gets wrong on WebGPU.",
+        {"onnx": "gsurg.passes.fit_webgpu.onnx:run"},
+    ),
     Pass(
         "fuse",
         "Rewrite attention, norms and convolutions into the forms that the target runs fastest.",

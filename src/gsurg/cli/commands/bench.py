@@ -11,6 +11,7 @@ import click
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
 from gsurg.inspect.text import counted, size
+from gsurg.surgery.errors import InputError
 from gsurg.surgery.samples.settings import SampleSettings
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ _OPERATORS_SHOWN = 12
     "--runs", type=click.IntRange(min=1), metavar="N", help="Of each model.  [default: 2 s of them, 6 to 500]"
 )
 @click.option("--no-operators", is_flag=True, help="Skip the time by operator.")
+@options.ON_TARGET
+@options.RUN
 @reporting
 def bench(
     terminal: Terminal,
@@ -36,6 +39,8 @@ def bench(
     threads: int | None,
     runs: int | None,
     no_operators: bool,
+    target: str | None,
+    run: bool,
     **flags: Any,
 ) -> Document:
     """Show the latency, load time, memory and time by operator of .onnx and .pte files, on this CPU.
@@ -47,9 +52,11 @@ def bench(
     with StagePrinter(terminal, []) as printer:
         from gsurg.inspect.bench import BenchSettings, benchmark
 
-        report = benchmark(
-            models, BenchSettings(SampleSettings.of(flags), threads, runs, not no_operators), printer.working
-        )
+        runtime = options.runtime_of(target, run)
+        if runtime and (threads or any(each.suffix.lower() == ".pte" for each in models)):
+            raise InputError(f"{runtime.name} takes neither --threads nor .pte files here. Leave those out.")
+        settings = BenchSettings(SampleSettings.of(flags), threads, runs, not no_operators, runtime)
+        report = benchmark(models, settings, printer.working)
     _summary(terminal, report)
     _operators(terminal, [model for model in report["models"] if model["operators"]])
     return report

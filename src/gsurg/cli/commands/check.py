@@ -25,6 +25,7 @@ _SEVERITIES = {"fail": ("fails     ", "bold red"), "fallback": ("falls back", "y
 @click.option(
     "--strict", is_flag=True, help="Also exit with 1 if a node would fall back to a slower runtime."
 )
+@options.RUN
 @options.SAMPLES
 @options.TRUST_PT2
 @reporting
@@ -39,7 +40,7 @@ def check(terminal: Terminal, model: Path, target: str, strict: bool, **flags: A
         from gsurg._api import make_job
         from gsurg.targets.check import check
 
-        result = check(make_job(model, [], None, RunSettings.of(flags)), target, spinner)
+        result = check(make_job(model, [], None, RunSettings.of(flags), target), target, spinner)
     _show(terminal, result)
     if not result["ok"] or (strict and result["findings"]):
         error = CheckError(
@@ -51,6 +52,7 @@ def check(terminal: Terminal, model: Path, target: str, strict: bool, **flags: A
 
 
 def _show(terminal: Terminal, result: Document) -> None:
+    from gsurg.surgery.run.closing import looked_up
     from gsurg.targets.findings import Place
 
     line = terminal.line
@@ -76,3 +78,5 @@ def _show(terminal: Terminal, result: Document) -> None:
         line(f"No pass of gsurg's fixes {result['unfixed']} of the failures.")
     if result["command"]:
         line("Run: ", (result["command"], "bold"))
+    if not result["ran"]:
+        line((looked_up(result["target"]), "yellow"))

@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 @click.option(
     "--html", "html_path", type=options.PATH, metavar="FILE", help="Write them as one page, with plots."
 )
+@options.ON_TARGET
+@options.RUN
 @shared.MEMORY
 @options.TRUST_PT2
 @reporting
@@ -53,11 +55,13 @@ def diff(
     min_snr: float | None,
     memory_mb: int,
     trust_pt2: bool,
+    target: str | None,
+    run: bool,
     **flags: Any,
 ) -> Document:
     """Show how B's nodes and numbers differ from A's, and the first value that diverges.
 
-    Exits with 0 when the outputs agree up to rounding, and with 1 when they do not.
+    Exits with 0 when the outputs agree up to rounding, and with 1 when they do not. With --run, B runs on the target.
     """
     from gsurg.inspect.findings import Findings
     from gsurg.inspect.render import document, html, markdown, sections
@@ -66,8 +70,9 @@ def diff(
     from gsurg.surgery.verify.hearing import Heard
 
     _check_arguments(a, b, [markdown_path, html_path], min_snr)
+    runtime, min_snr = shared.runtime_and_limit(target, run, min_snr)
     request = WorkbenchSettings(
-        (a, b), SampleSettings.of(flags), min_snr, memory_mb, trust_pt2, Heard.limits(flags)
+        (a, b), SampleSettings.of(flags), min_snr, memory_mb, trust_pt2, Heard.limits(flags), runtime
     )
     with shared.spinner(terminal) as progress, Workbench(request) as bench:
         stages = bench.snapshots(progress)

@@ -12,6 +12,7 @@ import click
 from gsurg.cli import findings as shared
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
+from gsurg.surgery.errors import Error, InputError
 from gsurg.surgery.samples.settings import SampleSettings
 
 if TYPE_CHECKING:
@@ -22,19 +23,36 @@ if TYPE_CHECKING:
 @click.command(short_help="Explore a model, its stages or a run, full screen.")
 @click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="MODEL... | RUN_DIR")
 @options.SAMPLES
+@options.ON_TARGET
+@options.RUN
 @shared.MEMORY
 @options.TRUST_PT2
 @reporting
 def inspect(
-    terminal: Terminal, paths: tuple[Path, ...], memory_mb: int, trust_pt2: bool, **flags: Any
+    terminal: Terminal,
+    paths: tuple[Path, ...],
+    memory_mb: int,
+    trust_pt2: bool,
+    target: str | None,
+    run: bool,
+    **flags: Any,
 ) -> Document:
     """Show what each stage did to the nodes and the numbers. Several models are taken as stages.
 
-    Press ? for the keys. Without a terminal, or with --json, it prints a summary.
+    Press ? for the keys. Without a terminal, or with --json, it prints a summary. With --run, the last model runs
+    on the target, and a single one is compared with itself on the CPU.
     """
     from gsurg.inspect.workbench import WorkbenchSettings
 
-    request = WorkbenchSettings(paths, SampleSettings.of(flags), memory_mb=memory_mb, trust_pt2=trust_pt2)
+    runtime, min_snr = shared.runtime_and_limit(target, run, None)
+    if runtime and paths[0].is_dir():
+        raise InputError(
+            f"--run takes a model, and {paths[0]} is a folder. Name the model that the run wrote."
+        )
+    stages = paths * 2 if runtime and len(paths) == 1 else paths
+    request = WorkbenchSettings(
+        stages, SampleSettings.of(flags), min_snr, memory_mb, trust_pt2, runtime=runtime
+    )
     is_interactive = sys.stdin.isatty() and terminal.out.file is not sys.stderr and terminal.out.file.isatty()
     if is_interactive and os.environ.get("TERM") != "dumb":
         _explore(terminal, request)
@@ -66,7 +84,6 @@ def _summarize(terminal: Terminal, request: WorkbenchSettings) -> Document:
     from gsurg.inspect.findings import Findings, first_pair
     from gsurg.inspect.render import document, sections
     from gsurg.inspect.workbench import Workbench
-    from gsurg.surgery.errors import Error
 
     numerics, notes = None, []
     with shared.spinner(terminal) as progress, Workbench(request) as bench:

@@ -71,8 +71,9 @@ def run(
     from gsurg.recipes import cache, reports
     from gsurg.recipes.reader import Reader
     from gsurg.recipes.run import run
+    from gsurg.surgery.storage.scratch import cache_folder
 
-    cache_dir = cache_dir or cache.default_folder()
+    cache_dir = cache_dir or cache_folder()
     reader = None if clear_cache and recipe is None else Reader(recipe or Path("gsurg.toml"))
     freed = cache.Cache(cache_dir, cache_mb).clear() if clear_cache else 0
     if clear_cache:

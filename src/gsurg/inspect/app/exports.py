@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import soundfile
 
 from gsurg.inspect.snapshot import Snapshot
 from gsurg.inspect.text import printable
+from gsurg.surgery.shell import quoted
 
 
 def extract_command(stage: Snapshot, value: str) -> str:
@@ -24,7 +24,7 @@ def extract_command(stage: Snapshot, value: str) -> str:
 def _shell_word(word: str) -> str:
     """Quote a word for the shell. A control code becomes an escape, so that it is never pasted as itself."""
     if word.isprintable():
-        return shlex.quote(word)
+        return quoted(word)
     return "$'" + printable(word.replace("\\", "\\\\").replace("'", "\\'")) + "'"
 
 

@@ -12,6 +12,7 @@ from gsurg.inspect.bench import figures
 from gsurg.inspect.bench.subjects import Contender, prepare
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.session import Runtime
 from gsurg.surgery.runtimes.timing.process import TimedModel
 from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.samples.settings import SampleSettings
@@ -30,6 +31,8 @@ class BenchSettings:
     threads: int | None = None
     runs: int | None = None
     operators: bool = True
+    runtime: Runtime | None = None
+    """Where the models run, if not on this CPU in their own runtime."""
 
     def sampler_for(self, program: Program, path: Path) -> Sampler:
         inherited = meta.inherited_steps(path)[0] if self.samples.inputs else None
@@ -46,7 +49,7 @@ def benchmark(
         timers = []
         for subject in prepare(paths, settings.sampler_for, scratch, settings.samples.sample_rate):
             working(f"loading {subject.path}")
-            timers.append(_Timer(subject, cleanup.enter_context(TimedModel()), settings.threads))
+            timers.append(_Timer(subject, cleanup.enter_context(TimedModel()), settings))
 
         rounds, deadline = 0, time.perf_counter() + _SECONDS_PER_MODEL * len(timers)
         while rounds < (settings.runs or _MOST_ROUNDS):
@@ -59,21 +62,23 @@ def benchmark(
             rounds += 1
 
         models = [timer.report(None if timer is timers[0] else timers[0]) for timer in timers]
-        for timer, report in zip(timers, models, strict=True) if settings.operators else ():
+        for timer, report in (
+            zip(timers, models, strict=True) if settings.operators and not settings.runtime else ()
+        ):
             working(f"profiling {report['model']}")
             report["operators"] = timer.operators(scratch.path)
     return {"ok": True, "runs": rounds, "threads": settings.threads, "models": models}
 
 
 class _Timer:
-    def __init__(self, subject: Contender, model: TimedModel, threads: int | None) -> None:
+    def __init__(self, subject: Contender, model: TimedModel, settings: BenchSettings) -> None:
         self._subject, self._model = subject, model
         self._notes = list(subject.notes)
         self._seconds: list[float] = []
         self._first_outputs: list[float] = []
         with self._explained("does not load", "`gsurg check` says what blocks it"):
             self._runtime, self._load_seconds = model.load(
-                subject.file, subject.sample.feeds, threads, subject.streaming
+                subject.file, subject.sample.feeds, settings.threads, subject.streaming, settings.runtime
             )
         self.run()
         self._first_seconds = self._seconds.pop()

@@ -21,7 +21,7 @@ FAMILIES = {
     "attention": RuleFamily(ONNXRUNTIME, needs_onnxruntime=True),
     "rotary": RuleFamily(ONNXRUNTIME, needs_onnxruntime=True),
     "rms-norm": RuleFamily(ONNXRUNTIME, needs_onnxruntime=True),
-    "layer-norm": RuleFamily(ONNXRUNTIME | {"tensorrt"}),
+    "layer-norm": RuleFamily(ONNXRUNTIME | {"openvino", "tensorrt", "qnn"}),
     "skip-layer-norm": RuleFamily(_GPU, needs_onnxruntime=True),
     "residual-sum": RuleFamily(_NATIVE),
     "gelu": RuleFamily(ONNXRUNTIME, needs_onnxruntime=True),

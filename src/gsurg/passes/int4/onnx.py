@@ -30,7 +30,10 @@ def run(model: ir.Model, context: PassContext, **options: Any) -> ir.Model | Non
         convolutions=request.convolutions,
         keep=request.keep,
     )
-    level = _OnnxQuantizable(context.program.succeeded_by(model), matrices, request.accuracy_level)
+    shares_tables = context.target != "openvino"  # which refuses a table that comes through a Flatten
+    level = _OnnxQuantizable(
+        context.program.succeeded_by(model), matrices, request.accuracy_level, shares_tables
+    )
     result = quantize(level, context, request)
     if result is not None and inlined:
         context.note("inlined the local functions, since they hold matrix products")
@@ -38,15 +41,18 @@ def run(model: ir.Model, context: PassContext, **options: Any) -> ir.Model | Non
 
 
 class _OnnxQuantizable:
-    def __init__(self, program: Program, matrices: Sequence[Matrix], accuracy_level: int) -> None:
+    def __init__(
+        self, program: Program, matrices: Sequence[Matrix], accuracy_level: int, shares_tables: bool
+    ) -> None:
         self.program, self.matrices, self._accuracy_level = program, matrices, accuracy_level
+        self._shares_tables = shares_tables
         self._packed: dict[tuple[Matrix, int], Packed | StoredWeight] = {}
 
     def version(self, results: Results) -> Program:
         copy = self.program.copy_model()
         twins = dict(zip(nodes_of(self.program.model.graph), nodes_of(copy.graph), strict=True))
         unpacker = Unpacker(copy)
-        rewriter = Rewriter(unpacker, self._accuracy_level)
+        rewriter = Rewriter(unpacker, self._accuracy_level, self._shares_tables)
         for matrix in self.matrices:
             packed = self._pack(matrix, results[matrix])
             for use in (replace(use, node=twins[use.node]) for use in matrix.uses):
@@ -66,7 +72,9 @@ class _OnnxQuantizable:
         return self._packed[key]
 
     def with_float_activations(self) -> "_OnnxQuantizable | None":
-        return _OnnxQuantizable(self.program, self.matrices, 1) if self._accuracy_level > 1 else None
+        if self._accuracy_level <= 1:
+            return None
+        return _OnnxQuantizable(self.program, self.matrices, 1, self._shares_tables)
 
     def size(self, version: Program) -> int:
         return version.size()

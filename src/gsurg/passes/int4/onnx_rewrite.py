@@ -24,6 +24,7 @@ class Packed:
         self.name = f"{matrix.name}_q{quantized.scheme.bits}"
         scheme, shape = quantized.scheme, quantized.grid_shape
         self.data = lazily(quantized.data, ir.DataType.UINT8, *shape, scheme.block_size * scheme.bits // 8)
+        self.rows = lazily(quantized.data, ir.DataType.UINT8, shape[0], self.data.size // shape[0])
         self.zeros = None if quantized.zeros is None else ir.tensor(quantized.zeros)
         scales = lazily(quantized.scales, ir.DataType.FLOAT, *shape)
         self.scales = {
@@ -32,7 +33,9 @@ class Packed:
 
 
 class Rewriter:
-    def __init__(self, unpacker: Unpacker, accuracy_level: int) -> None:
+    def __init__(self, unpacker: Unpacker, accuracy_level: int, shares_tables: bool) -> None:
+        """With `shares_tables`, a table is stored as a product reads it, so that a tied one is stored once."""
+        self._shares_tables = shares_tables
         self._builder, self._store, self._accuracy_level = unpacker.builder, unpacker.store, accuracy_level
 
     def replace(self, use: Use, packed: Packed) -> None:
@@ -68,8 +71,10 @@ class Rewriter:
 
     def _lookup(self, use: Use, packed: Packed) -> ir.Value:
         quantized, scheme = packed.quantized, packed.quantized.scheme
-        # Stored as a product reads it, so that a tied table is stored once.
-        rows = self._write.op("Flatten", self._store(packed.data, packed.name), axis=1)
+        if self._shares_tables:
+            rows = self._write.op("Flatten", self._store(packed.data, packed.name), axis=1)
+        else:
+            rows = self._store(packed.rows, f"{packed.name}_rows")
         result = self._write.op(
             f"{DOMAIN}::GatherBlockQuantized",
             rows,

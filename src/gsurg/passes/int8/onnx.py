@@ -20,7 +20,7 @@ from gsurg.surgery.graph.onnx import graphs, opsets
 from gsurg.surgery.graph.onnx.rewrite import Editor, Replacement, RuleSet, rewrite
 from gsurg.surgery.run.context import Context, PassContext
 
-_FORM_FOR_TARGET = {"webgpu": "weights", "tensorrt": "qdq"}
+_FORM_FOR_TARGET = {"webgpu": "weights", "openvino": "qdq", "tensorrt": "qdq", "qnn": "qdq"}
 """WebGPU has no integer convolution."""
 _OPSET_FOR_BITS = {8: 13, 16: 21}
 """The first in which QuantizeLinear has a scale for each channel, and the first in which it has 16 bits."""

@@ -60,7 +60,7 @@ def _linked_by_host(steps: Steps) -> tuple[list[str], dict[str, Fraction]]:
     names = renames(before)
     for kept, framing in itertools.product(before, before):
         if kept.get("keep_input") and "hop_length" in framing:
-            audio, features = (names.get(name, name) for name in (kept["input"], framing["output"]))
+            audio, features = (str(names.get(name, name)) for name in (kept["input"], framing["output"]))
             axes = [f"{features}[{framing['axes'].index('frames')}]", f"{audio}[{kept.get('time_axis', -1)}]"]
             return axes, {features: Fraction(1), audio: Fraction(framing["hop_length"])}
     return [], {}

@@ -154,7 +154,7 @@ class OnnxProgram(Program):
         self._may_fall_back = earlier.runtime != ONNXRUNTIME
 
     def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
-        probe, runtime = probe or Probe(), runtime or LITERAL
+        probe, runtime = probe or Probe(), runtime or self.own_runtime or LITERAL
         proto, opset = self._runnable(), self.model.opset_imports.get("", 0)
         random_values = [node.output[0] for node in noise.random_nodes(proto.graph.node)]
         self._seeds = assign_seeds(random_values, self._seeds)
@@ -167,10 +167,10 @@ class OnnxProgram(Program):
         outputs = probes.vary(proto.graph, probe, opset)
 
         is_unvaried = not runtime.is_literal and probe == Probe() and not self._seeds
+        is_own = is_unvaried and self._is_its_file() and (runtime.is_in_process or not self.files[1:])
+        data = [self._store.data_file] if self._skeleton.weights and not is_own else []
         file = ModelFile(
-            self.files[0]
-            if is_unvaried and self._is_its_file()
-            else self._store.model_file(proto, self._skeleton),
+            self.files[0] if is_own else self._store.model_file(proto, self._skeleton),
             {value.name for value in proto.graph.input},
             outputs,
             self._operators,
@@ -179,6 +179,7 @@ class OnnxProgram(Program):
             limits.loop_seconds(self.size()),
             may_fall_back=lambda: self._may_fall_back and not self._has_malformed_node(),
             ran_in=lambda name: setattr(self, "runtime", name),
+            data_files=data,
         )
         return runtime.load(file)
 

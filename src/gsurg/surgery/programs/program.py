@@ -26,6 +26,8 @@ class Program(ABC):
     """The files that it was read from, the model's own first."""
     runtime: str = ""
     """The name of the runtime that last ran it."""
+    own_runtime: Runtime | None = None
+    """Where an ONNX model runs unless a session says otherwise. By default that is the literal runtime."""
 
     @abstractmethod
     def signature(self) -> Signature: ...

@@ -11,7 +11,7 @@ def closing_line(report: Mapping[str, Any]) -> tuple[str, str]:
     """Return the headline and the rest of the line, from the report of a run that succeeded."""
     outcome, samples = report["outcome"], _samples(report)
     if outcome == "skipped":
-        return "Not verified", ": --no-verify skipped the numeric checks."
+        return "Not verified", f": --no-verify skipped the numeric checks.{_on_target(report)}"
     headline, rest = {
         "verified": ("Verified", f" on {samples}."),
         "unchanged": ("Nothing changed", f": the file gives the original's outputs on {samples}."),
@@ -24,6 +24,7 @@ def closing_line(report: Mapping[str, Any]) -> tuple[str, str]:
             f": the result is at {report['heavy_loss_snr'] or 0:.1f} dB on {samples}, which is likely to be heard.",
         ),
     }[outcome]
+    rest += _on_target(report)
     if report["further_samples"]:
         rest += f" {len(report['further_samples']):,} further samples were made for the change."
     if report["amplifies_rounding"]:
@@ -35,6 +36,22 @@ def closing_line(report: Mapping[str, Any]) -> tuple[str, str]:
         more = f"; and {len(gaps) - _GAPS_SHOWN} more in the report" if len(gaps) > _GAPS_SHOWN else ""
         rest += f" Not reached: {'; '.join(gaps[:_GAPS_SHOWN])}{more}."
     return headline, rest
+
+
+def looked_up(target: str) -> str:
+    advice = "; add --run to run it there" if target in ("web", "webgpu") else ""
+    return f"The target {target} was only looked up{advice}."
+
+
+def _on_target(report: Mapping[str, Any]) -> str:
+    found = report["stages"][-1]["figures"].get("target")
+    if found is None or (found["ran"] and not found.get("runs")):
+        return ""
+    if not found["ran"]:
+        return f" {looked_up(found['target'])}"
+    amplifies = any(run["floor_snr"] is not None for run in found["runs"])
+    doubt = ", where it differs about as much as rounding alone makes this model" if amplifies else ""
+    return f" It was run in {' and in '.join(run['runtime'] for run in found['runs'])}{doubt}."
 
 
 def _samples(report: Mapping[str, Any]) -> str:

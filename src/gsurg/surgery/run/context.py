@@ -99,7 +99,7 @@ class PassContext(Context):
         self.load = load
         """Opens another model, for as long as the run lasts."""
         self.target = target
-        """The runtime that the output is for, if the job says: cpu, web, webgpu, tensorrt or xnnpack."""
+        """The runtime that the output is for, as `--target` names it, if the job says."""
         self.verify = verify
         """False under --no-verify: a pass then runs the model only to decide something."""
         self.progress = progress

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from gsurg.surgery.graph.levels import Level
 from gsurg.surgery.graph.ports import Bounds
 from gsurg.surgery.run.protocol import Call
 from gsurg.surgery.run.settings import RunSettings
+from gsurg.surgery.shell import command_line
 
 if TYPE_CHECKING:
     from gsurg.host.steps import Steps
@@ -40,6 +40,9 @@ class Target(Protocol):
 
     def next_fix(self, program: Program, tried: Sequence[str]) -> tuple[str, str] | None:
         """Return a lossless pass that the program still needs and the reason, or None."""
+
+    def last_fix(self, program: Program) -> tuple[str, str] | None:
+        """Return a pass that must come after all others, since those may bring back what it removes."""
 
     def accept(self, state: RunState, written: Program, stage: Stage) -> None:
         """Note in `stage` how well the result fits the runtime. Raises CheckError if it would not run there."""
@@ -119,4 +122,6 @@ class Job:
         if inputs is not None:
             words += ["--inputs", str(inputs)]
         words += [word for provider in self.settings.provider for word in ("--provider", provider)]
-        return shlex.join([*words, "-o", str(output)])
+        if self.target is not None and self.settings.run:
+            words += ["--target", self.target.name, "--run"]
+        return command_line([*words, "-o", str(output)])

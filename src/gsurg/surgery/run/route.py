@@ -24,6 +24,8 @@ class Fit:
 
     named: tuple[str, ...]
     """The lossless passes that the plan already has, which the target must not pick again."""
+    is_last: bool = False
+    """Whether it only repairs what the passes after an earlier Fit have undone."""
 
 
 Leg = Call | Fit
@@ -72,7 +74,7 @@ def with_fits(calls: Sequence[Call]) -> list[Leg]:
             is_fitted = True
         legs.append(call)
         is_fitted &= call.converts_to is None
-    return legs if is_fitted else [*legs, fit]
+    return [*legs, *([] if is_fitted else [fit]), Fit((), is_last=True)]
 
 
 def _level_for(call: Call, later: Sequence[Call], level: Level, goal: Level | None, ways: _Ways) -> Level:

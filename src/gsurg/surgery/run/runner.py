@@ -180,6 +180,10 @@ class _Run:
             self._apply(leg)
             return
         assert job.target is not None
+        if leg.is_last:
+            if fix := job.target.last_fix(self._now.program):
+                self._apply(job.find(fix[0]), picked_for=fix[1])
+            return
         tried = list(leg.named)
         while fix := job.target.next_fix(self._now.program, tried):
             call = job.find(fix[0])

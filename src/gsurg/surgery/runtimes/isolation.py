@@ -4,6 +4,7 @@ import faulthandler
 import os
 import pickle
 import signal
+import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,8 @@ from gsurg.surgery.errors import Error, RunError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.runtimes.session import Session
 
-CAN_ISOLATE = hasattr(os, "fork")
+CAN_ISOLATE = sys.platform == "linux"
+"""Windows has no fork, and macOS's system libraries do not survive one."""
 # The inputs are tiny, so a child that takes this long is stuck on a lock that a thread of the parent held.
 _MOST_SECONDS = 120
 

@@ -42,10 +42,14 @@ class WeightStore:
         self._offsets: dict[int, tuple[ir.TensorProtocol, int]] = {}
         self._models = 0
 
+    @property
+    def data_file(self) -> Path:
+        return self._scratch.path / self._name
+
     def model_file(self, proto: onnx.ModelProto, skeleton: Skeleton) -> Path:
         """Write a variation of the skeleton as a file that a runtime can load, and return its path."""
         try:
-            with (self._scratch.path / self._name).open("ab") as file:
+            with self.data_file.open("ab") as file:
                 for stand_in in stand_ins(proto):
                     tensor = skeleton.weight(stand_in)
                     if id(tensor) not in self._offsets:
@@ -69,6 +73,11 @@ class OnnxRuntime:
     provider: providers.Provider | None = None
     threads: int | None = None
     """Set for timing, which also needs memory to be reused as a user's program does."""
+    is_in_process = True
+    name = ONNXRUNTIME
+
+    def prepare(self) -> None:
+        pass
 
     def load(self, file: ModelFile) -> Session:
         return OnnxSession(self, file)
@@ -96,7 +105,7 @@ class OnnxSession:
         except InputError:
             raise
         except Exception as error:
-            failure = RunError(f"{self._name} fails: {_cause(error)}")
+            failure = RunError(f"{self._name} fails: {cause(error)}")
             # A session that has run is right for the model, whatever it says about one odd input.
             if self._has_run or self._name == REFERENCE or not _UNSUPPORTED.search(str(error)):
                 raise failure from error
@@ -114,7 +123,7 @@ class OnnxSession:
         return cast(_Run, partial(_run_within, self._file.loop_seconds, session) if has_loop else session.run)
 
     def _fall_back(self, error: Exception, what: str) -> None:
-        failure = RunError(f"{what}: {_cause(error)}")
+        failure = RunError(f"{what}: {cause(error)}")
         if self._runtime.provider or not self._file.may_fall_back():
             raise failure from error
         self._name = REFERENCE
@@ -133,14 +142,14 @@ def deployed(path: Path, threads: int | None) -> Session:
     try:
         session = onnxruntime.InferenceSession(str(path), options, providers=[providers.CPU])
     except Exception as error:
-        raise RunError(_cause(error)) from error
+        raise RunError(cause(error)) from error
     names = [output.name for output in session.get_outputs()]
 
     def run(feeds: Mapping[str, Any]) -> Arrays:
         try:
             return dict(zip(names, session.run(names, dict(feeds)), strict=True))
         except Exception as error:
-            raise RunError(_cause(error)) from error
+            raise RunError(cause(error)) from error
 
     return run
 
@@ -201,5 +210,6 @@ def _reference(path: Path) -> _Run:
     return run
 
 
-def _cause(error: Exception) -> str:
+def cause(error: Exception) -> str:
+    """Put an error of onnxruntime on one line, without its places in C++."""
     return brief(Exception(_NOISE.sub("", str(error))))

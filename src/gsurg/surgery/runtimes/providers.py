@@ -1,18 +1,22 @@
 """The execution providers of the installed onnxruntime, and the kernels that it has for the CPU."""
 
+import importlib
+import pkgutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gsurg.surgery.errors import InputError, RunError, suggest
+from gsurg.surgery.errors import InputError, RunError, brief, suggest
 
 CPU = "CPUExecutionProvider"
 _SUFFIX = "ExecutionProvider"
 # TF32 keeps 10 bits of a float32, which no check for rounding would pass.
 _OPTIONS = {"CUDAExecutionProvider": {"use_tf32": "0"}}
+_PLUG_IN_MODULES = ("onnxruntime_ep_", "onnxruntime_qnn")
 _OPEN_ENDED = 2**31 - 1
 
 
@@ -21,6 +25,7 @@ class Provider:
     name: str
     absent: list[str]
     """The providers that the user preferred, but that this onnxruntime lacks."""
+    is_plug_in: bool = False
     left_on_cpu: Counter[str] | None = field(default=None, init=False)
     """The operators of the first model that it loaded, and did not take."""
 
@@ -29,7 +34,10 @@ class Provider:
         import onnxruntime
 
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        wanted = [(self.name, _OPTIONS.get(self.name, {}))]
+        settings = _OPTIONS.get(self.name, {})
+        if self.is_plug_in:
+            options.add_provider_for_devices([_plug_ins()[self.name]], settings)
+        wanted = None if self.is_plug_in else [(self.name, settings)]
         session = onnxruntime.InferenceSession(str(path), options, providers=wanted, enable_fallback=0)
         if self.name not in session.get_providers():
             raise RunError(f"{self.name} did not start. Check its drivers and libraries")
@@ -53,19 +61,64 @@ def choose(wanted: Sequence[str]) -> Provider:
     """Pick the first of the wanted providers that is present. `cuda` stands for `CUDAExecutionProvider`."""
     import onnxruntime
 
-    known = {name.removesuffix(_SUFFIX).lower(): name for name in onnxruntime.get_all_providers()}
-    present, absent = onnxruntime.get_available_providers(), list[str]()
-    known |= {name.removesuffix(_SUFFIX).lower(): name for name in present}
+    def by_key(names: Iterable[str]) -> dict[str, str]:
+        return {name.removesuffix(_SUFFIX).lower(): name for name in names}
+
+    present, absent = _built_in(), list[str]()
+    known = by_key([*onnxruntime.get_all_providers(), *present])
     for text in wanted:
-        if (key := text.strip().lower().removesuffix(_SUFFIX.lower())) not in known:
-            raise InputError(f"--provider {text}: onnxruntime knows no such provider. {suggest(key, known)}")
-        if known[key] in present:
+        key = text.strip().lower().removesuffix(_SUFFIX.lower())
+        if known.get(key) in present:
             return Provider(known[key], absent)
+        if name := by_key(_plug_ins()).get(key):
+            return Provider(name, absent, is_plug_in=True)
+        if key not in known:
+            raise InputError(f"--provider {text}: onnxruntime knows no such provider. {suggest(key, known)}")
         absent.append(known[key])
+    offered = " and ".join([*present, *_plug_ins()])
     raise InputError(
-        f"--provider: this onnxruntime has no {' or '.join(absent)}, only {' and '.join(present)}. "
-        "Install a build that has it, such as onnxruntime-gpu, or add --provider cpu as a second choice."
+        f"--provider: this onnxruntime has no {' or '.join(absent)}, only {offered}. {_how_to_get_one()}"
     )
+
+
+def _built_in() -> list[str]:
+    import onnxruntime
+
+    # Once a plug-in is registered, onnxruntime lists it among its own.
+    plugged = _plug_ins() if _plug_ins.cache_info().currsize else {}
+    return [name for name in onnxruntime.get_available_providers() if name not in plugged]
+
+
+@cache
+def _plug_ins() -> dict[str, Any]:
+    """Register the plug-in providers that are installed, and return the first device of each that found one."""
+    import onnxruntime
+
+    built_in = onnxruntime.get_available_providers()
+    for name in (each.name for each in pkgutil.iter_modules() if each.name.startswith(_PLUG_IN_MODULES)):
+        try:
+            onnxruntime.register_execution_provider_library(
+                name, importlib.import_module(name).get_library_path()
+            )
+        except Exception as error:
+            raise InputError(
+                f"the plug-in {name} does not load in onnxruntime {version()}: {brief(error)}. "
+                "Upgrade both, or remove it."
+            ) from error
+    return {
+        each.ep_name: each for each in reversed(onnxruntime.get_ep_devices()) if each.ep_name not in built_in
+    }
+
+
+def _how_to_get_one() -> str:
+    """The builds of onnxruntime share their files, so the one that was installed last has replaced the others."""
+    builds = set(metadata.packages_distributions().get("onnxruntime", ()))
+    if "onnxruntime" in builds and (others := sorted(builds - {"onnxruntime"})):
+        return (
+            f"The plain build may have overwritten {others[0]}. Run `pip uninstall onnxruntime`, and then "
+            f"`pip install --force-reinstall --no-deps {others[0]}`."
+        )
+    return "Install a build or plug-in that has it, such as onnxruntime-gpu, or add --provider cpu as a second choice."
 
 
 class Kernel(NamedTuple):

@@ -1,6 +1,7 @@
 """What a runtime gives for a loaded model, and the ways to look inside that model."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -35,16 +36,18 @@ class ModelFile:
     inputs: set[str]
     outputs: Mapping[str, str]
     """For each wanted value, the name of the file's output that holds it."""
-    operators: set[str]
-    is_seeded: bool
+    operators: Collection[str] = ()
+    is_seeded: bool = False
     """Whether it has random operators that advance with each run, so that every run needs a fresh session."""
-    gives_sizes: bool
+    gives_sizes: bool = False
     """Whether some output is the size or the shape of an inner value."""
-    loop_seconds: float
-    may_fall_back: Callable[[], bool]
+    loop_seconds: float = math.inf
+    may_fall_back: Callable[[], bool] = lambda: False
     """Whether another runtime may stand in for one that cannot run it."""
-    ran_in: Callable[[str], None]
+    ran_in: Callable[[str], None] = lambda name: None
     """Is told the runtime's name after each run."""
+    data_files: Sequence[Path] = ()
+    """The files beside it that hold its weights, for a runtime in another process."""
 
 
 class Runtime(Protocol):
@@ -53,6 +56,16 @@ class Runtime(Protocol):
     @property
     def is_literal(self) -> bool:
         """Whether it computes operator by operator as the file says, and so can serve as a reference."""
+
+    @property
+    def is_in_process(self) -> bool:
+        """Whether its crash would end this process."""
+
+    @property
+    def name(self) -> str: ...
+
+    def prepare(self) -> None:
+        """Get what it needs to run, or raise InputError that says what is missing."""
 
     def load(self, file: ModelFile) -> Session:
         """Raise RunError if the file does not load."""

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -29,6 +30,14 @@ def check_output(output: Path, inputs: Collection[Path]) -> None:
 def locked(output: Path) -> Iterator[None]:
     """Hold a lock on the output, so that two runs cannot mix their models, meta files and reports."""
     path = output.with_name(f".{output.name}.lock")
+    if sys.platform == "win32":  # which deletes no open file, so the last run to close it does
+        try:
+            with FileLock(path):
+                yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+        return
     while True:
         # The holder deletes the file, so a lock counts only if its file stayed in place all through the wait.
         with path.open("a") as first, FileLock(path):

@@ -1,5 +1,7 @@
 """Temporary folders that the next run clears away if this one is killed."""
 
+import atexit
+import gc
 import shutil
 import tempfile
 import time
@@ -42,7 +44,21 @@ class Scratch:
             folder, lock = self._held
             lock.release()
             shutil.rmtree(folder, ignore_errors=True)
+            if folder.exists():  # Windows deletes no file that a session or a tensor still has open
+                atexit.register(_remove_when_closed, folder)
             self._held = None
+
+
+def cache_folder() -> Path:
+    """Return where gsurg keeps what outlasts a run."""
+    import platformdirs
+
+    return platformdirs.user_cache_path("gsurg")
+
+
+def _remove_when_closed(folder: Path) -> None:
+    gc.collect()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _sweep(parent: Path) -> None:

@@ -92,6 +92,8 @@ class Subject:
         def call(feeds: Mapping[str, Any]) -> Arrays:
             session = self._session(fetch, injected | {name: feeds[name] for name in self.inner_inputs})
             is_risky = sample.may_crash and CAN_ISOLATE and self.program.level == "onnx" and not self.stand_in
+            runtime = self.runtime or self.program.own_runtime
+            is_risky = is_risky and (runtime is None or runtime.is_in_process)
             raw = run_isolated(session, {**feeds, **extra}) if is_risky else session({**feeds, **extra})
             last[:] = dict(feeds), raw
             return {name: injected.get(name, raw[name]) for name in outputs}

@@ -81,7 +81,7 @@ class BrokenPromise(CheckError):
         row: Row | None = None,
     ) -> None:
         super().__init__(message)
-        self.verdict, self.sample, self.first = verdict, sample, first
+        self.verdict, self.sample, self.first, self.row = verdict, sample, first, row
         self.first_divergence: dict[str, Any] | None = None
         if first is not None:
             node = {"node": row and row.name, "op": row and row.op, "scope": row and row.scope}

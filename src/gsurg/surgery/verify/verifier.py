@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gsurg.host.steps import Steps, describe, nest
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.graph.edit import Edit
@@ -32,6 +34,9 @@ from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
 
 if TYPE_CHECKING:
     from gsurg.surgery.run.context import PassContext
+
+_TARGET_EDGES = 2
+"""WebGPU in software is slow, and compiles its shaders again for many a new size."""
 
 
 class Verifier:
@@ -254,6 +259,16 @@ class Verifier:
             hold(verdict, heard, self._limits, is_shown=self._loss.is_loss)
         self.amplifies |= verdict.floor_snr is not None
         return verdict
+
+    def samples_for_target(self) -> list[Sample]:
+        """List the samples to run on a target's own runtime: those that decide, and a few at other small sizes."""
+        deciding = [case.sample for case in self.current if case.sample.decides]
+        most = max(sum(map(np.size, each.feeds.values())) for each in deciding or [self.current[0].sample])
+        edges = (case.sample for case in self._edges if not case.sample.may_crash)
+        return (
+            deciding
+            + [each for each in edges if sum(map(np.size, each.feeds.values())) <= most][:_TARGET_EDGES]
+        )
 
     def _rebase(
         self,

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 from gsurg.surgery.errors import Crash, RunError
 from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.runtimes.session import Runtime
 from gsurg.surgery.runtimes.timing.runtime import OperatorTime, TimedRuntime
 from gsurg.surgery.worker import Worker
 
@@ -24,9 +25,11 @@ class TimedModel(Worker):
     def __init__(self) -> None:
         super().__init__(_Stopwatch)
 
-    def load(self, path: Path, feeds: Arrays, threads: int | None, streaming: Plan) -> tuple[str, float]:
+    def load(
+        self, path: Path, feeds: Arrays, threads: int | None, streaming: Plan, runtime: Runtime | None
+    ) -> tuple[str, float]:
         """Load the model, and return the runtime's name and the seconds. `feeds` are in the order of its inputs."""
-        return self._ask(_Stopwatch.load, path, feeds, threads, streaming)
+        return self._ask(_Stopwatch.load, path, feeds, threads, streaming, runtime)
 
     def run(self) -> tuple[float, float]:
         """Run the model once, and return the seconds to its first output and to its last."""
@@ -56,8 +59,11 @@ class _Stopwatch:
     def __exit__(self, *_: object) -> None:
         pass
 
-    def load(self, path: Path, feeds: Arrays, threads: int | None, streaming: Plan) -> tuple[str, float]:
-        self._runtime = _runtime_for(path, streaming)(path, feeds, threads)
+    def load(
+        self, path: Path, feeds: Arrays, threads: int | None, streaming: Plan, runtime: Runtime | None
+    ) -> tuple[str, float]:
+        self._runtime = _runtime_for(path, runtime)(path, feeds, threads, streaming)
+        self._is_here = runtime is None
         self._idle_bytes = _peak_bytes()
         started = time.perf_counter()
         self._run = self._runtime.load()
@@ -71,21 +77,27 @@ class _Stopwatch:
 
     def memory(self) -> int | None:
         peak = _peak_bytes()
-        return None if peak is None or self._idle_bytes is None else peak - self._idle_bytes
+        return (
+            None if peak is None or self._idle_bytes is None or not self._is_here else peak - self._idle_bytes
+        )
 
     def operators(self, runs: int, folder: Path) -> dict[str, OperatorTime]:
         del self._run
         return self._runtime.operators(runs, folder)
 
 
-def _runtime_for(path: Path, streaming: Plan) -> Callable[[Path, Arrays, int | None], TimedRuntime]:
+def _runtime_for(path: Path, runtime: Runtime | None) -> Callable[..., TimedRuntime]:
+    if runtime is not None:
+        from gsurg.surgery.runtimes.timing.elsewhere import TimedElsewhere
+
+        return partial(TimedElsewhere, runtime=runtime)
     if path.suffix.lower() == ".pte":
         from gsurg.surgery.runtimes.timing.executorch import TimedExecuTorch
 
         return TimedExecuTorch
-    from gsurg.surgery.runtimes.timing.onnxruntime import TimedOnnxRuntime, TimedStream
+    from gsurg.surgery.runtimes.timing.onnxruntime import TimedOnnxRuntime
 
-    return partial(TimedStream, plan=streaming) if streaming else TimedOnnxRuntime
+    return TimedOnnxRuntime
 
 
 def _peak_bytes() -> int | None:
