@@ -5,9 +5,11 @@ import onnx
 import pytest
 
 import gsurg
+from support.old_runtime import RUNS_IRFFT
 from support.onnx_tools import VOC, model, noise, run, snr
 
 
+@RUNS_IRFFT
 def test_the_host_steps_run_around_the_graph(tmp_path):
     gsurg.apply(VOC, ["strip-istft", "rename:mel=features"], tmp_path / "m.onnx")
     loaded, mel = gsurg.load(tmp_path / "m.onnx", threads=1), noise(2, 80, 9)
@@ -27,6 +29,7 @@ def test_noise_is_drawn_anew_and_numbers_get_their_inputs_types(tmp_path):
     assert not np.array_equal(loaded({"x": [0, 0]})["y"], loaded({"x": [0, 0]})["y"])
 
 
+@RUNS_IRFFT
 def test_a_missing_file_and_a_stale_meta_file(tmp_path):
     with pytest.raises(gsurg.InputError, match=r"m\.onnx"):
         gsurg.load(tmp_path / "m.onnx")

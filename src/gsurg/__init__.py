@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gsurg._api import Result, apply, export
     from gsurg._model import load
+    from gsurg._queries import check, diff, info
     from gsurg.surgery.errors import CheckError, Error, InputError
     from gsurg.surgery.run.context import Context
     from gsurg.surgery.run.protocol import Option, Pass
@@ -23,7 +24,10 @@ __all__ = [
     "Pass",
     "Result",
     "apply",
+    "check",
+    "diff",
     "export",
+    "info",
     "load",
 ]
 
@@ -37,7 +41,10 @@ _HOMES = {
     "Pass": "gsurg.surgery.run.protocol",
     "Result": "gsurg._api",
     "apply": "gsurg._api",
+    "check": "gsurg._queries",
+    "diff": "gsurg._queries",
     "export": "gsurg._api",
+    "info": "gsurg._queries",
     "load": "gsurg._model",
 }
 

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import gsurg
+from support.old_runtime import RUNS_IRFFT
 from support.onnx_tools import VOC, interface, model, noise, run, snr
 
 
@@ -57,6 +58,7 @@ def test_by_name_or_by_pairs_and_all_else_stays(taker, pairs, cli):
     assert {name: each.tolist() for name, each in found.items()} == {"y": [11, 12], "rest": [-3]}
 
 
+@RUNS_IRFFT
 def test_the_host_steps_of_both_are_carried(cli):
     save("raw.onnx", "g (float[B,80,T] x) => (float[B,80,T] y) { y = Tanh(x) }")
     gsurg.apply("raw.onnx", ["rename:x=inner,y=between"], "a.onnx")

@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from support.old_runtime import SURVIVES_EMPTY
 from support.onnx_tools import noise, session
 
 FAR = 2**63 - 1
@@ -27,7 +28,8 @@ def feeds(batch, time, other):
 
 def seeds(count):
     """As parameters of a test. Only the first few belong to the quick suite."""
-    return [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 20 else []) for seed in range(count)]
+    marks = {7: SURVIVES_EMPTY} | dict.fromkeys(range(20, count), pytest.mark.slow)
+    return [pytest.param(seed, marks=marks.get(seed, ())) for seed in range(count)]
 
 
 @cache

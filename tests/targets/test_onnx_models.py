@@ -14,6 +14,7 @@ from gsurg.surgery.runtimes.providers import operator_names
 from gsurg.surgery.storage.scratch import Scratch
 from gsurg.targets import table
 from gsurg.targets.target import Target
+from support.old_runtime import IS_CURRENT
 from support.onnx_tools import VOC, model, noise, ops, run, snr, two_layers
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -113,6 +114,7 @@ def test_what_is_looked_up_for_the_cpu_is_what_onnxruntime_loads(kind):
 
 
 @pytest.mark.parametrize("name", ["web", "webgpu", "tensorrt"])
+@IS_CURRENT
 def test_tables_name_their_source_and_real_operators(name):
     facts = table.read(name)
     named = {*facts.types, *facts.newest, *(each for limit in facts.limits for each in limit.operators)}

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
+from gsurg.inspect.blame.effect import Blame
 from gsurg.inspect.diff import changes
 from gsurg.inspect.diff.changes import Item
 from gsurg.inspect.diff.drift import Drift
@@ -29,6 +30,9 @@ class Findings:
     matching: Matching
     items: list[Item]
     numerics: Numerics | None
+    blame: Blame | None = None
+    time_shares: dict[str, float] = field(default_factory=dict)
+    """Of B's nodes, by their first outputs."""
 
     @classmethod
     def of(cls, stages: Sequence[Snapshot], a: int, b: int, numerics: Numerics | None = None) -> "Findings":
@@ -86,6 +90,20 @@ def first_pair(stages: Sequence[Snapshot]) -> tuple[int, int]:
     """Choose the stages to show first: a failed one against the one before, or else the last and the first."""
     last, record = len(stages) - 1, stages[-1].record
     return max(last - 1, 0) if record and record.status == "failed" else 0, last
+
+
+def most_lossy_pair(stages: Sequence[Snapshot]) -> tuple[int, int]:
+    """Choose the pass of a run that lost most. If it failed or lost nothing, choose as `first_pair` does."""
+    records = {index: each.record for index, each in enumerate(stages) if each.record and index}
+    lost = {
+        index: lowest.snr
+        for index, record in records.items()
+        if record.status == "changed" and (lowest := worst(record.previous)) and not lowest.holds()
+    }
+    if not lost or any(record.status == "failed" for record in records.values()):
+        return first_pair(stages)
+    index = min(lost, key=lost.__getitem__)
+    return index - 1, index
 
 
 def _recorded(stages: Sequence[Snapshot], a: int, b: int, matching: Matching) -> Numerics | None:

@@ -20,6 +20,7 @@ class Remote(Worker):
 
     def __init__(self, settings: WorkbenchSettings) -> None:
         super().__init__(partial(_workbench, settings))
+        self.settings = settings
 
     def call(self, function: Callable[..., _T], *arguments: Any, **callbacks: Callable[..., None]) -> _T:
         try:

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from gsurg.inspect.diff.sketch import HALF_MAX
 from gsurg.inspect.findings import B, Findings
 
+ASSUMED_RATE = 24_000
+"""For audio whose rate nothing states. Most neural vocoders work at this rate."""
 BEST_SNR = 140.0
 """The bottom of the error plot, in dB: about one unit in the last place of float32."""
 _SMALLEST_PEAK = 0.1

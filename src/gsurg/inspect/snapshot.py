@@ -2,10 +2,17 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.run.context import Declined
 from gsurg.surgery.verify.metrics import Comparison
+
+
+class KeptSample(NamedTuple):
+    label: str
+    is_given: bool
+    file: Path
 
 
 @dataclass
@@ -22,6 +29,7 @@ class Record:
     original: list[Comparison]
     regions: list[Comparison]
     floor_snr: float | None
+    samples: list[KeptSample]
 
 
 @dataclass

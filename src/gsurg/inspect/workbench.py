@@ -10,16 +10,20 @@ from typing import Any, Self
 import numpy as np
 
 from gsurg.host.steps import describe
+from gsurg.inspect.blame.effect import Blame
+from gsurg.inspect.blame.hybrid import Hybrid
+from gsurg.inspect.blame.search import search
 from gsurg.inspect.diff import sides
 from gsurg.inspect.diff.matching import Matching, match
 from gsurg.inspect.diff.numerics import DivergenceSearch, Numerics
 from gsurg.inspect.diff.sides import Incomparable, Side, pair_up
 from gsurg.inspect.diff.sketch import Sketch, as_audio, has_audio, sketch
 from gsurg.inspect.diff.tracing import OnProgress, Survey, survey
-from gsurg.inspect.run_reader import read_run
+from gsurg.inspect.run_reader import read_job, read_run, read_sample
 from gsurg.inspect.snapshot import Snapshot
-from gsurg.surgery.errors import Error, InputError
+from gsurg.surgery.errors import Error, InputError, RunError
 from gsurg.surgery.graph.lineage import Row, flatten
+from gsurg.surgery.graph.ports import Signature
 from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Runtime
@@ -46,7 +50,7 @@ class WorkbenchSettings:
     """Where the last model runs. The others run on the CPU."""
 
 
-def _quietly(text: str, share: float) -> None:
+def _quietly(*_: object) -> None:
     pass
 
 
@@ -63,6 +67,7 @@ class Workbench:
         self._samplers: dict[Path | None, Sampler] = {}
         self._search: tuple[tuple[int, int], DivergenceSearch] | None = None
         """The pair that was compared last, whose verdict holds for each of its samples."""
+        self._traced: tuple[tuple[int, int, int | None], Numerics] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -143,9 +148,42 @@ class Workbench:
                 DivergenceSearch(pairing, matching, sampler, tolerance, self._budget),
             )
         found = self._search[1].run(sample, progress)
+        self._traced = (a, b, sample), found
         return replace(
             found, sample_rate=self._sample_rate(self._side(a)), notes=[*self.input_notes, *found.notes]
         )
+
+    def blame(
+        self,
+        a: int,
+        b: int,
+        sample: int | None = None,
+        progress: OnProgress = _quietly,
+        so_far: Callable[[Blame], None] = _quietly,
+    ) -> Blame | None:
+        """Rank what changed by its effect, on the sample that `compare` shows. Return None if no inner values pair."""
+        if self._traced is None or self._traced[0] != (a, b, sample):
+            self.compare(a, b, sample, progress)
+        if self._search is None or self._traced is None or self._traced[0] != (a, b, sample):
+            return None
+        numerics, pair = self._traced[1], self._search[1]
+        if not numerics.drifts:
+            return None
+        hybrid = Hybrid(pair.pairing, pair.trial(numerics.sample), numerics)
+        return search(hybrid, numerics.sample, pair.pairing.a.program.size(), progress, so_far)
+
+    def time_shares(self, stage: int, progress: OnProgress = _quietly) -> dict[str, float]:
+        """Time the nodes on the largest sample, since a short one shows little but each node's overhead."""
+        progress("timing the nodes", 0.0)
+        side = self._side(stage)
+        with suppress(RunError, InputError):
+            feeds = (case.sample.feeds for case in self._cases_of(side) if case.sample.decides)
+            largest = max(feeds, key=lambda each: sum(getattr(value, "size", 0) for value in each.values()))
+            return {} if side.program.own_runtime else side.program.time_shares(largest)
+        return {}
+
+    def signature(self, stage: int) -> Signature:
+        return self._side(stage).program.signature()
 
     def output_snr(self, a: int, b: int, progress: OnProgress = _quietly) -> float | None:
         """Return the lowest SNR over outputs and samples, or None if the two cannot be compared."""
@@ -197,15 +235,24 @@ class Workbench:
         path = side.snapshot.path
         if path not in self._cases:
             sampler = self._sampler(side)
-            if path is not None and (exported := saved.read(path)[0]) is not None:
-                sampler.adopt(exported)
+            if (known := self._known_samples(side.snapshot)) is not None:
+                sampler.adopt(known)
             if side.program.level == "pte":
                 sampler.span(side.program)
             self._cases[path] = sampler.cases(side.program)
         return self._cases[path]
 
+    def _known_samples(self, snapshot: Snapshot) -> saved.Saved | None:
+        """Read the samples that the run kept, unless others are asked for, or those of the model's export."""
+        if snapshot.record is None:
+            return saved.read(snapshot.path)[0] if snapshot.path else None
+        kept = [] if self._request.samples.dims else snapshot.record.samples
+        cases = [Case(read_sample(each), {}) for each in kept]
+        return saved.Saved(cases, made_up=not any(each.is_given for each in kept))
+
     def _sample_rate(self, side: Side) -> int | None:
-        return self._request.samples.sample_rate or stated_rate(side.program)
+        of_run = (read_job(self._request.paths[0]) or {}).get("sample_rate") if side.snapshot.record else None
+        return self._request.samples.sample_rate or of_run or stated_rate(side.program)
 
 
 def _ports(program: Program) -> dict[str, Any]:

@@ -23,13 +23,21 @@ def run(
     inputs: list[str] | None,
     scope: str | None,
     before: str | None,
+    after: str | None,
 ) -> None:
-    if not (outputs or inputs or scope or before):
-        raise InputError("extract needs outputs=, inputs=, scope= or before=. See `gsurg passes extract`.")
+    if not (outputs or inputs or scope or before or after):
+        raise InputError(
+            "extract needs outputs=, inputs=, scope=, before= or after=. See `gsurg passes extract`."
+        )
     if before and (outputs or scope):
         raise InputError("extract: before= says where the part ends, as outputs= and scope= do. Keep one.")
+    if after and (outputs or scope or before):
+        raise InputError(
+            "extract: after= says where the part ends, as outputs=, scope= and before= do. Keep one."
+        )
     graph = model.graph
     starts, ends = _boundary(graph, scope) if scope else ([], list(graph.outputs))
+    ends = _boundary(graph, after)[1] if after else ends
     if before and not (
         ends := [value for value in _boundary(graph, before)[0] if not value.is_graph_input()]
     ):

@@ -29,28 +29,22 @@ _ARRAYS = {"_frombuffer", "_reconstruct", "scalar", "dtype", "ndarray"}
 
 class StageCache:
     def __init__(
-        self,
-        cache: Cache,
-        scratch: Scratch,
-        basis: Any,
-        code: Mapping[int, Any],
-        reads: set[str],
-        *,
-        resumes: bool,
+        self, cache: Cache, scratch: Scratch, basis: Any, code: Mapping[int, Any], reads: set[str]
     ) -> None:
         """Key the first stage by `basis`, and each pass of the user's also by `code[id(call)]`.
 
         `reads` is the set to which the user's passes add what they read as they run.
         """
         self._cache, self._scratch, self._basis, self._code = cache, scratch, basis, code
-        self._reads, self._resumes = reads, resumes
+        self._reads = reads
         self._legs_of: WeakKeyDictionary[Program, int] = WeakKeyDictionary()
         """For each stored program, the number of steps after which it was stored. The input has 0."""
 
     def resume(
-        self, start: RunState, plan: Sequence[Leg], load: Callable[[Path], Program]
+        self, start: RunState, plan: Sequence[Leg], load: Callable[[Path], Program], kept: Path | None
     ) -> tuple[int, RunState] | None:
-        self._load, self._input = load, start.program
+        self._load, self._input, self._kept = load, start.program, kept
+        self._stored_of_kept: set[str] = set()
         self._program, self._stages = start.program, 1
         self._legs_of[start.program] = 0
         calls = [leg for leg in plan if isinstance(leg, Call)]
@@ -67,7 +61,7 @@ class StageCache:
             step = [leg.name, leg.options, self._code.get(id(leg))] if isinstance(leg, Call) else leg.named
             self._keys.append(self._cache.key(self._keys[-1], step))
 
-        for legs in reversed(range(len(self._keys)) if self._resumes else ()):
+        for legs in reversed(range(len(self._keys))):
             if state := self._restore(legs):
                 for stage in state.stages:
                     stage.figures["cached"] = True
@@ -97,7 +91,8 @@ class StageCache:
             return
         (folder / _STATE).write_bytes(pickled.getbuffer())
         reads = {name: self._cache.digest(name) for name in self._reads}
-        self._cache.store(self._keys[legs], {file.name: file for file in folder.iterdir()}, None, reads)
+        files = {file.name: file for file in folder.iterdir()} | self._newly_kept()
+        self._cache.store(self._keys[legs], files, {"keeps": self._kept is not None}, reads)
         (folder / _STATE).unlink()
 
     def _restore(self, legs: int) -> RunState | None:
@@ -109,7 +104,9 @@ class StageCache:
         def program(index: int) -> Program:
             if index not in programs:
                 holder, place = self._cache.find(self._keys[index]), folder / str(index)
-                names = [name for name in holder.files if name != _STATE] if holder else []
+                names = (
+                    [name for name in holder.files if name != _STATE and "/" not in name] if holder else []
+                )
                 if not (holder and names and holder.copy_to(place, names)):
                     raise _NotStored
                 programs[index] = self._load(place / next(name for name in names if name in _MODELS.values()))
@@ -121,8 +118,29 @@ class StageCache:
                 state: RunState = _Unpickler(file, program).load()
         except _NotStored:
             return None
+        if not self._restore_kept(legs):
+            return None
         self._reads.update(entry.reads)
         return state
+
+    def _newly_kept(self) -> dict[str, Path]:
+        """List the files that the run folder has gained since the last step. Each lies in a subfolder."""
+        kept = self._kept
+        files = {file.relative_to(kept).as_posix(): file for file in kept.glob("*/*")} if kept else {}
+        new = {name: file for name, file in files.items() if name not in self._stored_of_kept}
+        self._stored_of_kept.update(new)
+        return new
+
+    def _restore_kept(self, legs: int) -> bool:
+        if self._kept is None:
+            return True
+        entries = [entry for entry in map(self._cache.find, self._keys[: legs + 1]) if entry]
+        if sum(entry.facts["keeps"] for entry in entries) <= legs:
+            return False
+        if not all(entry.copy_to(self._kept, [n for n in entry.files if "/" in n]) for entry in entries):
+            return False
+        self._newly_kept()
+        return True
 
 
 class _NotStored(Exception):

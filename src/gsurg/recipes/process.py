@@ -42,6 +42,12 @@ class _Relay:
         self.send_stage(replace(stage, rows=None, changes=[]))
 
 
+def worker(*, is_quiet: bool) -> Worker:
+    # With a fixed hash seed, no library can leak the order of a set into a model's bytes.
+    environment = {"PYTHONHASHSEED": "0", **os.environ}
+    return Worker(is_quiet=is_quiet, grace_seconds=_GRACE_SECONDS, environment=environment)
+
+
 def run(job: JobSpec, cache: Cache, listener: Listener, *, debug: bool) -> FinishedJob:
     steps, stages = ["starting"], list[Stage]()
 
@@ -53,11 +59,9 @@ def run(job: JobSpec, cache: Cache, listener: Listener, *, debug: bool) -> Finis
         stages.append(stage)
         listener.finished(stage)
 
-    # With a fixed hash seed, no library can leak the order of a set into a model's bytes.
-    environment = {"PYTHONHASHSEED": "0", **os.environ}
     try:
-        with Worker(is_quiet=False, grace_seconds=_GRACE_SECONDS, environment=environment) as worker:
-            done = worker.call(_run_in_child, job, cache, debug, working=working, send_stage=finished)
+        with worker(is_quiet=False) as child:
+            done = child.call(run_in_child, job, cache, debug, working=working, send_stage=finished)
     except WorkerDied as death:
         advice = "It may have run out of memory." if death.cause == "SIGKILL" else "--debug shows where."
         error = f"its process died of {death.cause}; the last step was: {steps[-1]}. {advice}"
@@ -78,7 +82,7 @@ def _report_failure(job: JobSpec, message: str, stages: list[Stage]) -> dict[str
     return report.to_json()
 
 
-def _run_in_child(_: None, job: JobSpec, cache: Cache, debug: bool, **callbacks: Any) -> FinishedJob:
+def run_in_child(_: None, job: JobSpec, cache: Cache, debug: bool, **callbacks: Any) -> FinishedJob:
     sys.stdout = sys.stderr  # which escapes what the locale cannot print
     # Python would take the old bytecode for a module that changed within the same second.
     sys.dont_write_bytecode = True

@@ -23,8 +23,10 @@ _SOURCES = ("model", "export", "from")
 class Reader:
     """Checks what must hold on any machine, and gives `recipe`. `check_files` adds what must hold on this one."""
 
-    def __init__(self, path: Path) -> None:
-        self._file = file = text.read(path / "gsurg.toml" if path.is_dir() else path)
+    def __init__(self, source: Path | text.TomlFile) -> None:
+        if isinstance(source, Path):
+            source = text.read(source / "gsurg.toml" if source.is_dir() else source)
+        self._file = file = source
         values = schema.validate(file)
         self._tables: dict[str, dict[str, Any]] = values.get("jobs", {})
         if not self._tables:

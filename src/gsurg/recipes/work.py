@@ -54,8 +54,7 @@ class JobRun:
                 [cache.digest(path) for path in settings.samples.files],
                 [asdict(settings.samples), settings.verify, settings.trust_pt2, spec.target],
             ]
-            resumes = not settings.keep_stages
-            stages = StageCache(cache, scratch, basis, self._code, self._read_by_passes, resumes=resumes)
+            stages = StageCache(cache, scratch, basis, self._code, self._read_by_passes)
             job = make_job(model, self._calls, spec.output, settings, spec.target, opset)
             job = replace(job, checkpoints=stages, accept=self._accept, label=label, notes=notes)
             self._outcome.report = runner.run(job, self._listener)[1].to_json()

@@ -69,7 +69,7 @@ class Worker:
     def close(self) -> None:
         """End the child. Another thread may be waiting in `call`."""
         self._is_closed = True
-        self._stop()
+        self.stop()
 
     def call(self, function: Callable[..., _T], *arguments: Any, **callbacks: Callable[..., None]) -> _T:
         """Return `function(state, *arguments, **callbacks)` from the child. The callbacks run in this process.
@@ -80,7 +80,7 @@ class Worker:
             if self._is_closed:
                 raise Cancelled
             if self._is_busy or self._process.poll() is not None:  # it died, or a callback broke a call off
-                self._stop()
+                self.stop()
                 self._start()
             self._is_busy = True
             self._send((function, arguments, list(callbacks)))
@@ -108,7 +108,8 @@ class Worker:
         self._is_busy = False
         self._send(self._state)
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
+        """End the child, and with it any call. The next call starts another."""
         if self._is_busy:
             self._process.terminate()
         else:

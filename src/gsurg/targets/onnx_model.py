@@ -101,6 +101,8 @@ def _of_the_model(program: Program, target: str) -> Iterator[Finding]:
         if "int32" in repair:
             yield of_model("fail", "type", repair.partition(";")[0], "optimize")
     if target == "cpu":
+        if shortfall := program.runtime_shortfall():
+            yield of_model("fail", "operator", shortfall, "lower-istft")
         return
     if target == "qnn":
         yield from npu.of_the_model(program)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support.fusing import fuse
+from support.old_runtime import SURVIVES_EMPTY
 from support.onnx_tools import model, noise, session
 
 
@@ -60,6 +61,7 @@ REWRITES = [
 
 
 @pytest.mark.parametrize(("name", "text", "weights"), REWRITES, ids=[each[0] for each in REWRITES])
+@SURVIVES_EMPTY
 def test_at_every_mix_of_empty_and_single_axes(name, text, weights):
     source = model(f"g {text}", **weights)
     fused = fuse(source)

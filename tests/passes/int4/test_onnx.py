@@ -9,6 +9,7 @@ from gsurg.surgery.errors import CheckError, InputError
 from gsurg.testing import check_pass
 from support import cases
 from support.half import all_nodes
+from support.old_runtime import UNPACKS_ODD_BLOCKS
 from support.onnx_tools import model, noise, ops, run, session, snr, two_layers
 
 
@@ -98,8 +99,14 @@ def test_a_weight_behind_casts_is_shared_with_subgraphs_and_packed_once():
     assert all(loss(source, result, x=noise(9, 64), go=np.array(go)) > 16 for go in (True, False))
 
 
-@pytest.mark.parametrize("options", ["", ",symmetric=false", ",bits=8", ",block_size=16,symmetric=false"])
-@pytest.mark.parametrize("width", [64, 72])
+@pytest.mark.parametrize(
+    ("options", "width"),
+    [
+        pytest.param(options, width, marks=[UNPACKS_ODD_BLOCKS] if width == 72 and "false" in options else [])
+        for options in ("", ",symmetric=false", ",bits=8", ",block_size=16,symmetric=false")
+        for width in (64, 72)
+    ],
+)
 def test_a_tied_table_is_stored_once(options, width):
     table = noise(50, width)
     source = model(

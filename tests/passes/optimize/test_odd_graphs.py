@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gsurg.testing import check_pass
+from support.old_runtime import IS_CURRENT
 from support.onnx_tools import model, noise
 
 W = noise(32, 32)
@@ -110,7 +111,9 @@ GRAPHS = {
 
 
 @pytest.mark.parametrize("pass_name", ["fold", "optimize"])
-@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[IS_CURRENT] if "over no axes" in name else []) for name in GRAPHS]
+)
 def test_it_stays_right(name, pass_name):
     text, weights = GRAPHS[name]
     inputs = {"x": noise(1, 2, 5)} if "scale of zero" in name else None

@@ -5,6 +5,7 @@ import pytest
 
 import gsurg
 from support import cases
+from support.old_runtime import SURVIVES_EMPTY
 from support.onnx_tools import model, noise
 from support.tampering import replaced_by, saved
 
@@ -78,7 +79,10 @@ RIGHT = {
 }
 
 
-@pytest.mark.parametrize("name", RIGHT)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[SURVIVES_EMPTY] if "mean of centred" in name else []) for name in RIGHT],
+)
 def test_it_passes(name, cli, tmp_path):
     before, after = RIGHT[name]
     assert gsurg.apply(before, [replaced_by(after)]).report["verified"]

@@ -50,8 +50,24 @@ PASSES = (
                 "A module's path, or its last parts if they are unique. `gsurg info` lists modules.",
             ),
             Option("before", str, "A module, as for scope. The part ends at what that module reads."),
+            Option("after", str, "A module, as for scope. The part ends at what that module gives."),
         ],
         promise="interface",
+    ),
+    Pass(
+        "bypass",
+        "Take nodes out, and hand their readers the value that went into them.",
+        {"onnx": "gsurg.passes.bypass:run"},
+        [
+            Option("nodes", list, "Names of nodes or operators. `*` matches any text."),
+            Option(
+                "input",
+                int,
+                "The input to hand on, from 0. By default, the first that is no constant and fits.",
+            ),
+            Option("min_snr", float, "The least SNR of any output, in dB.", default=20.0),
+        ],
+        promise="budget",
     ),
     Pass(
         "rename",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,6 @@ from gsurg.targets import SUFFIXES
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
-    from gsurg.surgery.run.protocol import Call
 
 
 @click.command(short_help="Run passes on a model, checking each.")
@@ -41,11 +39,11 @@ def apply(
     """Run passes on MODEL, check each by running it, and write the result with its .meta.json."""
     from gsurg import catalog
     from gsurg.cli.stages import StagePrinter
+    from gsurg.surgery.run.route import usual_suffix
 
     calls = [catalog.resolve(text) for text in passes]
-    output = (
-        output or model.parent / f"{model.stem}.out{SUFFIXES[target] if target else _suffix(model, calls)}"
-    )
+    suffix = SUFFIXES[target] if target else usual_suffix(model, calls)
+    output = output or model.parent / f"{model.stem}.out{suffix}"
     names = [call.name for call in calls]
     if model.suffix == ".pt2" or target:  # the column must also fit the longest pass that may be added
         names.append("split-complex")
@@ -57,16 +55,3 @@ def apply(
         _, report, _ = runner.run(job, printer)
     printer.summarize(report)
     return report.to_json()
-
-
-def _suffix(model: Path, calls: Sequence[Call]) -> str:
-    """Return the suffix of the format in which the passes leave the model."""
-    if model.suffix.lower() not in (".pt2", ".pte"):
-        return ".onnx"
-    for call in calls:
-        levels = call.declaration.levels
-        if call.converts_to == "onnx" or not {"aten", "edge"} & levels.keys():
-            return ".onnx"
-        if call.lowers or "aten" not in levels:
-            return ".pte"
-    return model.suffix

@@ -39,8 +39,13 @@ if TYPE_CHECKING:
     "--markdown", "markdown_path", type=options.PATH, metavar="FILE", help="Write the findings as Markdown."
 )
 @click.option(
-    "--html", "html_path", type=options.PATH, metavar="FILE", help="Write them as one page, with plots."
+    "--html",
+    "html_path",
+    type=options.PATH,
+    metavar="FILE",
+    help="Write them as one page, with plots and audio.",
 )
+@click.option("--blame", is_flag=True, help="Rank modules and nodes by what each alone does to the output.")
 @options.ON_TARGET
 @options.RUN
 @shared.MEMORY
@@ -53,6 +58,7 @@ def diff(
     markdown_path: Path | None,
     html_path: Path | None,
     min_snr: float | None,
+    blame: bool,
     memory_mb: int,
     trust_pt2: bool,
     target: str | None,
@@ -63,9 +69,9 @@ def diff(
 
     Exits with 0 when the outputs agree up to rounding, and with 1 when they do not. With --run, B runs on the target.
     """
-    from gsurg.inspect.findings import Findings
-    from gsurg.inspect.render import document, html, markdown, sections
-    from gsurg.inspect.workbench import Workbench, WorkbenchSettings
+    from gsurg.inspect.comparing import compare
+    from gsurg.inspect.render import html, markdown, sections
+    from gsurg.inspect.workbench import WorkbenchSettings
     from gsurg.surgery.storage.text_file import write_text
     from gsurg.surgery.verify.hearing import Heard
 
@@ -74,10 +80,10 @@ def diff(
     request = WorkbenchSettings(
         (a, b), SampleSettings.of(flags), min_snr, memory_mb, trust_pt2, Heard.limits(flags), runtime
     )
-    with shared.spinner(terminal) as progress, Workbench(request) as bench:
-        stages = bench.snapshots(progress)
-        findings = Findings.of(stages, 0, 1, bench.compare(0, 1, progress=progress))
+    with shared.spinner(terminal) as progress:
+        findings, document = compare(request, progress, blame=blame)
 
+    stages = [each for each in (findings.a, findings.b) if each]
     outline = [*sections.stages(stages, labels="AB"), *sections.comparison(findings)]
     title = f"{stages[0].name} against {stages[1].name}"
     shared.show(terminal, outline)
@@ -85,16 +91,10 @@ def diff(
         write_text(markdown_path, markdown.render(title, outline))
     if html_path:
         write_text(html_path, html.render(title, outline, findings))
-    found = document.comparison(findings)
-    return {"ok": found["agree"], **found}
+    return document
 
 
 def _check_arguments(a: Path, b: Path, reports: Sequence[Path | None], min_snr: float | None) -> None:
-    for path in (a, b):
-        if path.is_dir():
-            raise InputError(
-                f"{path} is a folder. Name two models, or open a run folder with `gsurg inspect`."
-            )
     for path in filter(None, reports):
         if path.resolve() in (a.resolve(), b.resolve()) or path.suffix.lower() in (*OUTPUT_LEVELS, ".data"):
             raise InputError(f"the report would replace the model {path}. Give it a name of its own.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,6 @@ import click
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
 from gsurg.inspect.text import size
-from gsurg.surgery.extras import require
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
@@ -19,7 +17,6 @@ if TYPE_CHECKING:
 # A table's rows fill one screen at most, and the module tree two.
 _SHOWN = 24
 _DEEPEST_TREE, _LONGEST_VALUE = 12, 80
-_TORCH_MODEL = re.compile(r"hf:.+|.+\.py(:[\w.]+)?|[\w.]{2,}:[\w.]+")
 
 
 @click.command(short_help="Describe a model.")
@@ -44,8 +41,13 @@ def info(
     For a torch model (file.py:NAME, package.module:NAME, hf:REPO or a .pt2), show its module tree, with the
     places that use FFTs, complex numbers and randomness.
     """
-    if _TORCH_MODEL.fullmatch(model) and (model.endswith(".py") or not Path(model).exists()):
-        return _torch_model(terminal, model, module, trust_remote_code)
+    from gsurg._queries import describe_torch_model, names_torch_model
+
+    if names_torch_model(model):
+        facts = describe_torch_model(model, module, trust_remote_code)
+        terminal.line((model, "bold"), f"  {facts['module_tree'][0]['parameters']:,} parameters")
+        _tree(terminal, facts["module_tree"])
+        return facts
     facts = _file(terminal, Path(model), trust_pt2)
     return facts | {
         "timing": _timing(terminal, Path(model), sample_rate) if facts["format"] == "onnx" else None
@@ -66,16 +68,6 @@ def _timing(terminal: Terminal, model: Path, rate: int | None) -> Document | Non
         for line in found.get("summary") or [found["problem"]]:
             terminal.line(line, indent=2)
     return found
-
-
-def _torch_model(terminal: Terminal, model: str, module: str | None, trust_remote_code: bool) -> Document:
-    require("torch", f"loading {model}")
-    from gsurg.exporters import source, survey
-
-    tree = survey.survey(source.load(model, module, None, trust_remote_code))
-    terminal.line((model, "bold"), f"  {tree[0]['parameters']:,} parameters")
-    _tree(terminal, tree)
-    return {"model": model, "format": "torch", "module_tree": tree}
 
 
 def _tree(terminal: Terminal, modules: list[dict[str, Any]]) -> None:

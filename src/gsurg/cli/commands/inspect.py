@@ -13,14 +13,16 @@ from gsurg.cli import findings as shared
 from gsurg.cli import options
 from gsurg.cli.command import Document, reporting
 from gsurg.surgery.errors import Error, InputError
+from gsurg.surgery.run.settings import RunSettings
 from gsurg.surgery.samples.settings import SampleSettings
 
 if TYPE_CHECKING:
     from gsurg.cli.terminal import Terminal
     from gsurg.inspect.workbench import WorkbenchSettings
+    from gsurg.recipes.draft import Draft
 
 
-@click.command(short_help="Explore a model, its stages or a run, full screen.")
+@click.command(short_help="Explore and edit a model, its stages or a run, full screen.")
 @click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="MODEL... | RUN_DIR")
 @options.SAMPLES
 @options.ON_TARGET
@@ -55,12 +57,14 @@ def inspect(
     )
     is_interactive = sys.stdin.isatty() and terminal.out.file is not sys.stderr and terminal.out.file.isatty()
     if is_interactive and os.environ.get("TERM") != "dumb":
-        _explore(terminal, request)
+        _explore(terminal, request, RunSettings.of(flags | {"run": run, "trust_pt2": trust_pt2}), target)
         return {}
     return _summarize(terminal, request)
 
 
-def _explore(terminal: Terminal, request: WorkbenchSettings) -> None:
+def _explore(
+    terminal: Terminal, request: WorkbenchSettings, settings: RunSettings, target: str | None
+) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     from gsurg.inspect.remote import Remote
@@ -73,7 +77,14 @@ def _explore(terminal: Terminal, request: WorkbenchSettings) -> None:
             from gsurg.inspect.app.inspector import Inspector
             from gsurg.inspect.app.stage_data import StageData
 
-            app = Inspector(StageData(loading.result(), remote))
+            stages = loading.result()
+
+            def open_draft() -> Draft:
+                from gsurg.recipes.draft import Draft
+
+                return Draft.of(request.paths[-1], stages, settings, target)
+
+            app = Inspector(StageData(stages, remote), open_draft)
         app.run()
     if app.return_code:
         sys.exit(app.return_code)

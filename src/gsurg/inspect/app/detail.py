@@ -18,7 +18,7 @@ from gsurg.inspect.app.outline import NodeOutline, TreeEntry
 from gsurg.inspect.diff.changes import Item
 from gsurg.inspect.diff.sketch import Sketch
 from gsurg.inspect.findings import A, B
-from gsurg.inspect.render.sections import MARKS, blame, headroom, span
+from gsurg.inspect.render.sections import MARKS, headroom, heard, origin, span
 from gsurg.inspect.snapshot import first_output
 
 _MOST_LINES, _MOST_WEIGHTS = 12, 2
@@ -44,7 +44,7 @@ class Detail:
     def names(self) -> tuple[str | None, str | None]:
         """Return the selected value's name in A and in B."""
         entry, matching = self.entry, self.outline.findings.matching
-        if entry.role in ("module", "repeat"):
+        if entry.is_group:
             return None, None
         if entry.drift is not None:
             return entry.drift.a, entry.drift.b
@@ -85,7 +85,8 @@ class Detail:
         item, waves = self.entry.item, self.waves()
         blocks: list[tuple[str, list[RenderableType]]] = [
             ("", [*(self._heading(item) if item else self._module())]),
-            ("Numerics", [*self._numerics()]),
+            ("The output, with this change alone", [*self._effect()]),
+            (self._numerics_title, [*self._numerics()]),
             ("Audio (s saves it)", [*charts.sound(waves, width, colour=colour)] if waves else []),
             ("Values", [*self._histograms([self._sketch(side) for side in (A, B)], width)]),
             ("Producers and users", [*self._links()]),
@@ -122,13 +123,13 @@ class Detail:
 
     def _module(self) -> Iterator[RenderableType]:
         entry = self.entry
-        path = ".".join(each.label for each in [*entry.ancestors()][-2::-1] if each.role == "module")
         if entry.role == "output":
             yield plain(("output  ", look.BOLD_ACCENT), entry.label)
             if kind := self.outline.findings.b.outputs.get(self.names()[B] or ""):
                 yield plain((kind, look.FAINT))
             return
-        yield plain((f"{path}.{entry.label}".lstrip("."), look.MODULE))
+        holder = next((each.path for each in entry.ancestors() if each.path), "")
+        yield plain((entry.path or f"{holder}  {entry.label}".strip(), look.MODULE))
         # A change of several nodes has each of them as a child, and only those are counted.
         items = (each.item for each in entry.walk() if each.item and (each.item.body or not each.children))
         counts = Counter(item.row.op for item in items if len(item.new) == 1)
@@ -137,8 +138,19 @@ class Detail:
             table.add_row(plain(op), plain((f"{count:,}", look.FAINT)))
         yield table
 
+    @property
+    def _numerics_title(self) -> str:
+        findings, drift = self.outline.findings, self.entry.drift
+        sample = drift.total.sample if drift else findings.numerics.sample if findings.numerics else ""
+        return f"{'B against A' if drift else 'Its value'}{f', on {sample}' if sample else ''}"
+
+    def _effect(self) -> Iterator[Text]:
+        if (effect := self.entry.effect) is not None:
+            figures = [f"SNR {text.snr(effect.snr)}", *(" ".join(pair) for pair in heard(effect).items())]
+            yield plain(", ".join(figures))
+
     def _numerics(self) -> Iterator[Text]:
-        drift, is_group = self.entry.drift, self.entry.role in ("module", "repeat")
+        drift, is_group = self.entry.drift, self.entry.is_group
         if drift is not None:
             style, total = look.DRIFT_STYLES[drift.kind], drift.total
             if is_group:
@@ -147,7 +159,7 @@ class Detail:
             remark = total.problem or (figures if total.max_error else "")
             yield plain((text.snr(total.snr), style), "  ", remark)
             if drift.kind != "agrees" and self.entry.item is not None:
-                yield plain((f"{look.DRIFT_SIGNS[drift.kind]} {blame(drift)}", style))
+                yield plain((f"{look.DRIFT_SIGNS[drift.kind]} {origin(drift)}", style))
         for side, label in enumerate(self._sides):
             if (each := self._sketch(side)) is not None:
                 yield plain(

@@ -10,14 +10,13 @@ import soundfile
 
 from gsurg.inspect.snapshot import Snapshot
 from gsurg.inspect.text import printable
+from gsurg.surgery.run.spelling import quote
 from gsurg.surgery.shell import quoted
 
 
 def extract_command(stage: Snapshot, value: str) -> str:
-    quote = "'" if '"' in value else '"'
-    option = f"{quote}{value}{quote}" if re.search(r"""[,='"\[]|^\s|\s$""", value) else value
     model = str(stage.path or "MODEL")
-    words = "gsurg", "apply", model, "--pass", f"extract:outputs={option}", "-o", "part.onnx"
+    words = "gsurg", "apply", model, "--pass", f"extract:outputs={quote(value)}", "-o", "part.onnx"
     return " ".join(map(_shell_word, words))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from rich.text import Text
 from textual import on, work
@@ -13,24 +13,28 @@ from textual.containers import Horizontal
 from textual.widgets import Footer, Input, Static
 from textual.worker import get_current_worker
 
+from gsurg.inspect.app import edits, jumps, pages, status
 from gsurg.inspect.app import exports as exports
-from gsurg.inspect.app import jumps, pages, status
 from gsurg.inspect.app.depth_plot import DepthPlot
 from gsurg.inspect.app.detail import LINK_KEYS, Detail
 from gsurg.inspect.app.detail_pane import DetailPane
 from gsurg.inspect.app.filters import Filter
 from gsurg.inspect.app.node_list import NodeList
 from gsurg.inspect.app.outline import NodeOutline, TreeEntry
+from gsurg.inspect.app.palette import Palette
 from gsurg.inspect.app.stage_bar import StageBar
 from gsurg.inspect.app.stage_data import StageData, View
-from gsurg.inspect.findings import A, B, Findings, first_pair
+from gsurg.inspect.app.surgery import Draft, History, Revision, Working
+from gsurg.inspect.findings import A, B, Findings, most_lossy_pair
 from gsurg.inspect.remote import Cancelled
 from gsurg.inspect.render import sections
+from gsurg.inspect.series import ASSUMED_RATE
 from gsurg.inspect.text import printable
 from gsurg.surgery.errors import Error
+from gsurg.surgery.shell import command_line
 
-_ASSUMED_RATE = 24_000
-"""For saved audio whose rate nothing states. Most neural vocoders work at this rate."""
+_T = TypeVar("_T")
+_TOAST_SECONDS = 10
 
 
 class Inspector(App[None]):
@@ -41,11 +45,16 @@ class Inspector(App[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-short"), (32, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("e", "blame", "blame"),
+        Binding("a", "edit", "edit"),
+        Binding("U", "undo", show=False),
+        Binding("W", "write_model", show=False),
+        Binding("R", "write_recipe", show=False),
         Binding("d", "divergence(1)", "divergence"),
         Binding("D", "divergence(-1)", show=False),
         Binding("w", "worst", show=False),
-        Binding("o", "overflow", "overflow"),
-        Binding("n", "change(1)", "change"),
+        Binding("o", "overflow", show=False),
+        Binding("n", "change(1)", show=False),
         Binding("N", "change(-1)", show=False),
         Binding("slash", "search", "search"),
         Binding("c", "only('changed')", show=False),
@@ -70,10 +79,16 @@ class Inspector(App[None]):
         Binding("q,ctrl+c", "quit", "quit"),
     ]
 
-    def __init__(self, data: StageData) -> None:
+    def __init__(self, data: StageData, open_draft: Callable[[], Draft]) -> None:
+        """`open_draft` gives what edits are tried on. It is called at the first one, and may raise Error."""
         super().__init__()
         self.theme = "tokyo-night"
-        self._data, self.view = data, View(*first_pair(data.stages))
+        self._data, self.view = data, View(*most_lossy_pair(data.stages))
+        self._open_draft = open_draft
+        self._history: History | None = None
+        self._busy_with: str | None = None
+        """The edit or the writing that is under way."""
+        self._may_quit = False
         self._trail: list[TreeEntry] = []
         self.nodes = NodeList(data.outline(self.view))
         self._bar, self._plot, self._pane = StageBar(data.stages), DepthPlot(), DetailPane()
@@ -92,12 +107,14 @@ class Inspector(App[None]):
 
     def on_unmount(self) -> None:
         self._data.remote.close()
+        if self._history is not None:
+            self._history.draft.close()
 
     # Stages
 
     def action_step(self, by: int) -> None:
         """Show the next or the previous pass. From a span of several passes, show its first or its last."""
-        a, b, _ = self.view
+        a, b = self.view[:2]
         last = len(self._data.stages) - 1
         b = min(max(b + by, 0), last) if abs(b - a) <= 1 else min(a, b) + 1 if by > 0 else max(a, b)
         self._show_view(View(max(b - 1, 0), b))
@@ -114,6 +131,14 @@ class Inspector(App[None]):
         if numerics is not None and numerics.sample:
             following = (numerics.samples.index(numerics.sample) + 1) % len(numerics.samples)
             self._show_view(self.view._replace(sample=following))
+
+    def action_blame(self) -> None:
+        if self.view.a == self.view.b:
+            self._toast("Blame compares two stages. Step to a pass with ], or add one with a.")
+        elif not self._data.can_run(self.view):
+            self._toast("Blame runs the models. Make the run folder with --keep-stages.")
+        else:
+            self._show_view(self.view._replace(by_blame=not self.view.by_blame))
 
     def _show_view(self, view: View, outline: NodeOutline | None = None) -> None:
         self.view = view
@@ -162,7 +187,8 @@ class Inspector(App[None]):
         self._show_selected()
 
     def _set_status(self, line: Text) -> None:
-        self._status.update(line, layout=False)
+        if self._busy_with is None:
+            self._status.update(line, layout=False)
 
     # The selection
 
@@ -253,7 +279,7 @@ class Inspector(App[None]):
 
     def action_zoom(self) -> None:
         entry = self.nodes.selected
-        if entry and entry.role in ("module", "repeat") and not self.screen.has_class("-zoomed"):
+        if entry and entry.is_group and not self.screen.has_class("-zoomed"):
             self.nodes.action_toggle_fold()
         else:
             self.screen.toggle_class("-zoomed")
@@ -267,6 +293,100 @@ class Inspector(App[None]):
     def action_report(self) -> None:
         report = [*sections.stages(self._data.stages), sections.verdict(self._findings)]
         self.push_screen(pages.Page("Report", report))
+
+    # Editing
+
+    def _editable(self) -> History | None:
+        """Return the history if an edit can start now, and otherwise say why not."""
+        if self._busy_with is not None:
+            self._toast(f"Still {self._busy_with}.")
+            return None
+        try:
+            self._history = self._history or History(self._open_draft(), self._data, self.view)
+        except Error as error:
+            self._toast(f"Cannot edit: {error}")
+            return None
+        self._history.now.view = self.view
+        return self._history
+
+    def action_edit(self) -> None:
+        if (history := self._editable()) is None:
+            return
+        passes, place, known = (
+            history.now.passes,
+            history.place_after(self.view.b),
+            history.draft.known_passes,
+        )
+        offered = edits.offered(
+            passes, place, known, self.nodes.selected, self._data.signatures.get(self.view.b)
+        )
+
+        def begin(edit: edits.Edit | None) -> None:
+            if edit is not None:
+                attempt = partial(history.attempt, edit)
+                self._in_background(f"checking {edit.text or 'the chain'}", attempt, self._adopt)
+
+        title = f"Edit the chain after {edits.name_of(passes[place - 1]) if place else 'the model'}"
+        self.push_screen(Palette(title, offered, known, history.foreign_code()), begin)
+
+    def action_undo(self) -> None:
+        if history := self._editable():
+            is_undone = history.undo()
+            self._show_revision(history.now)
+            self._toast("Undone." if is_undone else "There is no edit to undo.")
+
+    def action_write_model(self) -> None:
+        if history := self._editable():
+            self._in_background("writing the model", history.write_model, self._toast)
+
+    def action_write_recipe(self) -> None:
+        if history := self._editable():
+            try:
+                path = history.write_recipe()
+            except Error as error:
+                self._toast(str(error))
+            else:
+                self._toast(f"Wrote {path}. Run it with: {command_line(['gsurg', 'run', str(path)])}")
+
+    async def action_quit(self) -> None:
+        if self._may_quit or self._history is None or (self._history.is_saved and not self._busy_with):
+            self.exit()
+        else:
+            self._may_quit = True
+            self._toast("The edits are not saved. W writes the model, R the recipe, and q again quits.")
+
+    def _adopt(self, revision: Revision) -> None:
+        assert self._history is not None
+        self.workers.cancel_group(self, "default")
+        self._toast(self._history.adopt(revision))
+        self._show_revision(revision)
+
+    def _show_revision(self, revision: Revision) -> None:
+        self._data, self._may_quit = revision.data, False
+        self._bar.show(revision.data.stages)
+        self._show_view(revision.view, revision.data.outline(revision.view))
+
+    def _in_background(self, what: str, task: Callable[[Working], _T], then: Callable[[_T], None]) -> None:
+        def working(step: str) -> None:
+            self.call_later(self._status.update, status.busy(what, step), layout=False)
+
+        def finish(show: Callable[[], object]) -> None:
+            self._busy_with = None
+            self._show_verdict()
+            show()
+
+        def run() -> None:
+            try:
+                self.call_later(finish, partial(then, task(working)))
+            except Error as error:
+                page = pages.Page("Nothing was changed", [sections.Section(what, str(error).splitlines())])
+                self.call_later(finish, lambda: self.push_screen(page))
+            except Cancelled:
+                return
+
+        self._busy_with = what
+        working("starting")
+        self.run_worker(run, group="editing", thread=True)
 
     # Copying and saving
 
@@ -288,13 +408,13 @@ class Inspector(App[None]):
             return
         name, rate = detail.names()[A] or detail.names()[B] or "", numerics.sample_rate
         try:
-            paths = exports.save_waves(name, waves, rate or _ASSUMED_RATE)
+            paths = exports.save_waves(name, waves, rate or ASSUMED_RATE)
         except OSError as error:
             self._toast(f"Cannot write into this folder: {error.strerror}.")
             return
-        assumed = "" if rate else f" at {_ASSUMED_RATE:,} Hz; --sample-rate gives the true rate"
+        assumed = "" if rate else f" at {ASSUMED_RATE:,} Hz; --sample-rate gives the true rate"
         self._toast(f"Saved {' and '.join(map(str, paths))}{assumed}.")
 
     def _toast(self, message: str) -> None:
         self.clear_notifications()
-        self.notify(printable(message), markup=False)
+        self.notify(printable(message), markup=False, timeout=_TOAST_SECONDS)

@@ -1,7 +1,8 @@
 """Finds the entry that each of the jump keys leads to."""
 
 from gsurg.inspect.app.outline import NodeOutline, TreeEntry
-from gsurg.inspect.findings import B
+from gsurg.inspect.findings import A, B
+from gsurg.inspect.snapshot import first_output
 from gsurg.surgery.verify.metrics import EXACT_SNR
 
 
@@ -25,6 +26,10 @@ def to_divergence(outline: NodeOutline, here: TreeEntry | None, step: int) -> Tr
 
 
 def to_worst(outline: NodeOutline) -> TreeEntry | None:
+    """Find the node that does most to the output if blame was sought, or else the one with the largest own error."""
+    if (blame := outline.findings.blame) and blame.nodes:
+        entry = outline.producers[A].get(first_output(blame.ranked_nodes()[0][0]))
+        return entry.parent if entry and entry.is_part else entry
     own = {name: each.own.snr for name, each in outline.findings.drifts.items() if each.own}
     lowest = min(own, key=own.__getitem__, default=None)
     return to_value(outline, lowest) if lowest is not None and own[lowest] < EXACT_SNR else None

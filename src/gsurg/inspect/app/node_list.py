@@ -1,7 +1,6 @@
 """The tree of nodes with their numerics. Only the lines in view are drawn, so its size does not matter."""
 
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from rich.style import Style
 from rich.text import Text
@@ -14,58 +13,13 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from gsurg.inspect import text
+from gsurg.inspect.app import columns as figures
 from gsurg.inspect.app import look
 from gsurg.inspect.app.filters import Filter
 from gsurg.inspect.app.look import Piece, plain
 from gsurg.inspect.app.outline import NodeOutline, TreeEntry
-from gsurg.inspect.findings import B
-from gsurg.inspect.render.sections import MARKS, headroom, span
+from gsurg.inspect.render.sections import MARKS
 from gsurg.inspect.snapshot import first_output
-
-_NARROWEST_LABEL = 34
-"""Columns of figures are dropped before a node's label gets less room than this."""
-_SAFE_HEADROOM = 4.0
-"""Less headroom is shown as a warning. The `fp16` pass asks for the same factor."""
-
-
-def _snr(entry: TreeEntry) -> Piece:
-    drift = entry.drift
-    if drift is None:
-        return ""
-    return f"{text.snr(drift.total.snr)} {look.DRIFT_SIGNS[drift.kind]}", look.DRIFT_STYLES[drift.kind]
-
-
-def _error(entry: TreeEntry) -> Piece:
-    return text.number(entry.drift.total.max_error) if entry.drift and entry.drift.total.max_error else ""
-
-
-def _range(entry: TreeEntry) -> Piece:
-    return (span(entry.sketch), look.FAINT) if entry.sketch else ""
-
-
-def _headroom(entry: TreeEntry) -> Piece:
-    found = entry.sketch
-    if entry.overflows:
-        return f"{found.non_finite:,} inf" if found and entry.item and found.non_finite else "inf", look.BAD
-    factor = found.headroom if found else None
-    style = look.FAINT if not factor or factor >= _SAFE_HEADROOM else look.WARN if factor >= 1 else look.BAD
-    return headroom(factor), style
-
-
-class Column(NamedTuple):
-    title: str
-    width: int
-    cell: Callable[[TreeEntry], Piece]
-    priority: int
-    compares: bool
-
-
-_COLUMNS = (
-    Column("SNR  ", 11, _snr, 0, compares=True),
-    Column("error", 8, _error, 2, compares=True),
-    Column("range", 16, _range, 3, compares=False),
-    Column("fp16", 8, _headroom, 1, compares=False),
-)
 
 
 class NodeList(ScrollView, can_focus=True):
@@ -102,8 +56,12 @@ class NodeList(ScrollView, can_focus=True):
 
     def show(self, outline: NodeOutline) -> None:
         """Show another tree, and keep the folds and the cursor where it has the same entries."""
-        opened = {entry.key: entry.is_open for entry in self.outline.entries if entry.children}
-        key = self.selected.key if self.selected and self.cursor else None
+        is_new_order = outline.by_blame != self.outline.by_blame
+        opened = {
+            each.key: each.is_open for each in self.outline.entries if each.children and not is_new_order
+        }
+        is_placed = self.cursor and not (is_new_order and outline.by_blame)
+        key = self.selected.key if self.selected and is_placed else None
         for entry in outline.entries:
             if entry.children:
                 entry.is_open = opened.get(entry.key, entry.is_open)
@@ -115,7 +73,7 @@ class NodeList(ScrollView, can_focus=True):
     def narrow(self, wanted: Filter, around: TreeEntry | None) -> None:
         self.filter = wanted
         if wanted:
-            matches = [e for e in self.outline.entries if e.role in ("node", "output") and wanted(e)]
+            matches = [e for e in self.outline.entries if not e.is_group and wanted(e)]
             self.outline.reveal(e for e in matches if not (e.parent and e.parent.item and wanted(e.parent)))
             around = around if around in matches else next(iter(matches), None)
         self._rebuild(around)
@@ -173,14 +131,14 @@ class NodeList(ScrollView, can_focus=True):
         return self._drawn[key]
 
     def _draw(self, index: int, is_selected: bool, width: int) -> Strip:
-        columns = self._columns(width)
+        columns = figures.fitting(self.outline, width)
         cells: list[Piece] = []
         if index < 0:
             line, cells = plain(("  node", look.FAINT)), [(column.title, look.FAINT) for column in columns]
         elif index < len(self.lines):
             entry, depth = self.lines[index]
             line = _label(entry, depth)
-            is_quiet = entry.is_open and entry.item is None
+            is_quiet = entry.is_open and entry.item is None and not self.outline.by_blame
             cells = ["" if is_quiet else column.cell(entry) for column in columns]
         else:
             line = plain(("  nothing matches; Esc clears the filter", look.FAINT) if index == 0 else "")
@@ -197,16 +155,6 @@ class NodeList(ScrollView, can_focus=True):
     def _page(self) -> int:
         return max(self.size.height - 1, 1)
 
-    def _columns(self, width: int) -> list[Column]:
-        findings = self.outline.findings
-        is_compared = findings.a is not None and findings.numerics is not None
-        fitting, room = [], width - _NARROWEST_LABEL
-        for column in sorted(_COLUMNS, key=lambda column: column.priority):
-            if (is_compared if column.compares else findings.sketches(B)) and column.width <= room:
-                fitting.append(column)
-                room -= column.width
-        return [column for column in _COLUMNS if column in fitting]
-
     def _rebuild(self, around: TreeEntry | None) -> None:
         self.lines = self.outline.lines(self.filter or None)
         # Assigning the size would lay the whole screen out again, which takes longer than all the rest.
@@ -215,9 +163,8 @@ class NodeList(ScrollView, can_focus=True):
         self.scroll_y = min(self.scroll_y, self.max_scroll_y)
         self._drawn.clear()
         self.refresh()
-        findings, narrowed = self.outline.findings, self.filter.describe()
-        stages = " → ".join(each.name for each in (findings.a, findings.b) if each)
-        self.border_title = Content(text.printable(f"{stages}, only {narrowed}" if narrowed else stages))
+        title, narrowed = _title(self.outline), self.filter.describe()
+        self.border_title = Content(text.printable(f"{title}, only {narrowed}" if narrowed else title))
         places = {entry: index for index, (entry, _) in enumerate(self.lines)}
         upward = (around, *around.ancestors()) if around else ()
         self._select(next((places[entry] for entry in upward if entry in places), 0))
@@ -232,6 +179,17 @@ class NodeList(ScrollView, can_focus=True):
         self.post_message(self.Selected())
 
 
+def _title(outline: NodeOutline) -> str:
+    """Say what the figures compare, and on which sample."""
+    a, b, numerics = outline.findings.a, outline.findings.b, outline.findings.numerics
+    sample = f", on {numerics.sample}" if numerics and numerics.sample else ""
+    if a is None:
+        return f"{b.name}{sample}"
+    if outline.by_blame:
+        return f"Blame: {a.name}'s output with one part from {b.name}{sample}"
+    return f"{a.name} → {b.name}{sample}"
+
+
 def _label(entry: TreeEntry, depth: int) -> Text:
     item = entry.item
     mark: Piece = (MARKS[item.kind], look.KIND_STYLES[item.kind]) if item else " "
@@ -244,11 +202,16 @@ def _label(entry: TreeEntry, depth: int) -> Text:
         return line + plain(module, (entry.label, look.KIND_STYLES[item.kind]), (f"  {name}", look.FAINT))
     if entry.role == "output":
         return line + plain(("output", look.ACCENT), f"  {entry.label}")
-    repeats = len(entry.children) if entry.role == "repeat" else 0
-    line += plain((entry.label, look.MODULE), (f" x{repeats}" if repeats else "", look.ACCENT))
-    if entry.counts.total() > repeats:
-        line += plain((f"  ({entry.counts.total():,})", look.FAINT))
+    nodes = entry.counts.total()
+    facts = [f"{len(entry.children)} alike"] if entry.role == "repeat" else []
+    facts += [text.counted(nodes, "node") if nodes else str(len(entry.children))]
+    line += plain(
+        (entry.label, look.MODULE if entry.role != "run" else ""), (f"  {', '.join(facts)}", look.FAINT)
+    )
     for kind in ("changed", "added", "removed"):
-        if entry.counts[kind]:
-            line += plain((f" {MARKS[kind]}{entry.counts[kind]:,}", look.KIND_STYLES[kind]))
+        if count := entry.counts[kind]:
+            line += plain(
+                (", ", look.FAINT),
+                (f"{'all' if count == nodes else f'{count:,}'} {kind}", look.KIND_STYLES[kind]),
+            )
     return line

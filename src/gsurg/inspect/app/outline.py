@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal
 
+from gsurg.inspect.blame.effect import Effect
+from gsurg.inspect.costs import bytes_by_node
 from gsurg.inspect.diff.changes import Item, Kind
 from gsurg.inspect.diff.drift import Drift
 from gsurg.inspect.diff.sketch import Sketch
@@ -14,7 +16,8 @@ from gsurg.inspect.findings import A, B, Findings
 from gsurg.inspect.snapshot import first_output
 from gsurg.surgery.graph.lineage import Row
 
-Role = Literal["module", "repeat", "node", "output"]
+Role = Literal["module", "repeat", "run", "node", "output"]
+"""A repeat holds numbered modules that are alike, and a run holds consecutive nodes or outputs."""
 _OPEN_LINES, _LONGEST_RUN = 40, 12
 """The tree opens to about a screen, and a run of loose nodes is folded if it would fill half a small one."""
 _MOST_LOOSE_OUTPUTS = 3
@@ -30,6 +33,8 @@ class TreeEntry:
     item: Item | None = None
     module: str = ""
     """The path of the module, if this node is all that the module holds."""
+    path: str = ""
+    """A module's full path."""
     children: list["TreeEntry"] = field(default_factory=list)
     parent: "TreeEntry | None" = None
     is_open: bool = False
@@ -38,9 +43,17 @@ class TreeEntry:
     drift: Drift | None = None
     sketch: Sketch | None = None
     """For a module, `drift` and `sketch` are the worst among its nodes."""
+    effect: Effect | None = None
+    """What its change alone does to the output, if that was measured."""
+    time_share: float = 0.0
+    bytes: int = 0
     overflows: bool = False
     is_part: bool = False
     """Whether this is one node of a larger change, which is its parent."""
+
+    @property
+    def is_group(self) -> bool:
+        return self.role not in ("node", "output")
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -62,12 +75,17 @@ class TreeEntry:
 
 
 class NodeOutline:
-    def __init__(self, findings: Findings) -> None:
-        self.findings = findings
+    def __init__(self, findings: Findings, *, by_blame: bool = False) -> None:
+        """`by_blame` sorts each level by effect on the output, in place of the graph's order."""
+        self.findings, self.by_blame = findings, by_blame
+        self._bytes = bytes_by_node(findings.b.rows)
+        blamed = findings.blame.nodes if findings.blame else ()
+        self._effects = {first_output(row): effect for row, effect in blamed}
         self.root = TreeEntry("", "module", is_open=True)
-        self.root.children = [*self._outputs(), *self._grouped(findings.items, 0)]
+        self.root.children = [*([] if by_blame else self._outputs()), *self._grouped(findings.items, 0)]
         self._sum_up(self.root)
-        _open_first_levels(self.root)
+        if not by_blame or len(self.root.children) == 1:
+            _open_first_levels(self.root)
 
         self.entries = list(self.root.walk())
         self.producers: tuple[dict[str, TreeEntry], dict[str, TreeEntry]] = {}, {}
@@ -103,7 +121,7 @@ class NodeOutline:
     def _kept(self, wanted: Callable[[TreeEntry], bool]) -> set[TreeEntry]:
         kept: set[TreeEntry] = set()
         for entry in reversed(self.entries):
-            if entry in kept or (entry.role in ("node", "output") and wanted(entry)):
+            if entry in kept or (not entry.is_group and wanted(entry)):
                 kept.update((entry, entry.parent or entry))
         return kept
 
@@ -119,9 +137,7 @@ class NodeOutline:
                 drift, sketch = Drift(each.value, name, each, None), findings.sketches(B).get(name)
                 outputs.append(TreeEntry(each.value, "output", drift=drift, sketch=sketch))
         return (
-            [TreeEntry("outputs", "repeat", children=outputs)]
-            if len(outputs) > _MOST_LOOSE_OUTPUTS
-            else outputs
+            [TreeEntry("outputs", "run", children=outputs)] if len(outputs) > _MOST_LOOSE_OUTPUTS else outputs
         )
 
     def _grouped(self, items: Sequence[Item], depth: int) -> list[TreeEntry]:
@@ -135,14 +151,23 @@ class NodeOutline:
             if isinstance(slot, Item):
                 entries.append(self._node(slot, depth))
                 continue
-            children = self._grouped(inside, depth + 1)
+            children, module = (
+                self._grouped(inside, depth + 1),
+                ".".join(inside[0].scope.split(".")[: depth + 1]),
+            )
+            effect = self.findings.blame.modules.get(module) if self.findings.blame else None
             if len(children) > 1:
-                entries.append(TreeEntry(slot, "module", children=children))
+                entries.append(TreeEntry(slot, "module", path=module, children=children, effect=effect))
             elif children[0].item is None:
-                entries.append(replace(children[0], label=f"{slot}.{children[0].label}"))
+                label = f"{slot}.{children[0].label}"
+                entries.append(replace(children[0], label=label, effect=effect or children[0].effect))
             else:
                 entries.append(replace(children[0], module=f"{slot}.{children[0].module}".rstrip(".")))
-        return _with_repeats_folded(_with_runs_folded(entries))
+        ranks = {entry: entry.effect.rank() for entry in entries if entry.effect and self.by_blame}
+        others = [entry for entry in entries if entry not in ranks]
+        if ranks or not all(entry.item for entry in entries):
+            others = _with_runs_folded(others)
+        return [*sorted(ranks, key=ranks.__getitem__), *_with_repeats_folded(others)]
 
     def _node(self, item: Item, depth: int) -> TreeEntry:
         entry = TreeEntry(item.summary(), "node", item)
@@ -162,19 +187,25 @@ class NodeOutline:
         entry.sketch = findings.sketches(side).get(shown)
         entry.overflows = side == B and any(map(findings.overflows, names))
         entry.counts[item.kind] = 1
+        effects = filter(None, (self._effects.get(first_output(row)) for row in item.old))
+        entry.effect = min(effects, key=Effect.rank, default=None)
+        entry.time_share = sum(findings.time_shares.get(first_output(row), 0.0) for row in item.new)
+        entry.bytes = sum(self._bytes[row] for row in item.new)
         return entry
 
     def _sum_up(self, entry: TreeEntry) -> None:
         for child in entry.children:
             child.parent = entry
             self._sum_up(child)
-        if entry.role in ("module", "repeat"):
+        if entry.is_group:
             for child in entry.children:
                 entry.counts.update(child.counts)
             entry.drift = _worst(child.drift for child in entry.children)
             floats = (child.sketch for child in entry.children if child.sketch and child.sketch.is_float)
             entry.sketch = max(floats, key=lambda each: each.peak, default=None)
             entry.overflows = any(child.overflows for child in entry.children)
+            entry.time_share = sum(child.time_share for child in entry.children)
+            entry.bytes = sum(child.bytes for child in entry.children)
 
 
 def _worst(drifts: Iterable[Drift | None]) -> Drift | None:
@@ -183,14 +214,12 @@ def _worst(drifts: Iterable[Drift | None]) -> Drift | None:
 
 def _with_runs_folded(entries: list[TreeEntry]) -> list[TreeEntry]:
     """Fold each long run of nodes that belong to no module, which would push the modules off the screen."""
-    if all(entry.item for entry in entries):
-        return entries
     folded = []
     for is_loose, group in groupby(entries, key=lambda entry: bool(entry.item and not entry.module)):
         run = list(group)
         ends = (each.item.row.op for each in (run[0], run[-1]) if each.item)
         is_long = is_loose and len(run) > _LONGEST_RUN
-        folded += [TreeEntry("..".join(ends), "repeat", children=run)] if is_long else run
+        folded += [TreeEntry(" to ".join(ends), "run", children=run)] if is_long else run
     return folded
 
 
@@ -207,7 +236,7 @@ def _with_repeats_folded(entries: list[TreeEntry]) -> list[TreeEntry]:
     folded = []
     for _, group in groupby(entries, key=pattern):
         alike = list(group)
-        label = f"{alike[0].label}..{alike[-1].label}"
+        label = f"{alike[0].label} to {alike[-1].label}"
         folded.append(TreeEntry(label, "repeat", children=alike) if alike[1:] else alike[0])
     return folded
 

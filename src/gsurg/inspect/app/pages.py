@@ -21,12 +21,21 @@ HELP = [
     Section(
         "Find",
         rows=[
+            ("e", "Blame: rank modules and nodes by what each alone does to the output"),
             ("d  D", "The first or next divergence; the previous one"),
-            ("w", "The node that introduces the most error"),
+            ("w", "The node with the most blame, or else with the largest own error"),
             ("o", "The first overflow, or else the least headroom in float16"),
             ("n  N", "The next change; the previous one"),
             ("/", "Search names, modules and rules; op:Conv asks for an operator"),
             ("c  v  Esc", "Only what changed; only what diverged; everything"),
+        ],
+    ),
+    Section(
+        "Edit",
+        rows=[
+            ("a", "Keep, cut, bypass, pin, fix a size, rename, or add any pass"),
+            ("U", "Undo the last edit"),
+            ("W  R", "Write the model; write the recipe that makes it again"),
         ],
     ),
     Section(
@@ -62,6 +71,12 @@ HELP = [
             ("+ - ~", "Added, removed, changed"),
             ("▲", "The node introduces error: it is wrong even on A's own tensors"),
             ("·", "The node inherits its error from an earlier node"),
+            ("vs prev", "A stage's lowest SNR over outputs and samples, against the one before"),
+            ("orig", "The same against the first stage"),
+            ("SNR", "B's value against A's; for a module, its worst value"),
+            ("alone", "The output's SNR when only this part is as B has it"),
+            ("time", "The share of B's run on one CPU thread, on the largest sample"),
+            ("bytes", "B's weights"),
             ("fp16", "How many times larger the value could be in float16"),
         ],
     ),

@@ -24,6 +24,9 @@ class StageBar(Widget):
 
     def __init__(self, stages: Sequence[Snapshot]) -> None:
         super().__init__()
+        self.show(stages)
+
+    def show(self, stages: Sequence[Snapshot]) -> None:
         self._stages = stages
         self.a = self.b = 0
         self.snrs: dict[tuple[int, int], float | None] = {}
@@ -69,7 +72,7 @@ class StageBar(Widget):
         ]
         sizes = [text.counted(stage.nodes, "node")] if stage.nodes is not None else []
         sizes += [text.size(stage.bytes)] if stage.bytes else []
-        snrs = self._snr("prev", index - 1, index)
+        snrs = self._snr("vs prev", index - 1, index)
         if record and record.status == "failed":
             snrs.insert(0, ("failed  ", look.BAD))
         elif index != 1:

@@ -72,8 +72,8 @@ def measure(
         owns: Sequence[Comparison | None] = totals
         # Until the first difference, forcing would change nothing.
         if forced is not None or any(each.max_error or each.problem for each in totals):
-            fitted = zip(names, map(_like, truth, map(b.survey.sketches.get, names)), strict=True)
-            force = {name: value for name, value in fitted if value is not None}
+            for_b = zip(names, map(fitted, truth, map(b.survey.sketches.get, names)), strict=True)
+            force = {name: value for name, value in for_b if value is not None}
             try:
                 alone = start.take(names, force=force).values()
                 compared = zip(piece, truth, results, alone, totals, strict=True)
@@ -123,8 +123,8 @@ def _compare(name: str, label: str, reference: Any, result: Any, *, any_shape: b
     return compare(name, label, reference, result)
 
 
-def _like(value: Any, other: Sketch | None) -> Any:
-    """Give A's value the shape and type of its partner in B. Return None if their ranks cannot agree."""
+def fitted(value: Any, other: Sketch | None) -> Any:
+    """Give a value the shape and type of its partner. Return None if their ranks cannot agree."""
     if other is None or not isinstance(value, np.ndarray):
         return None
     if value.size == np.prod(other.shape):

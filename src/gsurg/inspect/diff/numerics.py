@@ -6,8 +6,9 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from gsurg.inspect.diff import blame, resemblance
+from gsurg.inspect.diff import resemblance
 from gsurg.inspect.diff.drift import Drift, Trace, measure
+from gsurg.inspect.diff.false_pairs import false_pairs
 from gsurg.inspect.diff.matching import Matching
 from gsurg.inspect.diff.sides import Pairing, Trial, compare_trials
 from gsurg.inspect.diff.sketch import as_audio, has_audio
@@ -26,7 +27,7 @@ from gsurg.surgery.verify.tolerance import Tolerance
 from gsurg.surgery.verify.verdict import BrokenPromise, Verdict, open_gaps
 
 _AS_TELLING = 20.0
-"""A sample within this many dB of the worst shows the fault as well, and the first ones are the richest."""
+"""A made-up sample within this many dB of the worst shows the fault as well, and the first ones are the richest."""
 
 
 @dataclass
@@ -121,6 +122,13 @@ class DivergenceSearch:
         ]
         return found
 
+    @property
+    def pairing(self) -> Pairing:
+        return self._pairing
+
+    def trial(self, label: str) -> Trial:
+        return next(each for each in self._trials if each.case.sample.label == label)
+
     @cached_property
     def _heard(self) -> Heard:
         pairing = self._pairing
@@ -191,7 +199,8 @@ class DivergenceSearch:
     def _most_telling(self, failing: Sequence[int]) -> int:
         """Pick, among the samples that show the difference, the first that is long enough to be heard."""
         lowest = {index: min(each.snr for each in self._table[index]) for index in failing}
-        telling = [index for index, snr in lowest.items() if snr <= min(lowest.values()) + _AS_TELLING]
+        margin = _AS_TELLING if self._sampler.is_made_up else 0.0
+        telling = [index for index, snr in lowest.items() if snr <= min(lowest.values()) + margin]
         candidates = telling or range(len(self._trials))
         return min(candidates, key=lambda index: not has_audio(self._trials[index].case.outputs))
 
@@ -212,7 +221,7 @@ class DivergenceSearch:
         rows = a.snapshot.rows, b.snapshot.rows
         matching = resemblance.refine(*rows, surveys, self._matching, trust_names=trust_names)
         drifts = measure(first, second, matching, label, self._budget, self._step("comparing", trial))
-        if false := blame.false_pairs(a.snapshot, b.snapshot, matching, drifts):
+        if false := false_pairs(a.snapshot, b.snapshot, matching, drifts):
             for name in false:
                 matching.drop(name)
             again = self._step("comparing again", trial)

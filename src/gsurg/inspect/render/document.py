@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from gsurg.inspect.blame.effect import Blame, Effect
 from gsurg.inspect.diff.changes import Item
 from gsurg.inspect.diff.drift import Drift
 from gsurg.inspect.diff.sketch import Sketch
@@ -57,6 +58,29 @@ def comparison(findings: Findings) -> Document:
         "changes": [_change(item) for item in findings.items if item.kind != "same"],
         "notes": numerics.notes if numerics else [],
         "not_reached": [asdict(gap) for gap in numerics.gaps] if numerics else [],
+    }
+
+
+def blame(found: Blame | None) -> Document:
+    """Give the keys that `--blame` adds."""
+
+    def figures(effect: Effect) -> Document:
+        return {"output_snr": effect.snr, "heard": effect.heard.figures()}
+
+    return {
+        "blame": [
+            {
+                **_node(row),
+                "node": row.name or first_output(row),
+                "value": first_output(row),
+                **figures(effect),
+            }
+            for row, effect in (found.ranked_nodes() if found else ())
+        ],
+        "blame_by_module": [
+            {"scope": path, **figures(effect)} for path, effect in (found.ranked_modules() if found else ())
+        ],
+        "blame_sample": found and found.sample,
     }
 
 

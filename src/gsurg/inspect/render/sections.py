@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gsurg.inspect import text
+from gsurg.inspect.blame.effect import Blame, Effect
 from gsurg.inspect.diff.changes import Item
 from gsurg.inspect.diff.drift import Drift
 from gsurg.inspect.diff.sketch import Sketch
@@ -56,7 +57,8 @@ def stages(snapshots: Sequence[Snapshot], labels: str = "") -> list[Section]:
 def comparison(findings: Findings) -> list[Section]:
     assert findings.a is not None
     counts = [(op, f"{a:,}", f"{b:,}") for op, (a, b) in operators(findings.a.rows, findings.b.rows).items()]
-    sections = [part(findings) for part in (verdict, _first_divergence, _outputs, _introduced, _changes)]
+    sections = [verdict(findings), *(_blamed(findings.blame) if findings.blame else ())]
+    sections += [part(findings) for part in (_first_divergence, _outputs, _introduced, _changes)]
     sections.append(Section("Operators", header=("operator", "A", "B"), rows=counts))
     return [each for each in sections if each.lines or each.rows]
 
@@ -89,7 +91,7 @@ def verdict(findings: Findings) -> Section:
     if numerics.fault is not None:  # the figures of the traced samples do not show it
         return Section("The outputs differ", numerics.notes, tone="bad")
     samples = text.counted(len(numerics.samples), "sample")
-    lines = [f"Lowest of {samples}: {text.snr(lowest.snr)}, at {lowest.value!r}."]
+    lines = [f"Lowest of {samples}: {text.snr(lowest.snr)}, at {lowest.value!r} on {lowest.sample}."]
     if problem := lowest.problem or lowest.quiet_channel:
         lines = [f"The output {lowest.value!r} differs on {lowest.sample}: {problem}."]
     if numerics.heard and not lowest.holds():
@@ -117,11 +119,41 @@ def span(sketch: Sketch, between: str = "..") -> str:
     return f"{text.number(sketch.low)}{between}{text.number(sketch.high)}"
 
 
-def blame(drift: Drift) -> str:
+def origin(drift: Drift) -> str:
     if drift.own is None:
         return "The node does not run on A's tensors, so its error may come from an earlier node."
     verb = "introduces" if drift.kind == "introduces" else "inherits"
     return f"The node {verb} the error. Fed A's own tensors: {drift.own.problem or text.snr(drift.own.snr)}."
+
+
+def heard(effect: Effect) -> dict[str, str]:
+    """Write the listener's figures that rank an effect, by the titles of their columns."""
+    found = effect.heard
+    return {
+        **({} if found.mel_gap is None else {"mel gap": f"{text.number(found.mel_gap)} dB"}),
+        **({} if found.moved is None else {"moved": f"{found.moved:.1%}"}),
+        **({} if found.flipped is None else {"flipped": f"{found.flipped:.2%}"}),
+    }
+
+
+def _blamed(blame: Blame) -> list[Section]:
+    if not blame.changed:
+        return [Section("Blame", [f"On {blame.sample}, each node of B gives what A's does."])]
+    modules, nodes = blame.ranked_modules(), blame.ranked_nodes()
+    titles = list(dict.fromkeys(title for _, effect in (*modules, *nodes) for title in heard(effect)))
+
+    def figures(effect: Effect) -> list[str]:
+        return [text.snr(effect.snr), *(heard(effect).get(title, "") for title in titles)]
+
+    method = f"A's output against that of A with one part as B has it, on {blame.sample}."
+    reach = f"{len(nodes):,} of {text.counted(blame.changed, 'changed node')} measured alone, from the worst parts."
+    by_module = [(path, *figures(effect)) for path, effect in modules]
+    by_node = [(row.name or first_output(row), row.op, *figures(effect)) for row, effect in nodes]
+    lines = [*([] if modules else [method]), *([reach] if len(nodes) < blame.changed else [])]
+    return [
+        Section("Blame by module", [method] if modules else [], ("module", "SNR", *titles), by_module),
+        Section("Blame by node", lines, ("node", "operator", "SNR", *titles), by_node),
+    ]
 
 
 def _lowest(comparisons: Sequence[Comparison]) -> str:
@@ -147,7 +179,11 @@ def _first_divergence(findings: Findings) -> Section:
     if drift.a != drift.b:
         other = findings.producers[B].get(drift.b)
         lines.append(f"In B it is {drift.b!r}" + (f", from the {other.describe()}" if other else ""))
-    return Section("First divergence", [*lines, f"{drift.total.describe()}.", blame(drift)], tone="bad")
+    return Section(
+        "First divergence",
+        [*lines, f"On {drift.total.sample}: {drift.total.describe()}.", origin(drift)],
+        tone="bad",
+    )
 
 
 def _introduced(findings: Findings) -> Section:
@@ -162,8 +198,9 @@ def _introduced(findings: Findings) -> Section:
         (each.a, ops.get(each.a, ""), text.snr(own.snr), text.snr(each.total.snr))
         for each, own in sorted(culprits, key=lambda pair: pair[1].snr)
     ]
+    sample = next(iter(findings.drifts.values())).total.sample
     line = (
-        f"Of {text.counted(len(findings.drifts), 'paired value')}, {kinds['agrees']:,} agree. "
+        f"Of {text.counted(len(findings.drifts), 'paired value')}, {kinds['agrees']:,} agree on {sample}. "
         f"Error is introduced at {kinds['introduces']:,} and inherited at {kinds['inherits']:,}."
     )
     return Section("Error by node", [line], ("introduced at", "operator", "own SNR", "total SNR"), rows)

@@ -12,6 +12,7 @@ from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.dead_code import remove_unused
 from gsurg.surgery.graph.onnx.graphs import attribute, operand
 from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
+from gsurg.surgery.runtimes import providers
 
 DOMAIN = "com.microsoft"
 
@@ -71,6 +72,10 @@ class Rewriter:
 
     def _lookup(self, use: Use, packed: Packed) -> ir.Value:
         quantized, scheme = packed.quantized, packed.quantized.scheme
+        if packed.zeros is not None and scheme.bits == 4 and quantized.grid_shape[1] % 2:
+            # Older ones do not start each row's zero points on a byte of their own.
+            what = f"int4: the table {packed.name!r}, with zero points and an odd number of blocks,"
+            providers.require("1.27", what, "leave symmetric=false out")
         if self._shares_tables:
             rows = self._write.op("Flatten", self._store(packed.data, packed.name), axis=1)
         else:

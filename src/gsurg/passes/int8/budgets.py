@@ -10,10 +10,9 @@ from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
 from gsurg.surgery.verify.gauge import Gauge, Runs, lowest
-from gsurg.surgery.verify.hearing import Heard
+from gsurg.surgery.verify.hearing import USUAL_LIMITS, Heard
 from gsurg.surgery.verify.tolerance import MARGIN
 
-DEFAULT_LIMITS = Heard(mel_gap=0.7, moved=0.02, pause_noise=3.0, flipped=0.005)
 DEFAULT_SNR, _PROBABILITY_SNR = 25.0, 40.0
 """For the outputs that are not audio. Few samples show few flips, so probabilities are held to 1% instead."""
 _SHARE_FOR_ARITHMETIC, _DB_UNDER_WEIGHTS = 0.7, 3.0
@@ -42,7 +41,7 @@ def open_gauge(
 
 def default(gauge: Gauge) -> Budget:
     applies = gauge.hear(gauge.truth).figures()
-    limits = Heard.of({name: limit for name, limit in DEFAULT_LIMITS.figures().items() if name in applies})
+    limits = Heard.of({name: limit for name, limit in USUAL_LIMITS.figures().items() if name in applies})
     points = [p for p in gauge.read(gauge.truth) if p.view == "values" and not gauge.is_audio(p.value)]
     targets = {p: _PROBABILITY_SNR if p.value in gauge.hearing.probabilities else DEFAULT_SNR for p in points}
     return Budget(gauge, targets, limits)

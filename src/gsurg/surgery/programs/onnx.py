@@ -9,12 +9,12 @@ import onnx
 import onnx.inliner
 import onnx_ir as ir
 
-from gsurg.surgery.errors import InputError, brief
+from gsurg.surgery.errors import InputError, RunError, brief
 from gsurg.surgery.formats.onnx import limits, read, write
 from gsurg.surgery.formats.onnx.repair import repair
 from gsurg.surgery.formats.onnx.skeleton import Skeleton
 from gsurg.surgery.formats.onnx.traces import shorten_traces
-from gsurg.surgery.graph.lineage import Row
+from gsurg.surgery.graph.lineage import Row, flatten
 from gsurg.surgery.graph.onnx import graphs, rows, tensors
 from gsurg.surgery.graph.onnx.dtypes import element_types
 from gsurg.surgery.graph.onnx.uses import input_uses
@@ -23,9 +23,11 @@ from gsurg.surgery.graph.ports import Arrays, InputUse, Signature
 from gsurg.surgery.graph.values import Values
 from gsurg.surgery.programs import onnx_contents as contents
 from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes import providers
 from gsurg.surgery.runtimes.onnxruntime import LITERAL, ONNXRUNTIME, WeightStore, deployed
 from gsurg.surgery.runtimes.probing import onnx as probes
 from gsurg.surgery.runtimes.probing import onnx_half as half
+from gsurg.surgery.runtimes.probing import onnx_irfft as irfft
 from gsurg.surgery.runtimes.probing import onnx_noise as noise
 from gsurg.surgery.runtimes.probing.seeds import assign_seeds
 from gsurg.surgery.runtimes.session import ModelFile, Probe, Runtime, Session
@@ -125,6 +127,9 @@ class OnnxProgram(Program):
     def element_counts(self, feeds: Arrays) -> dict[str, int]:
         return contents.element_counts(self, feeds)
 
+    def time_shares(self, feeds: Arrays) -> dict[str, float]:
+        return contents.time_shares(self, feeds)
+
     def defect(self) -> str | None:
         return self._check(full=True)
 
@@ -164,9 +169,12 @@ class OnnxProgram(Program):
         if runtime.is_literal and self._half_values:
             for body in (proto.graph, *proto.functions):
                 half.force_rounding(body, self._half_values)
+        if is_spelt_out := runtime.name == ONNXRUNTIME and self.runtime_shortfall() is not None:
+            for body in (proto.graph, *proto.functions):
+                irfft.spell_out(body, opset)
         outputs = probes.vary(proto.graph, probe, opset)
 
-        is_unvaried = not runtime.is_literal and probe == Probe() and not self._seeds
+        is_unvaried = not (runtime.is_literal or is_spelt_out or self._seeds) and probe == Probe()
         is_own = is_unvaried and self._is_its_file() and (runtime.is_in_process or not self.files[1:])
         data = [self._store.data_file] if self._skeleton.weights and not is_own else []
         file = ModelFile(
@@ -183,7 +191,19 @@ class OnnxProgram(Program):
         )
         return runtime.load(file)
 
+    def runtime_shortfall(self) -> str | None:
+        if "DFT" not in self._operators or not providers.is_before(irfft.FIRST_RELEASE):
+            return None
+        transforms = (row.attributes for row in flatten(self.rows()) if row.op == "DFT")
+        if not any(each.get("inverse") and each.get("onesided") for each in transforms):
+            return None
+        return (
+            f"its inverse real DFT needs onnxruntime {irfft.FIRST_RELEASE}, and this is {providers.version()}"
+        )
+
     def deployed(self, threads: int | None) -> Session:
+        if shortfall := self.runtime_shortfall():
+            raise RunError(shortfall)
         return deployed(self.files[0], threads)
 
     def save(self, path: Path, *, external_data: bool) -> list[Path]:

@@ -1,5 +1,6 @@
-"""What an ONNX model's values hold: the stored ones themselves, and the sizes of the computed ones."""
+"""What an ONNX model's values hold: the stored ones themselves, and the sizes and times of the computed ones."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.session import Probe
+from gsurg.surgery.runtimes.timing.by_node import Profiler
 
 _PASS_ON = frozenset({"Identity", "If", "Loop", "OptionalGetElement"})
 
@@ -34,6 +36,22 @@ def element_counts(program: Program, feeds: Arrays) -> dict[str, int]:
     results = program.succeeded_by(model).session(Probe(fetch=list(counted.values())))(feeds)
     # A streaming model gives a count for each of its fixed pieces.
     return {name: int(results[size].sum()) for name, size in counted.items()}
+
+
+def time_shares(program: Program, feeds: Arrays) -> dict[str, float]:
+    model = program.copy_model()
+    outputs = [next(filter(None, map(graphs.name_of, node.outputs)), "") for node in model.graph]
+    for index, node in enumerate(model.graph):  # their own names may be missing or repeated
+        node.name = f"gsurg{index}node"
+    run = program.succeeded_by(model).session(Probe(), profiler := Profiler())
+    run(feeds)
+    run(feeds)
+    times = dict.fromkeys(outputs, 0)
+    for name, time in profiler.microseconds().items():
+        if found := re.match(r"gsurg(\d+)node", name):  # a fused node's name starts with that of a part
+            times[outputs[int(found[1])]] += time
+    total = sum(times.values())
+    return {name: time / total for name, time in times.items() if time}
 
 
 def _is_tensor(node: ir.Node, value: ir.Value) -> bool:

@@ -48,6 +48,10 @@ class Program(ABC):
         """Return how to drive it in pieces, as a meta file holds that, if it is a streaming model."""
         return None
 
+    def runtime_shortfall(self) -> str | None:
+        """Say why the installed runtime is too old for the file, which sessions work around."""
+        return None
+
     def has_free_noise(self) -> bool:
         """Tell whether it has random operators that cannot be seeded in its runtime."""
         return False
@@ -76,6 +80,10 @@ class Program(ABC):
 
     def element_counts(self, feeds: Arrays) -> dict[str, int]:
         """Count the elements of each computed value on these feeds, where that is possible. Raises RunError."""
+        return {}
+
+    def time_shares(self, feeds: Arrays) -> dict[str, float]:
+        """Measure each node's share of a run's time, by its first output, where that is possible. Raises RunError."""
         return {}
 
     @abstractmethod

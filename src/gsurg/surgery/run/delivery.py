@@ -84,6 +84,11 @@ class Delivery:
         if state.verifier is not None:
             stage.verdict = state.verifier.check_file(state.program, result, OnnxRuntime(False, provider))
             self.runtime = result.runtime
+            if shortfall := result.runtime_shortfall():
+                stage.notes.append(
+                    f"WARNING: {shortfall}, so the check computed it from complex ones. "
+                    "For a file that runs here, add the pass lower-istft or strip-istft"
+                )
         if provider is not None:
             self.runtime = f"{result.runtime} ({provider.name})"
             stage.figures["provider"] = {

@@ -36,13 +36,13 @@ def describe_failure(
     if isinstance(error, CheckError) and (is_converted or is_temporary) and last_aten and folder:
         with suppress(CheckError):
             index, program, steps = last_aten
-            last_good = folder.keep_model(index, state.stages[index].name, program, steps)
+            last_good = folder.keep_model(index, state.stages[index], program, steps)
             details["last_good"] = str(last_good)
             model, passes = (last_good, passes[index:]) if is_temporary else (model, passes)
     if isinstance(error, BrokenPromise):
         details["first_divergence"] = error.first_divergence
         if folder is not None and not job.capture:
-            kept = error.sample is not None and folder.keep_sample(error.sample)
+            kept = error.sample is not None and folder.keep_failure(error.sample)
             retry = folder.path / f"retry{_SUFFIXES[stage.level]}"
             details["reproduce"] = job.command(model, passes, folder.failure if kept else None, retry)
             message += f"\nNo model was written. To reproduce: {details['reproduce']}"

@@ -13,6 +13,7 @@ from gsurg.surgery.graph.levels import Level
 from gsurg.surgery.graph.ports import Bounds
 from gsurg.surgery.run.protocol import Call
 from gsurg.surgery.run.settings import RunSettings
+from gsurg.surgery.run.spelling import spell
 from gsurg.surgery.shell import command_line
 
 if TYPE_CHECKING:
@@ -109,6 +110,17 @@ class Job:
     def with_dims(self, dims: Mapping[str, Range]) -> Job:
         samples = replace(self.settings.samples, dims=dims)
         return replace(self, settings=replace(self.settings, samples=samples))
+
+    def as_recipe(self) -> dict[str, Any]:
+        """Give the keys of a recipe's job that decide the result. What is in memory, or exported, has no key."""
+        is_file = self.path is not None and self.capture is None and self.label is None
+        keys = {
+            "model": self.path.as_posix() if self.path and is_file else None,
+            "passes": list(map(spell, self.calls)),
+            "target": self.target and self.target.name,
+            "output": self.output and self.output.as_posix(),
+        }
+        return {key: value for key, value in keys.items() if value} | self.settings.as_recipe()
 
     def command(self, model: Path | None, passes: Sequence[str], inputs: Path | None, output: Path) -> str:
         """Write the `gsurg apply` command that runs these passes again."""

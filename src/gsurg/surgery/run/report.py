@@ -28,6 +28,9 @@ class Stage:
     verdict: Verdict | None = None
     rows: list[Row] | None = None
     changes: list[Change] = field(default_factory=list)
+    model: str | None = None
+    samples: list[dict[str, str]] = field(default_factory=list)
+    """Like `model`, what the run folder keeps of it."""
 
     def to_json(self) -> dict[str, Any]:
         return {

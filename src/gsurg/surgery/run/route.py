@@ -63,6 +63,19 @@ def plan(
     return planned
 
 
+def usual_suffix(model: Path, calls: Sequence[Call]) -> str:
+    """Return the suffix of the format in which the passes leave the model."""
+    if model.suffix.lower() not in (".pt2", ".pte"):
+        return ".onnx"
+    for call in calls:
+        levels = call.declaration.levels
+        if call.converts_to == "onnx" or not {"aten", "edge"} & levels.keys():
+            return ".onnx"
+        if call.lowers or "aten" not in levels:
+            return ".pte"
+    return model.suffix
+
+
 def with_fits(calls: Sequence[Call]) -> list[Leg]:
     """Insert a Fit at each level of a plan: before its first lossy pass or its conversion, or else at its end."""
     fit = Fit(tuple(call.name for call in calls if call.declaration.promise != "budget"))

@@ -109,7 +109,8 @@ class _Run:
 
     def execute(self) -> Finished:
         job = self._job
-        resumed = job.checkpoints and job.checkpoints.resume(self._now, self._plan, self._load)
+        kept = self._keeping.staging() if self._keeping else None
+        resumed = job.checkpoints and job.checkpoints.resume(self._now, self._plan, self._load, kept)
         legs_done, self._now = resumed or (0, self._now)
         now = self._now
         for stage in now.stages:
@@ -261,8 +262,16 @@ class _Run:
             self._listener.finished(stage)
 
     def _keep(self, stage: Stage) -> None:
-        if self._job.settings.keep_stages and self._folder is not None:
-            self._folder.keep_model(len(self._now.stages) - 1, stage.name, self._now.program, self._now.steps)
+        if folder := self._keeping:
+            now, index = self._now, len(self._now.stages) - 1
+            folder.keep_model(index, stage, now.program, now.steps)
+            samples = (case.sample for case in (now.verifier.current if now.verifier else ()))
+            folder.keep_samples(index, stage, [each for each in samples if each.decides])
+
+    @property
+    def _keeping(self) -> RunFolder | None:
+        """The run folder, if it is to keep each stage."""
+        return self._folder if self._job.settings.keep_stages else None
 
     def _record(self, legs_done: int) -> None:
         if self._job.checkpoints is not None:
@@ -289,7 +298,7 @@ class _Run:
                 report.output, report.meta = str(job.output), str(meta.meta_path(job.output))
         if self._folder is not None:
             self._delivery.lock()
-            self._folder.commit(report)
+            self._folder.commit(report, job.as_recipe())
         return report
 
 

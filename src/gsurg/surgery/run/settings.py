@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.samples.settings import SampleSettings
@@ -34,6 +35,12 @@ class RunSettings(SettingsGroup):
     )
     keep_stages: bool = setting("--keep-stages", bool, "Put each stage's model into the run folder.")
     trust_pt2: bool = setting("--trust-pt2", bool, "Load a .pt2 file even if that runs code from it.")
+
+    def as_recipe(self) -> dict[str, Any]:
+        """Give those that decide the result and are not at their defaults, as a recipe's keys."""
+        keys = {"external_data": self.external_data, "provider": list(self.provider), "run": self.run}
+        given = {key: value for key, value in keys.items() if value}
+        return self.samples.as_recipe() | given | ({} if self.verify else {"verify": False})
 
     def runs_on(self, target: str | None) -> bool:
         """Tell whether the result is to be run on this target. Raises InputError if `run` makes no sense."""

@@ -8,6 +8,7 @@ from gsurg.surgery.run.protocol import Call, Pass
 
 # A comma inside quotes or square brackets does not end a token.
 _TOKEN = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|[^,"'\[])*""")
+_BARE = re.compile(r"""(?:[^,='"\[]|\[[^\],='"]*\])*""")
 _PAIR = re.compile(r"""("[^"]*"|'[^']*'|[^="']+?)\s*=(.*)""", re.DOTALL)
 
 
@@ -48,7 +49,7 @@ def spell(call: Call) -> str:
             pairs += value.items()
         else:
             pairs += [(key, item) for item in (value if kinds[key] is list else [value])]
-    options = ",".join(f"{_quote(key)}={_quote(value)}" for key, value in pairs)
+    options = ",".join(f"{quote(key)}={quote(value)}" for key, value in pairs)
     return f"{call.name}:{options}" if options else call.name
 
 
@@ -69,8 +70,11 @@ def _unquote(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
 
 
-def _quote(value: Any) -> str:
+def quote(value: Any) -> str:
+    """Write a key or a value so that it is read back as one."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(str, value))}]"
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return f'"{text}"' if re.search(r"[,=']", text) else text
+    if _BARE.fullmatch(text) and text == text.strip():
+        return text
+    return f"'{text}'" if '"' in text else f'"{text}"'

@@ -35,9 +35,12 @@ class Checkpoints(Protocol):
     """Keeps a run's state, so that a later run with the same first legs can start after them."""
 
     def resume(
-        self, start: RunState, plan: Sequence[Leg], load: Callable[[Path], Program]
+        self, start: RunState, plan: Sequence[Leg], load: Callable[[Path], Program], kept: Path | None
     ) -> tuple[int, RunState] | None:
-        """Return how many legs of the plan an earlier run has done, and its state after them."""
+        """Return how many legs of the plan an earlier run has done, and its state after them.
+
+        `kept` is the folder for the stages' own files, if the run keeps them. Those of the earlier run go there.
+        """
 
     def record(self, legs: int, state: RunState) -> None:
         """Store the state. This may replace its program by the stored copy, so that fresh and resumed runs agree."""

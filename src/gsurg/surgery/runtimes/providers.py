@@ -33,6 +33,8 @@ class Provider:
         """Load a file, and raise RunError where onnxruntime would silently run all of it on the CPU instead."""
         import onnxruntime
 
+        if self.name == CPU:
+            return onnxruntime.InferenceSession(str(path), options, providers=[CPU])
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         settings = _OPTIONS.get(self.name, {})
         if self.is_plug_in:
@@ -68,6 +70,8 @@ def choose(wanted: Sequence[str]) -> Provider:
     known = by_key([*onnxruntime.get_all_providers(), *present])
     for text in wanted:
         key = text.strip().lower().removesuffix(_SUFFIX.lower())
+        if known.get(key) != CPU:  # older ones do not say which nodes a provider took
+            require("1.24", f"--provider {text}", "leave that out")
         if known.get(key) in present:
             return Provider(known[key], absent)
         if name := by_key(_plug_ins()).get(key):
@@ -164,6 +168,19 @@ def version() -> str:
     import onnxruntime
 
     return str(onnxruntime.__version__)
+
+
+def is_before(release: str) -> bool:
+    """Tell whether the installed onnxruntime is older than a release such as `1.27`."""
+    have, wanted = (tuple(map(int, each.split(".")[:2])) for each in (version(), release))
+    return have < wanted
+
+
+def require(release: str, what: str, otherwise: str) -> None:
+    if is_before(release):
+        raise InputError(
+            f"{what} needs onnxruntime {release}, and this is {version()}. Upgrade it, or {otherwise}."
+        )
 
 
 def operator_names() -> list[str]:

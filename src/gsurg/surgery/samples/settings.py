@@ -1,6 +1,7 @@
 """What the user says about the samples that a model is run on."""
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gsurg.surgery.errors import InputError
-from gsurg.surgery.graph.dims import Range, parse_ranges
+from gsurg.surgery.graph.dims import Range, parse_ranges, spell_ranges
 from gsurg.surgery.settings import SettingsGroup, files_among, setting
 
 
@@ -42,6 +43,15 @@ def _scale(given: Any) -> float:
     if not isinstance(given, int | float) or not 0 < given < math.inf:
         raise InputError(f"--audio-scale {given}: expected a number above 0, such as 32768.")
     return float(given)
+
+
+def _plain(value: Any) -> Any:
+    """Turn what Python may give, such as an array or a path, into what JSON and TOML can hold."""
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 @dataclass(frozen=True)
@@ -98,6 +108,17 @@ class SampleSettings(SettingsGroup):
         repeats=True,
         parse=partial(_pairs, "--state", "OUTPUT=INPUT, such as stateN=state"),
     )
+
+    def as_recipe(self) -> dict[str, Any]:
+        """Give those that are set, as a recipe's keys. Inputs are left out unless all of them are files."""
+        are_files = all(isinstance(each, str | os.PathLike) for each in self.inputs)
+        keys = {key: getattr(self, key) for key in self.declared()} | {
+            "inputs": [Path(each).as_posix() for each in self.inputs] if are_files else [],
+            "dims": spell_ranges(self.dims),
+            "window": self.window and list(self.window),
+            "set": {name: _plain(value) for name, value in self.set.items()},
+        }
+        return {key: _plain(value) for key, value in keys.items() if value not in (None, [], {})}
 
     @property
     def files(self) -> list[Any]:

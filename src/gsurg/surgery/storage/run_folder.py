@@ -1,11 +1,13 @@
-"""Writes the run folder: the report, and each stage's nodes, changes and numerics."""
+"""Writes the run folder: the report, each stage's nodes, changes and numerics, and any kept models and samples."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,32 +41,49 @@ class RunFolder:
                 reason = f"{file} lies in the run folder, which this run replaces"
                 raise InputError(f"{reason}. Choose another --run-dir.")
         self.scratch = Scratch(path)
-        self._models: dict[int, str] = {}
+        self._kept_samples: list[tuple[Sample, str]] = []
 
     @property
     def failure(self) -> Path:
         return self.path / _FAILURE
 
-    def keep_model(self, index: int, name: str, program: Program, steps: Steps) -> Path:
+    def keep_model(self, index: int, stage: Stage, program: Program, steps: Steps) -> Path:
         """Save a stage's model, with a meta file if it has host steps, and return its final path."""
-        self._models[index] = f"{_STAGES}/{_stem(index, name)}.{program.header()['format']}"
-        program.save(staged := self._staged(self._models[index]), external_data=False)
+        stage.model = f"{_STAGES}/{_stem(index, stage.name)}.{program.header()['format']}"
+        program.save(staged := self._staged(stage.model), external_data=False)
         if any(describe(steps).values()) or program.streaming():
             meta.write(meta.meta_path(staged), staged, program, steps)
-        return self.path / self._models[index]
+        return self.path / stage.model
 
-    def keep_sample(self, sample: Sample) -> bool:
-        """Save the failing sample, and tell whether that was possible: a `.npz` holds no sequences or strings."""
-        if not all(isinstance(a, np.ndarray) and a.dtype.kind in "biuf" for a in sample.feeds.values()):
-            return False
-        np.savez_compressed(self._staged(_FAILURE), **sample.feeds)
-        return True
+    def keep_samples(self, index: int, stage: Stage, samples: Sequence[Sample]) -> None:
+        """Save a stage's samples as its graph takes them. Stages share the files of those that stay the same."""
+        stage.samples = []
+        for number, sample in enumerate(filter(_fits_npz, samples), 1):
+            file = next((file for kept, file in self._kept_samples if _same_feeds(kept, sample)), None)
+            if file is None:
+                file = f"{_STAGES}/{_stem(index, stage.name)}.sample-{number}.npz"
+                np.savez(self._staged(file), **sample.feeds)
+                self._kept_samples.append((sample, file))
+            stage.samples.append({"label": sample.label, "role": sample.role, "file": file})
 
-    def commit(self, report: Report) -> None:
+    def keep_failure(self, sample: Sample) -> bool:
+        """Save the failing sample, and tell whether that was possible."""
+        if is_possible := _fits_npz(sample):
+            np.savez_compressed(self._staged(_FAILURE), **sample.feeds)
+        return is_possible
+
+    def commit(self, report: Report, job: Mapping[str, Any] | None = None) -> None:
+        """`job` is the run as a recipe would give it, with paths that start from the working folder."""
         document = report.to_json()
+        if job is not None:
+            with suppress(ValueError):  # on Windows, no path leads to another drive
+                folder = Path(os.path.relpath(Path.cwd(), self.path.resolve()))
+                document["job"] = {"folder": folder.as_posix(), **job}
         for index, (stage, summary) in enumerate(zip(report.stages, document["stages"], strict=True)):
             summary["detail"] = f"{_STAGES}/{_stem(index, stage.name)}.json"
-            summary["model"] = self._models.get(index)
+            # A stage from the cache may name files that this run does not keep.
+            summary["model"] = stage.model if stage.model and self._staged(stage.model).exists() else None
+            summary["samples"] = [each for each in stage.samples if self._staged(each["file"]).exists()]
             self._staged(summary["detail"]).write_text(json.dumps(_detail(stage), separators=(",", ":")))
         self._staged(_REPORT).write_text(json.dumps(document, indent=2) + "\n")
 
@@ -76,9 +95,13 @@ class RunFolder:
             if self._staged(name).exists():
                 self._staged(name).replace(self.path / name)
 
-    def _staged(self, name: str) -> Path:
+    def staging(self) -> Path:
+        """Return the folder in which the files are collected."""
         self.path.mkdir(parents=True, exist_ok=True)
-        path = self.scratch.path / name
+        return self.scratch.path
+
+    def _staged(self, name: str) -> Path:
+        path = self.staging() / name
         path.parent.mkdir(exist_ok=True)
         return path
 
@@ -91,6 +114,15 @@ def _is_ours(folder: Path) -> bool:
         return f'"{FORMAT}"'.encode() in (folder / _REPORT).read_bytes()[:100]
     except OSError:
         return False
+
+
+def _fits_npz(sample: Sample) -> bool:
+    """A `.npz` file holds no sequences or strings, and loses the type of bfloat16."""
+    return all(isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in sample.feeds.values())
+
+
+def _same_feeds(a: Sample, b: Sample) -> bool:
+    return a.feeds.keys() == b.feeds.keys() and all(each is b.feeds[name] for name, each in a.feeds.items())
 
 
 def _stem(index: int, name: str) -> str:

@@ -107,6 +107,7 @@ class Heard:
 
 
 NO_LIMITS = Heard()
+USUAL_LIMITS = Heard(mel_gap=0.7, moved=0.02, pause_noise=3.0, flipped=0.005)
 
 
 class Hearing:

@@ -18,7 +18,7 @@ class Label:
     scope: str
 
 
-def select(patterns: Sequence[str] | None, nodes: Sequence[Label]) -> set[Label]:
+def select(patterns: Sequence[str] | None, nodes: Sequence[Label], option: str = "keep") -> set[Label]:
     """Find the nodes that the patterns name. A pattern that names none is an error, as it is likely misspelt."""
     names = {node: list(_names(node)) for node in nodes} if patterns else {}
     chosen: set[Label] = set()
@@ -26,7 +26,9 @@ def select(patterns: Sequence[str] | None, nodes: Sequence[Label]) -> set[Label]
         found = {n for n in nodes if any(name == pattern or fnmatchcase(name, pattern) for name in names[n])}
         if not found:
             known = dict.fromkeys(name for each in names.values() for name in each if name)
-            raise InputError(f"keep={pattern} names no operator, node or module. {suggest(pattern, known)}")
+            raise InputError(
+                f"{option}={pattern} names no operator, node or module. {suggest(pattern, known)}"
+            )
         chosen |= found
     return chosen
 

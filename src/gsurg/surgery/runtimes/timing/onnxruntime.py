@@ -1,6 +1,5 @@
 """Times an ONNX file on onnxruntime's CPU provider, with its default optimizations."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import onnxruntime
 
 from gsurg.surgery.runtimes.session import Session
+from gsurg.surgery.runtimes.timing.by_node import kernel_events
 from gsurg.surgery.runtimes.timing.runtime import OperatorTime, TimedRuntime
 
 # The nodes inside these have events of their own, and would count twice.
@@ -36,11 +36,8 @@ class TimedOnnxRuntime(TimedRuntime):
 
         seconds = defaultdict(list)
         for session in sessions.values():
-            trace = json.loads(Path(session.end_profiling()).read_text("utf-8", "replace"), strict=False)
-            calls = sorted(event["ts"] for event in trace if event["name"] == "model_run")
-            for event in trace:
-                if event["name"].endswith("_kernel_time") and event["ts"] >= calls[len(calls) // (1 + runs)]:
-                    seconds[event["args"]["op_name"]].append(event["dur"] / 1e6)
+            for event in kernel_events(session, runs):
+                seconds[event["args"]["op_name"]].append(event["dur"] / 1e6)
         return {
             op: OperatorTime(len(s) / runs, sum(s) / runs)
             for op, s in seconds.items()

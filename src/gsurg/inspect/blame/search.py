@@ -1,0 +1,103 @@
+"""Chooses the parts to measure, since each measurement runs the model.
+
+It measures the top modules, and follows the worst one down to a single node. Then it does the same from the worst
+part that is still unopened, until all are measured or its runs are used up.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import TypeVar
+
+from gsurg.inspect.blame.effect import Blame, Effect
+from gsurg.inspect.blame.hybrid import Hybrid, Unmeasurable
+from gsurg.inspect.diff.tracing import OnProgress
+from gsurg.surgery.graph.lineage import Row
+from gsurg.surgery.verify.metrics import EXACT_SNR
+
+_T = TypeVar("_T")
+_SMALL_MODEL_BYTES = 20_000_000
+_RUNS_SMALL, _RUNS_LARGE = 160, 40
+_MOST_MODULES, _RUNS_OF_NODES = 12, 3
+"""More modules than this, and nodes that lie in none, are first measured in a few consecutive runs."""
+
+
+@dataclass(eq=False)
+class _Part:
+    nodes: Sequence[Row]
+    modules: Sequence[str] = ()
+    """The modules whose changed nodes are exactly these."""
+    effect: Effect | None = None
+
+    def rank(self) -> tuple[bool, float, float]:
+        """One that could not be measured comes last. Its own parts may still run."""
+        return self.effect.rank() if self.effect else (True, 0.0, float("inf"))
+
+
+def search(
+    hybrid: Hybrid, sample: str, model_bytes: int, progress: OnProgress, so_far: Callable[[Blame], None]
+) -> Blame:
+    """`so_far` gets the findings each time that they have grown by a level."""
+    nodes, end = hybrid.changed_nodes(), hybrid.unpaired_end()
+    ends = [end] if end and end[1].snr < EXACT_SNR else []
+    blame = Blame(sample, len(nodes) + len(ends), nodes=ends)
+    runs, most = 0, _RUNS_SMALL if model_bytes < _SMALL_MODEL_BYTES else _RUNS_LARGE
+
+    def measure(part: _Part) -> None:
+        nonlocal runs
+        what = part.modules[0] if part.modules else f"{len(part.nodes):,} of the nodes"
+        progress(f"changing only {what}, on {sample}", min(runs / min(most, 2 * len(nodes)), 0.99))
+        runs += 1
+        with suppress(Unmeasurable):
+            part.effect = hybrid.effect(part.nodes)
+            blame.modules |= dict.fromkeys(part.modules, part.effect)
+            blame.nodes += [(part.nodes[0], part.effect)] if len(part.nodes) == 1 else []
+
+    unopened: list[_Part] = []
+    level = _by_module(nodes, 0)
+    while level:
+        for part in level:
+            measure(part)
+        so_far(blame)
+        unopened += [part for part in level if len(part.nodes) > 1]
+        worst = min(level, key=_Part.rank)
+        if len(worst.nodes) == 1:
+            if runs >= most or not unopened:
+                break
+            worst = min(unopened, key=_Part.rank)
+        unopened.remove(worst)
+        level = _by_module(worst.nodes, len(_shared_path(worst.nodes)))
+    return blame
+
+
+def _by_module(nodes: Sequence[Row], depth: int) -> list[_Part]:
+    """Split nodes by their modules at this depth."""
+    groups: dict[str, list[Row]] = {}
+    for row in nodes:
+        groups.setdefault("".join(_path(row)[depth : depth + 1]), []).append(row)
+    loose, modules = groups.pop("", []), list(groups.values())
+    if len(modules) > _MOST_MODULES:
+        runs = [[row for module in run for row in module] for run in _in_runs(modules)]
+        parts = [_Part(run) for run in runs]
+    else:
+        parts = [_Part(module, _modules_of(module, depth)) for module in modules]
+    return parts + [_Part(run) for run in _in_runs(loose)]
+
+
+def _modules_of(nodes: Sequence[Row], depth: int) -> list[str]:
+    path = _shared_path(nodes)
+    return [".".join(path[:end]) for end in range(depth + 1, len(path) + 1)]
+
+
+def _in_runs(items: Sequence[_T]) -> list[Sequence[_T]]:
+    size = -(-len(items) // _RUNS_OF_NODES) or 1
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _shared_path(nodes: Sequence[Row]) -> Sequence[str]:
+    return commonprefix([_path(row) for row in nodes])
+
+
+def _path(row: Row) -> list[str]:
+    return row.scope.split(".") if row.scope else []
