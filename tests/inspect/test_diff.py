@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 import gsurg
 from support import hub
 from support.onnx_tools import VOC, model, noise, run, snr, two_layers
-from support.random_graphs import Generator, feeds
+from support.random_graphs import Generator, feeds, seeds
 from support.tampering import HOSTILE, all_half, deep_weight, permuted, renamed, saved, scaled, scrambled
 
 
@@ -201,7 +201,7 @@ def test_a_part_is_fed_from_the_whole(cli, tmp_path):
     assert found["values"] == {"agrees": 1} and not found["agree"]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", seeds(25))
 def test_random_graphs_agree_with_their_optimized_and_scrambled_selves(diff, tmp_path, seed):
     source = Generator(seed).build(steps=12)
     result = scrambled(gsurg.apply(source, ["optimize"], verify=False).model, seed)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import gsurg
@@ -44,9 +45,10 @@ def test_the_main_job_runs_and_what_keeps_the_inverse_real_dft_says_so(oldest, c
         gsurg.load(VOC)
 
 
-def test_an_option_that_needs_more_names_the_release(oldest):
+def test_an_option_that_needs_more_names_the_release(oldest, monkeypatch):
     table = model("g (int64[T] i) => (float[T,72] y) { y = Gather(table, i) }", table=noise(50, 72))
     with pytest.raises(gsurg.InputError, match=r"needs onnxruntime 1\.27.*leave symmetric=false out"):
         gsurg.apply(table, "int4:embeddings=true,symmetric=false")
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     with pytest.raises(gsurg.InputError, match=r"--provider cuda needs onnxruntime 1\.24"):
         gsurg.apply(table, provider="cuda")

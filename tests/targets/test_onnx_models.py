@@ -14,7 +14,7 @@ from gsurg.surgery.runtimes.providers import operator_names
 from gsurg.surgery.storage.scratch import Scratch
 from gsurg.targets import table
 from gsurg.targets.target import Target
-from support.old_runtime import IS_CURRENT
+from support.old_runtime import IS_CURRENT, NAMES_ASSIGNED_NODES
 from support.onnx_tools import VOC, model, noise, ops, run, snr, two_layers
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -199,6 +199,7 @@ def test_a_second_choice_of_provider_is_named():
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
+@NAMES_ASSIGNED_NODES
 def test_a_provider_that_does_not_start_is_no_success(monkeypatch):
     """onnxruntime itself goes on with the CPU, as it does when CUDA's libraries are missing."""
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])

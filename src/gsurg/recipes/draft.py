@@ -56,10 +56,8 @@ class Draft:
     @classmethod
     def of(cls, opened: Path, stages: Sequence[Snapshot], settings: RunSettings, target: str | None) -> Self:
         """Go on with a run folder's chain, or start one on a model. Raises InputError if that is not possible."""
-        if opened.is_dir():
-            job = _job_of_run(opened, stages)
-        else:
-            job = {"folder": Path(), "model": opened.as_posix()}
+        plain = {"folder": Path(), "model": opened.as_posix()}
+        job: dict[str, Any] = _job_of_run(opened, stages) if opened.is_dir() else plain
         keys = {key: job[key] for key in _TAKEN_FROM_A_RUN if key in job} | settings.as_recipe()
         keys |= {"target": target} if target else {}
         keys |= {"trust_pt2": True} if settings.trust_pt2 else {}

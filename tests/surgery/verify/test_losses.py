@@ -7,6 +7,7 @@ import pytest
 
 import gsurg
 from gsurg.surgery.verify.tolerance import ROUNDING, Tolerance
+from support.old_runtime import NAMES_ASSIGNED_NODES
 from support.onnx_tools import model, noise, run, session, snr, two_layers
 from support.tampering import replaced_by, scaled
 
@@ -68,12 +69,14 @@ def provider(monkeypatch):
 @pytest.mark.parametrize(
     "change", [lambda y: y * np.float32("nan"), lambda y: -y], ids=["NaN", "another sign"]
 )
+@NAMES_ASSIGNED_NODES
 def test_a_provider_is_compared_with_the_cpu(provider, passes, change):
     provider(change)
     with pytest.raises(gsurg.CheckError, match="output failed: the output 'y' differs"):
         gsurg.apply(two_layers(), passes, provider="xnnpack")
 
 
+@NAMES_ASSIGNED_NODES
 def test_a_provider_that_only_rounds_passes_with_its_own_figure(provider):
     provider(lambda y: y * np.float32(1 + 1e-6))
     assert figure(gsurg.apply(two_layers(), provider="xnnpack").report) == pytest.approx(120, abs=2)

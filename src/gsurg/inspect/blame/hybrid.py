@@ -1,4 +1,7 @@
-"""Runs A with some of its nodes computed by B. The two models hand values to each other, so they may be of any level."""
+"""Runs A with some of its nodes computed by B.
+
+The two models hand values to each other, so they may be of any level.
+"""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress

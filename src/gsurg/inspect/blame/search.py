@@ -7,7 +7,7 @@ part that is still unopened, until all are measured or its runs are used up.
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 from typing import TypeVar
 
 from gsurg.inspect.blame.effect import Blame, Effect
@@ -96,7 +96,8 @@ def _in_runs(items: Sequence[_T]) -> list[Sequence[_T]]:
 
 
 def _shared_path(nodes: Sequence[Row]) -> Sequence[str]:
-    return commonprefix([_path(row) for row in nodes])
+    levels = zip(*map(_path, nodes), strict=False)
+    return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
 
 
 def _path(row: Row) -> list[str]:

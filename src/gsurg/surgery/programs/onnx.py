@@ -58,8 +58,11 @@ class OnnxProgram(Program):
         return (StreamedProgram if STREAM_KEY in model.metadata_props else OnnxProgram)(model, store, sources)
 
     @classmethod
-    def from_file(cls, path: Path, scratch: Scratch) -> "OnnxProgram":
+    def from_file(cls, path: Path, scratch: Scratch, *, alone: bool = False) -> "OnnxProgram":
+        """With `alone`, a streaming model is read as the plain graph that its file holds."""
         model, sources = read.read(path)
+        if alone:
+            model.metadata_props.pop(STREAM_KEY, None)
         program = cls.of(model, WeightStore(scratch), sources)
         program.repairs = repair(model, str(path))
         shorten_traces(model)

@@ -70,12 +70,11 @@ def choose(wanted: Sequence[str]) -> Provider:
     known = by_key([*onnxruntime.get_all_providers(), *present])
     for text in wanted:
         key = text.strip().lower().removesuffix(_SUFFIX.lower())
-        if known.get(key) != CPU:  # older ones do not say which nodes a provider took
-            require("1.24", f"--provider {text}", "leave that out")
-        if known.get(key) in present:
-            return Provider(known[key], absent)
-        if name := by_key(_plug_ins()).get(key):
-            return Provider(name, absent, is_plug_in=True)
+        is_built_in = known.get(key) in present
+        if name := known[key] if is_built_in else by_key(_plug_ins()).get(key):
+            if name != CPU:  # older ones do not say which nodes a provider took
+                require("1.24", f"--provider {text}", "leave that out")
+            return Provider(name, absent, is_plug_in=not is_built_in)
         if key not in known:
             raise InputError(f"--provider {text}: onnxruntime knows no such provider. {suggest(key, known)}")
         absent.append(known[key])

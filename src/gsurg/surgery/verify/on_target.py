@@ -28,7 +28,9 @@ _MOST_PROBES = 24
 
 
 class TargetCheck:
-    def __init__(self, file: Program, runtime: Runtime, min_snr: float) -> None:
+    def __init__(self, file: Program, runtime: Runtime, min_snr: float, *, traces: bool = True) -> None:
+        """Without `traces`, a failure names no node, which spares many runs."""
+        self._traces = traces
         self._reference, self._target = Subject(file), Subject(file, runtime=runtime)
         self._shipped, self._name = Subject(file, runtime=SHIPPED), runtime.name
         self.tolerance = Tolerance(_LOW_PRECISION_SNR if is_low_precision(file) else min_snr)
@@ -74,6 +76,8 @@ class TargetCheck:
         return False
 
     def _fail(self, sample: Sample, message: str, output: Comparison | None) -> NoReturn:
+        if not self._traces:
+            raise BrokenPromise(message, self.verdict, sample, output, None)
         rows = [row for row in self._reference.program.rows() if self._is_visible(row)]
         ends = (
             [output.value] if output else [port.name for port in self._reference.program.signature().outputs]
