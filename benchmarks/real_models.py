@@ -51,16 +51,7 @@ def smollm2(path):
 
 
 def piper(_=None):
-    repository, file = hub.FILES["piper"]
-    codes = json.loads(hub.download(repository, f"{file}.json").read_text("utf-8"))["phoneme_id_map"]
-    rows = [
-        [code for phoneme in f"^{text}" for code in (*codes[phoneme], 0)] + codes["$"] for text in PHONEMES
-    ]
-    scales = np.array([0.667, 1, 0.8], np.float32)
-    tests = [
-        {"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": scales} for row in rows
-    ]
-    return hub.fetch("piper"), tests, "/dec/"
+    return hub.fetch("piper"), [hub.piper_inputs(each) for each in PHONEMES], "/dec/"
 
 
 def kokoro(path=None):

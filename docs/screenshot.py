@@ -16,6 +16,8 @@ from gsurg.inspect.app.inspector import Inspector
 from gsurg.inspect.app.stage_data import StageData
 from gsurg.inspect.remote import Remote
 from gsurg.inspect.workbench import Workbench, WorkbenchSettings
+from gsurg.recipes.draft import Draft
+from gsurg.surgery.run.settings import RunSettings
 from gsurg.surgery.samples.settings import SampleSettings
 
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -36,7 +38,8 @@ async def screenshot(paths: list[Path]) -> str:
     with Remote(
         WorkbenchSettings(paths, SampleSettings.of({"dims": {"phonemes": 60, "batch_size": 1}}))
     ) as remote:
-        app = Inspector(StageData(remote.call(Workbench.snapshots, progress=lambda *_: None), remote))
+        stages = remote.call(Workbench.snapshots, progress=lambda *_: None)
+        app = Inspector(StageData(stages, remote), lambda: Draft.of(paths[-1], stages, RunSettings(), None))
         async with app.run_test(size=(140, 42)) as pilot:
             await app.workers.wait_for_complete()
             await pilot.press("d")

@@ -3,8 +3,6 @@
 import asyncio
 import shlex
 import shutil
-from contextlib import asynccontextmanager
-from functools import wraps
 
 import numpy as np
 import onnx
@@ -13,49 +11,11 @@ import pytest
 import soundfile
 
 import gsurg
-from gsurg.inspect.app.inspector import Inspector
-from gsurg.inspect.app.stage_data import StageData
-from gsurg.inspect.remote import Remote
-from gsurg.inspect.workbench import Workbench, WorkbenchSettings
-from gsurg.surgery.samples.settings import SampleSettings
+from support.inspecting import LARGE, SMALL, inspecting, synchronous
 from support.onnx_tools import VOC, model, noise, run, two_layers
 from support.tampering import HOSTILE, all_half, renamed, saved, scaled
 
 pytestmark = pytest.mark.slow
-SMALL, LARGE = (80, 24), (150, 50)
-
-
-def synchronous(test):
-    return wraps(test)(lambda **fixtures: asyncio.run(test(**fixtures)))
-
-
-class User:
-    def __init__(self, app, pilot):
-        self.app, self.pilot = app, pilot
-
-    async def press(self, *keys):
-        await self.pilot.press(*keys)
-        return await self.look()
-
-    async def look(self):
-        await asyncio.gather(*(worker.wait() for worker in self.app.workers), return_exceptions=True)
-        await self.pilot.pause()
-        await self.pilot.pause()
-        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
-
-    @property
-    def value(self):
-        return self.app.detail.names()[1]
-
-
-@asynccontextmanager
-async def inspecting(*paths, size=LARGE, **settings):
-    with Remote(WorkbenchSettings(paths, SampleSettings.of(settings))) as remote:
-        app = Inspector(StageData(remote.call(Workbench.snapshots, progress=lambda *_: None), remote))
-        async with app.run_test(size=size, notifications=True) as pilot:
-            user = User(app, pilot)
-            await user.look()
-            yield user
 
 
 @pytest.fixture(scope="module")
@@ -86,8 +46,11 @@ async def test_one_key_leads_to_the_divergence_and_others_walk_from_it(tmp_path,
 async def test_a_run_shows_each_pass_with_its_rule_and_what_it_declined(run_folder):
     async with inspecting(run_folder) as user:
         screen = await user.look()
-        assert all(text in screen for text in ("optimize", "93 nodes", "404.9 kB", "prev 138", "1..2 x2"))
-        screen = await user.press("]", "n")
+        assert all(
+            text in screen for text in ("optimize", "93 nodes", "404.9 kB", "prev 138", "1 to 2  2 alike")
+        )
+        assert user.app.view[:2] == (2, 3)
+        screen = await user.press("[", "[", "n")
         assert user.app.view[:2] == (0, 1)
         assert "Transpose MatMul → MatMul" in screen and "changed by optimize: fold" in screen
         await user.press("]", "]", "/", *"op:layernormalization", "enter")
@@ -138,6 +101,7 @@ async def test_filters_and_folds(run_folder):
 @synchronous
 async def test_the_mouse(run_folder):
     async with inspecting(run_folder) as user:
+        await user.press("{", "{")
         await user.pilot.click("StageBar", offset=(40, 0))
         await user.look()
         assert user.app.view[:2] == (0, 1)

@@ -1,10 +1,14 @@
 """`gsurg diff` finds a planted fault, and raises no alarm at a rewrite that is right."""
 
+import base64
 import html.parser
+import io
+import re
 
 import numpy as np
 import onnx
 import pytest
+import soundfile
 from markdown_it import MarkdownIt
 
 import gsurg
@@ -266,6 +270,22 @@ def test_names_stay_text_everywhere(cli, tmp_path, name):
             "src",
             "href",
         }
+
+
+def test_the_page_plays_both_sides_and_their_difference(cli, tmp_path):
+    source, feeds = onnx.load(VOC), {onnx.load(VOC).graph.input[0].name: noise(1, 80, 40)}
+    changed = scaled(source, deep_weight(source, "Conv")[0], 1.001)
+    np.savez("x.npz", **feeds)
+    flags = "--inputs", "x.npz", "--sample-rate", 16000, "--blame", "--html", "d.html"
+    cli("diff", *saved(tmp_path, a=source, b=changed), *flags)
+    page = (tmp_path / "d.html").read_text()
+    clips = re.findall(r'src="data:audio/wav;base64,(.*?)"', page)
+    (a, rate), (b, _), (gap, _) = (soundfile.read(io.BytesIO(base64.b64decode(each))) for each in clips)
+    old, new = (run(each, **feeds)["audio"][0] for each in (source, changed))
+    gain, peak = 10 ** (int(re.search(r"raised by (\d+) dB", page)[1]) / 20), max(1, abs(old).max())
+    assert rate == 16000 and page.count("src=") == 3 and "href" not in page
+    assert min(snr(old / peak, a), snr(new / peak, b), snr((new - old) * gain / peak, gap)) > 40
+    assert all(text in Page(page).text for text in ("8 kHz", "0 s", "Blame by node"))
 
 
 def test_the_page_has_its_plots(cli, tmp_path):

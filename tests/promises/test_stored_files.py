@@ -50,6 +50,11 @@ def test_a_run_folder_opens_whole(cli):
     assert found["comparison"]["values"] and found["comparison"]["changes"][0]["causes"]
 
 
+def test_a_run_folder_with_samples_is_judged_on_them(cli):
+    found = cli("inspect", STORED / "run-1/samples", "--json").json["comparison"]
+    assert found["samples"] == ["x.npz"] and found["values"] and 50 < found["outputs"][0]["snr"] < 80
+
+
 def test_a_failed_runs_folder_shows_its_fault(cli):
     found = cli("inspect", STORED / "run-1/failed", "--json").json
     assert found["stages"][-1]["status"] == "failed"

@@ -43,6 +43,18 @@ def contents(folder="dist"):
 
 
 @pytest.mark.slow
+def test_cached_stages_are_kept_with_their_samples(run):
+    recipe = VOCODER + "keep_stages = true\n"
+    rerun(run(recipe))
+    first = contents("dist/voc.run/stages")
+    shutil.rmtree("dist")
+    assert rerun(run(recipe.replace("32", "16"))) == ["int4", "output"]
+    second = contents("dist/voc.run/stages")
+    assert second.keys() == first.keys() and second["01-optimize.onnx"] == first["01-optimize.onnx"]
+    assert "00-input.sample-1.npz" in second
+
+
+@pytest.mark.slow
 def test_a_changed_last_pass_reruns_only_itself_and_gives_the_same_bytes(run):
     assert len(rerun(run(VOCODER))) == 6
     first = contents()

@@ -1,8 +1,10 @@
 """Real models from the Hugging Face hub."""
 
+import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 FILES = {
@@ -27,3 +29,11 @@ def download(repository, file):
 
 def fetch(name):
     return download(*FILES[name])
+
+
+def piper_inputs(phonemes, scales=(0.667, 1, 0.8)):
+    """The scales are those of the voice's noise, its length, and the noise of its durations."""
+    repository, file = FILES["piper"]
+    codes = json.loads(download(repository, f"{file}.json").read_text("utf-8"))["phoneme_id_map"]
+    row = [code for phoneme in f"^{phonemes}" for code in (*codes[phoneme], 0)] + codes["$"]
+    return {"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": np.float32(scales)}

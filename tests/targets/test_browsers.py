@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -149,3 +150,14 @@ def test_what_is_missing_is_named(monkeypatch, tmp_path):
     for find, name in ((setup.node, "Node.js"), (setup.chromium, "CHROMIUM=nowhere"), (setup.package, "npm")):
         with pytest.raises(gsurg.InputError, match=name):
             find()
+
+
+def test_reduce_needs_no_script_for_a_fault_of_the_target(cli):
+    text = """g (float[1,8,T] x) => (float[1,4,S] y) {
+        c = Conv<kernel_shape=[3]>(x, w)  t = Tanh(c)
+        up = ConvTranspose<strides=[2], pads=[0,2]>(t, v)  y = Erf(up) }"""
+    onnx.save(model(text, w=noise(64, 8, 3) / 5, v=noise(64, 4, 4) / 8), "m.onnx")
+    found = cli("reduce", "m.onnx", "--target", "webgpu", "--run", "--json").json
+    assert [each["op"] for each in found["left"]] == ["ConvTranspose"]
+    feeds = dict(np.load(found["inputs"]))
+    assert wrong_entries(onnx.load(found["output"]), feeds, run(found["output"], **feeds))

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gsurg.inspect.scopes import with_inferred_scopes
 from gsurg.inspect.snapshot import KeptSample, Record, Snapshot
 from gsurg.surgery.errors import InputError, brief
 from gsurg.surgery.graph.lineage import Row
@@ -80,7 +81,7 @@ def _snapshots(folder: Path) -> list[Snapshot]:
         detail = json.loads(_inside(folder, stage["detail"]).read_bytes())
         model = _inside(folder, stage["model"]) if stage.get("model") else None
         if detail["nodes"] is not None:
-            rows = [_row(node) for node in detail["nodes"]]
+            rows = with_inferred_scopes([_row(node) for node in detail["nodes"]])
         else:  # the written file, or a pass that failed before it made anything
             rows, model = (snapshots[-1].rows, snapshots[-1].path) if snapshots else ([], None)
         counts = (None if stage[key] is None else int(stage[key]) for key in ("nodes", "bytes"))

@@ -62,16 +62,19 @@ def columns(bars: list[Bar], count: int) -> list[Bar]:
 
 def envelopes(waves: list[Any], width: int) -> list[NDArray[np.float32]]:
     """Find the peak in each of `width` spans of each wave's first channel, on one scale from 0 to 1."""
-    spans = (np.array_split(np.abs(_finite(wave[0])), width) for wave in waves)
+    spans = (np.array_split(np.abs(finite(wave[0])), width) for wave in waves)
     peaks = np.array([[span.max(initial=0) for span in each] for each in spans], np.float32)
     return list(peaks / (peaks.max() or 1))
 
 
-def spectrograms(waves: list[Any], width: int, height: int) -> list[NDArray[np.float64]]:
-    """Draw each wave's first channel on one scale from 0 to 1, with the highest frequency in the top row."""
+def spectrograms(waves: list[Any], width: int, height: int) -> tuple[list[NDArray[np.float64]], float]:
+    """Draw each wave's first channel on one scale from 0 to 1, with the highest frequency in the top row.
+
+    Also return the decibels that this scale spans.
+    """
     powers = []
     for wave in waves:
-        signal = _finite(wave[0]).astype(np.float64)
+        signal = finite(wave[0]).astype(np.float64)
         starts = np.linspace(0, len(signal) - _FRAME, 4 * width).astype(int)
         frames = signal[starts[:, None] + np.arange(_FRAME)] * np.hanning(_FRAME)
         power = np.abs(np.fft.rfft(frames)[:, 1:]) ** 2
@@ -79,7 +82,7 @@ def spectrograms(waves: list[Any], width: int, height: int) -> list[NDArray[np.f
         powers.append(10 * np.log10(bands.reshape(height, width, 4).mean(axis=2)[::-1] + 1e-20))
     top = max(each.max() for each in powers)
     span = np.clip(top - min(each.min() for each in powers), _DYNAMIC_RANGE / 4, _DYNAMIC_RANGE)
-    return [np.clip(1 + (each - top) / span, 0, 1) for each in powers]
+    return [np.clip(1 + (each - top) / span, 0, 1) for each in powers], float(span)
 
 
 def heat(level: float) -> tuple[int, int, int]:
@@ -89,5 +92,5 @@ def heat(level: float) -> tuple[int, int, int]:
     return red, green, blue
 
 
-def _finite(signal: Any) -> Any:
+def finite(signal: Any) -> Any:
     return np.nan_to_num(signal, posinf=0, neginf=0)

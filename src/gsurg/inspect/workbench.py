@@ -20,6 +20,7 @@ from gsurg.inspect.diff.sides import Incomparable, Side, pair_up
 from gsurg.inspect.diff.sketch import Sketch, as_audio, has_audio, sketch
 from gsurg.inspect.diff.tracing import OnProgress, Survey, survey
 from gsurg.inspect.run_reader import read_job, read_run, read_sample
+from gsurg.inspect.scopes import with_inferred_scopes
 from gsurg.inspect.snapshot import Snapshot
 from gsurg.surgery.errors import Error, InputError, RunError
 from gsurg.surgery.graph.lineage import Row, flatten
@@ -264,7 +265,7 @@ def _ports(program: Program) -> dict[str, Any]:
 
 
 def _snapshot(name: str, path: Path, program: Program, by_content: bool) -> Snapshot:
-    rows = program.rows()
+    rows = with_inferred_scopes(program.rows())
     if by_content:
         wanted = {name for row in flatten(rows) for name, text in row.constants.items() if " weight " in text}
         digests = {name: _digest(value) for name, value in program.stored_values() if name in wanted}

@@ -169,6 +169,10 @@ def _declare(candidate: Candidate, outputs: Sequence[ir.Value]) -> bool:
         real = candidate.compute(unclear)
     for value in outputs:
         _give_type(value, known[name_of(value)], real.get(name_of(value)))
+        if value.shape is None and (node := value.producer()) and node.inputs:
+            # It neither runs nor has a schema. Most operators keep the type and the rank of their first input.
+            like = known[name_of(node.inputs[0])]
+            _give_type(value, ValueInfo(like.type, like.shape and (None,) * len(like.shape)), None)
     return all(value.type is not None for value in outputs)
 
 

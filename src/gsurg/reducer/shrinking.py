@@ -61,12 +61,13 @@ def resized(candidate: Candidate, old: int, new: int, *, multiples: bool) -> Can
 
 
 def small_inputs(candidate: Candidate) -> list[str]:
-    """List the inputs worth freezing. The largest stays, or a runtime would compute the graph while loading it."""
-    by_size = sorted(
-        candidate.feeds,
-        key=lambda name: (candidate.feeds[name].dtype.kind == "f", candidate.feeds[name].size),
-    )
-    return [name for name in by_size[:-1] if candidate.feeds[name].size <= _LITTLE_DATA]
+    """List the inputs worth freezing. A first operand stays, or a runtime would compute its node while loading."""
+    inputs = candidate.program.model.graph.inputs
+    further = [name_of(value) for value in inputs if all(place for _, place in value.uses())]
+    small = [
+        name for name in further if name in candidate.feeds and candidate.feeds[name].size <= _LITTLE_DATA
+    ]
+    return small[1:] if len(small) == len(inputs) else small
 
 
 def frozen(candidate: Candidate, names: Collection[str]) -> Candidate | None:

@@ -27,6 +27,12 @@ def test_the_advice_reaches_it(branches):
     assert ops(gsurg.apply(branches, ["set-input:sr=16000", "extract:scope=stft"]).model) == ["Conv"]
 
 
+def test_all_up_to_the_end_of_a_module():
+    text = """g (float[N] x) => (float[N] y) { a = Abs(x)  ["/stem/Sqrt"] b = Sqrt(a)  y = Neg(b) }"""
+    result, x = gsurg.apply(model(text), ["extract:after=stem"]).model, noise(5)
+    assert snr(np.sqrt(abs(x)), run(result, x=x)["b"]) > 120
+
+
 def test_all_before_a_module():
     source = model("g (float[N] x) => (float[N] y) { a = Abs(x)  b = Sqrt(a)  c = Add(a, b)  y = Neg(c) }")
     source.graph.node[2].name, source.graph.node[0].name = "/head/Add", "/stem/Abs"

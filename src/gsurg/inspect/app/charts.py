@@ -35,7 +35,7 @@ def histograms(sides: Sequence[tuple[str, Sketch]], width: int) -> Iterator[Text
 def sound(sides: Sequence[tuple[str, Any]], width: int, *, colour: bool) -> Iterator[Text]:
     waves, columns = [wave for _, wave in sides], max(width - 2, 8)
     envelopes = series.envelopes(waves, columns)
-    spectra = series.spectrograms(waves, columns, 2 * _SPECTROGRAM_LINES)
+    spectra, _ = series.spectrograms(waves, columns, 2 * _SPECTROGRAM_LINES)
     for (label, _), envelope, levels in zip(sides, envelopes, spectra, strict=True):
         yield from _bars(label, envelope)
         for upper, lower in zip(levels[::2], levels[1::2], strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from rich.text import Text
 from textual import on, work
@@ -13,27 +13,24 @@ from textual.containers import Horizontal
 from textual.widgets import Footer, Input, Static
 from textual.worker import get_current_worker
 
-from gsurg.inspect.app import edits, jumps, pages, status
-from gsurg.inspect.app import exports as exports
+from gsurg.inspect.app import exports, jumps, pages, status
 from gsurg.inspect.app.depth_plot import DepthPlot
 from gsurg.inspect.app.detail import LINK_KEYS, Detail
 from gsurg.inspect.app.detail_pane import DetailPane
+from gsurg.inspect.app.editor import Editor
 from gsurg.inspect.app.filters import Filter
+from gsurg.inspect.app.history import Draft
 from gsurg.inspect.app.node_list import NodeList
 from gsurg.inspect.app.outline import NodeOutline, TreeEntry
-from gsurg.inspect.app.palette import Palette
 from gsurg.inspect.app.stage_bar import StageBar
 from gsurg.inspect.app.stage_data import StageData, View
-from gsurg.inspect.app.surgery import Draft, History, Revision, Working
 from gsurg.inspect.findings import A, B, Findings, most_lossy_pair
 from gsurg.inspect.remote import Cancelled
 from gsurg.inspect.render import sections
 from gsurg.inspect.series import ASSUMED_RATE
 from gsurg.inspect.text import printable
 from gsurg.surgery.errors import Error
-from gsurg.surgery.shell import command_line
 
-_T = TypeVar("_T")
 _TOAST_SECONDS = 10
 
 
@@ -83,22 +80,18 @@ class Inspector(App[None]):
         """`open_draft` gives what edits are tried on. It is called at the first one, and may raise Error."""
         super().__init__()
         self.theme = "tokyo-night"
-        self._data, self.view = data, View(*most_lossy_pair(data.stages))
-        self._open_draft = open_draft
-        self._history: History | None = None
-        self._busy_with: str | None = None
-        """The edit or the writing that is under way."""
-        self._may_quit = False
+        self.data, self.view = data, View(*most_lossy_pair(data.stages))
+        self._editor = Editor(self, open_draft)
         self._trail: list[TreeEntry] = []
         self.nodes = NodeList(data.outline(self.view))
         self._bar, self._plot, self._pane = StageBar(data.stages), DepthPlot(), DetailPane()
-        self._status = Static(id="status")
+        self.status_line = Static(id="status")
         self._search = Input(
             placeholder="a name, a module, a rule, or op:Conv", compact=True, select_on_focus=False
         )
 
     def compose(self) -> ComposeResult:
-        yield from (self._bar, self._status, Horizontal(self.nodes, self._pane, id="panes"), self._plot)
+        yield from (self._bar, self.status_line, Horizontal(self.nodes, self._pane, id="panes"), self._plot)
         yield from (self._search, Footer())
 
     def on_mount(self) -> None:
@@ -106,21 +99,20 @@ class Inspector(App[None]):
         self._show_view(self.view, self.nodes.outline)
 
     def on_unmount(self) -> None:
-        self._data.remote.close()
-        if self._history is not None:
-            self._history.draft.close()
+        self.data.remote.close()
+        self._editor.close()
 
     # Stages
 
     def action_step(self, by: int) -> None:
         """Show the next or the previous pass. From a span of several passes, show its first or its last."""
         a, b = self.view[:2]
-        last = len(self._data.stages) - 1
+        last = len(self.data.stages) - 1
         b = min(max(b + by, 0), last) if abs(b - a) <= 1 else min(a, b) + 1 if by > 0 else max(a, b)
         self._show_view(View(max(b - 1, 0), b))
 
     def action_move_a(self, by: int) -> None:
-        self._show_view(View(min(max(self.view.a + by, 0), len(self._data.stages) - 1), self.view.b))
+        self._show_view(View(min(max(self.view.a + by, 0), len(self.data.stages) - 1), self.view.b))
 
     @on(StageBar.Picked)
     def _pick(self, event: StageBar.Picked) -> None:
@@ -134,9 +126,9 @@ class Inspector(App[None]):
 
     def action_blame(self) -> None:
         if self.view.a == self.view.b:
-            self._toast("Blame compares two stages. Step to a pass with ], or add one with a.")
-        elif not self._data.can_run(self.view):
-            self._toast("Blame runs the models. Make the run folder with --keep-stages.")
+            self.toast("Blame compares two stages. Step to a pass with ], or add one with a.")
+        elif not self.data.can_run(self.view):
+            self.toast("Blame runs the models. Make the run folder with --keep-stages.")
         else:
             self._show_view(self.view._replace(by_blame=not self.view.by_blame))
 
@@ -150,7 +142,7 @@ class Inspector(App[None]):
 
     @work(thread=True, exclusive=True)
     def _run_models(self, view: View, *, is_shown: bool) -> None:
-        worker, data = get_current_worker(), self._data
+        worker, data = get_current_worker(), self.data
 
         def on_screen(function: Callable[..., Any], *arguments: Any) -> None:
             if worker.is_cancelled or not self.is_running:
@@ -168,7 +160,7 @@ class Inspector(App[None]):
             except Error as error:
                 on_screen(self._set_status, status.failed(str(error)))
                 return
-            on_screen(self._show_verdict)
+            on_screen(self.show_verdict)
             for b in range(1, len(data.stages) if data.stages[0].record is None else 0):
                 for a in {0, b - 1} - {a for a, known in self._bar.snrs if known == b}:
                     self._bar.snrs[a, b] = data.output_snr(a, b, lambda *_: on_screen(self._bar.refresh))
@@ -180,15 +172,15 @@ class Inspector(App[None]):
         self._trail.clear()
         self.nodes.show(outline)
         self._plot.show(outline.findings)
-        self._show_verdict()
+        self.show_verdict()
 
-    def _show_verdict(self) -> None:
+    def show_verdict(self) -> None:
         self._set_status(status.verdict(self._findings))
         self._show_selected()
 
     def _set_status(self, line: Text) -> None:
-        if self._busy_with is None:
-            self._status.update(line, layout=False)
+        if self._editor.busy_with is None:
+            self.status_line.update(line, layout=False)
 
     # The selection
 
@@ -198,7 +190,7 @@ class Inspector(App[None]):
 
     @property
     def detail(self) -> Detail | None:
-        entry, known = self.nodes.selected, self._data.weights
+        entry, known = self.nodes.selected, self.data.weights
         weights = known.get(self.view.a, {}), known.get(self.view.b, {})
         return Detail(self.nodes.outline, entry, weights) if entry else None
 
@@ -291,130 +283,59 @@ class Inspector(App[None]):
         self.push_screen(pages.Page("Keys", pages.HELP))
 
     def action_report(self) -> None:
-        report = [*sections.stages(self._data.stages), sections.verdict(self._findings)]
+        report = [*sections.stages(self.data.stages), sections.verdict(self._findings)]
         self.push_screen(pages.Page("Report", report))
 
     # Editing
 
-    def _editable(self) -> History | None:
-        """Return the history if an edit can start now, and otherwise say why not."""
-        if self._busy_with is not None:
-            self._toast(f"Still {self._busy_with}.")
-            return None
-        try:
-            self._history = self._history or History(self._open_draft(), self._data, self.view)
-        except Error as error:
-            self._toast(f"Cannot edit: {error}")
-            return None
-        self._history.now.view = self.view
-        return self._history
-
     def action_edit(self) -> None:
-        if (history := self._editable()) is None:
-            return
-        passes, place, known = (
-            history.now.passes,
-            history.place_after(self.view.b),
-            history.draft.known_passes,
-        )
-        offered = edits.offered(
-            passes, place, known, self.nodes.selected, self._data.signatures.get(self.view.b)
-        )
-
-        def begin(edit: edits.Edit | None) -> None:
-            if edit is not None:
-                attempt = partial(history.attempt, edit)
-                self._in_background(f"checking {edit.text or 'the chain'}", attempt, self._adopt)
-
-        title = f"Edit the chain after {edits.name_of(passes[place - 1]) if place else 'the model'}"
-        self.push_screen(Palette(title, offered, known, history.foreign_code()), begin)
+        self._editor.edit()
 
     def action_undo(self) -> None:
-        if history := self._editable():
-            is_undone = history.undo()
-            self._show_revision(history.now)
-            self._toast("Undone." if is_undone else "There is no edit to undo.")
+        self._editor.undo()
 
     def action_write_model(self) -> None:
-        if history := self._editable():
-            self._in_background("writing the model", history.write_model, self._toast)
+        self._editor.write_model()
 
     def action_write_recipe(self) -> None:
-        if history := self._editable():
-            try:
-                path = history.write_recipe()
-            except Error as error:
-                self._toast(str(error))
-            else:
-                self._toast(f"Wrote {path}. Run it with: {command_line(['gsurg', 'run', str(path)])}")
+        self._editor.write_recipe()
 
     async def action_quit(self) -> None:
-        if self._may_quit or self._history is None or (self._history.is_saved and not self._busy_with):
+        if self._editor.may_quit():
             self.exit()
-        else:
-            self._may_quit = True
-            self._toast("The edits are not saved. W writes the model, R the recipe, and q again quits.")
 
-    def _adopt(self, revision: Revision) -> None:
-        assert self._history is not None
-        self.workers.cancel_group(self, "default")
-        self._toast(self._history.adopt(revision))
-        self._show_revision(revision)
-
-    def _show_revision(self, revision: Revision) -> None:
-        self._data, self._may_quit = revision.data, False
-        self._bar.show(revision.data.stages)
-        self._show_view(revision.view, revision.data.outline(revision.view))
-
-    def _in_background(self, what: str, task: Callable[[Working], _T], then: Callable[[_T], None]) -> None:
-        def working(step: str) -> None:
-            self.call_later(self._status.update, status.busy(what, step), layout=False)
-
-        def finish(show: Callable[[], object]) -> None:
-            self._busy_with = None
-            self._show_verdict()
-            show()
-
-        def run() -> None:
-            try:
-                self.call_later(finish, partial(then, task(working)))
-            except Error as error:
-                page = pages.Page("Nothing was changed", [sections.Section(what, str(error).splitlines())])
-                self.call_later(finish, lambda: self.push_screen(page))
-            except Cancelled:
-                return
-
-        self._busy_with = what
-        working("starting")
-        self.run_worker(run, group="editing", thread=True)
+    def show_stages(self, data: StageData, view: View) -> None:
+        self.data = data
+        self._bar.show(data.stages)
+        self._show_view(view, data.outline(view))
 
     # Copying and saving
 
     def action_copy_extract(self) -> None:
         in_a, in_b = self.detail.names() if self.detail else (None, None)
-        stage, value = self._data.stages[self.view.b if in_b else self.view.a], in_b or in_a
+        stage, value = self.data.stages[self.view.b if in_b else self.view.a], in_b or in_a
         if value is None or value not in self._findings.producers[B if in_b else A]:
-            self._toast("Select a node of the main graph first.")
+            self.toast("Select a node of the main graph first.")
         elif stage.level != "onnx":
-            self._toast("extract cuts ONNX models only.")
+            self.toast("extract cuts ONNX models only.")
         else:
             self.copy_to_clipboard(command := exports.extract_command(stage, value))
-            self._toast(f"Copied: {command}")
+            self.toast(f"Copied: {command}")
 
     def action_save_sound(self) -> None:
         detail, numerics = self.detail, self._findings.numerics
         if not (detail and numerics and (waves := detail.waves())):
-            self._toast("This value does not look like audio.")
+            self.toast("This value does not look like audio.")
             return
         name, rate = detail.names()[A] or detail.names()[B] or "", numerics.sample_rate
         try:
             paths = exports.save_waves(name, waves, rate or ASSUMED_RATE)
         except OSError as error:
-            self._toast(f"Cannot write into this folder: {error.strerror}.")
+            self.toast(f"Cannot write into this folder: {error.strerror}.")
             return
         assumed = "" if rate else f" at {ASSUMED_RATE:,} Hz; --sample-rate gives the true rate"
-        self._toast(f"Saved {' and '.join(map(str, paths))}{assumed}.")
+        self.toast(f"Saved {' and '.join(map(str, paths))}{assumed}.")
 
-    def _toast(self, message: str) -> None:
+    def toast(self, message: str) -> None:
         self.clear_notifications()
         self.notify(printable(message), markup=False, timeout=_TOAST_SECONDS)

@@ -6,6 +6,8 @@ The two models hand values to each other, so they may be of any level.
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 from gsurg.inspect.blame.effect import Effect
 from gsurg.inspect.diff.drift import fitted
@@ -56,16 +58,20 @@ class _Half:
     def run(self, wanted: Sequence[str], given: Arrays) -> Arrays:
         """Compute values by their own names. Raises RunError."""
         owns = {self.own_names[name]: value for name, value in given.items()}
-        override = {own: fitted(value, self.sketches.get(own)) for own, value in owns.items()}
-        override = {own: owns[own] if value is None else value for own, value in override.items()}
+        override = {own: _like(value, self.sketches.get(own)) for own, value in owns.items()}
         return self.program.session(Probe(wanted, override))(self.feeds | override)
+
+
+def _like(value: Any, other: Sketch | None) -> Any:
+    """Give a value the type and shape of its counterpart, if it can take them."""
+    return value if (found := fitted(value, other)) is None else found
 
 
 class Hybrid:
     def __init__(self, pairing: Pairing, trial: Trial, numerics: Numerics) -> None:
         """`numerics` were traced on `trial`."""
         a, b = pairing.a, pairing.b
-        self._steps = a.steps, b.steps
+        self._steps, self._rows = (a.steps, b.steps), a.snapshot.rows
         self._pairs = {drift.a: drift.b for drift in numerics.drifts}
         same = {name: name for row in a.program.rows() for name in row.outputs if name}
         self._a = _Half(a.program, trial.feeds[0], numerics.surveys[0].sketches, same)
@@ -85,13 +91,13 @@ class Hybrid:
 
     def changed_nodes(self) -> list[Row]:
         """List the nodes of A that B computes otherwise, even when it is fed A's values."""
-        return [row for row in self._a.program.rows() if not self._changed.isdisjoint(row.outputs)]
+        return [row for row in self._rows if not self._changed.isdisjoint(row.outputs)]
 
     def effect(self, nodes: Sequence[Row]) -> Effect:
         """Take these nodes from B, and all others from A. Raises Unmeasurable."""
         from_b = {name for row in nodes for name in row.outputs} & self._changed
         try:
-            found = self._compute([*self._outputs, *self._durations], from_b, dict(self._held), set())
+            found = self._compute([*self._outputs, *self._durations], from_b)
             result = self._finished(found)
         except RunError:  # the rest of A fails on what B gave
             return Effect(-EXACT_SNR)
@@ -108,32 +114,48 @@ class Hybrid:
             needed = [*self._b.first_reached(own, self._changed), *ends]
             given = self._a.run(needed, {}) if needed else {}
             raw = self._b.run(own, given)
-            raw |= {paired[name]: fitted(given[name], self._b.sketches.get(paired[name])) for name in ends}
+            raw |= {paired[name]: _like(given[name], self._b.sketches.get(paired[name])) for name in ends}
             result = on_host(self._steps[1].after, raw)
             if shared := {name: each for name, each in result.items() if name in self._truth}:
                 return row, self._judged(self._truth | shared, None)
         return None
 
-    def _compute(self, names: Sequence[str], from_b: set[str], known: Arrays, waiting: set[str]) -> Arrays:
-        """Compute values, each by its own side, after the values that this side needs from the other."""
-        results: Arrays = {}
-        for half, others in ((self._b, self._changed - from_b), (self._a, from_b)):
-            own = {half.own_names.get(n, n): n for n in names if (n in from_b) == (half is self._b)}
-            if not own:
-                continue
-            needed = half.first_reached(list(own), others | known.keys())
-            if missing := [name for name in needed if name not in known]:
-                if waiting.issuperset(missing):  # the two graphs order these values differently
-                    raise Unmeasurable
-                known |= self._compute(missing, from_b, known, {*waiting, *missing})
-            try:
-                found = half.run(list(own), {name: known[name] for name in needed})
-            except RunError as error:
-                raise (Unmeasurable() if half is self._b else error) from None
-            for own_name, name in own.items():
-                value = fitted(found[own_name], self._a.sketches.get(name)) if half is self._b else None
-                results[name] = found[own_name] if value is None else value
-        return results
+    def _compute(self, names: Sequence[str], from_b: set[str]) -> Arrays:
+        """Compute values, each by its own side. The sides take turns, as often as one needs values of the other."""
+        needs = self._handovers(names, from_b)
+        order = TopologicalSorter({name: set(needed) - self._held.keys() for name, needed in needs.items()})
+        try:
+            order.prepare()
+        except CycleError:  # the two graphs order these values differently
+            raise Unmeasurable from None
+        known: Arrays = {}
+        while ready := order.get_ready():
+            for half in (self._a, self._b):
+                if wanted := [name for name in ready if (name in from_b) == (half is self._b)]:
+                    at_hand = known | self._held
+                    known |= self._run(half, wanted, {n: at_hand[n] for name in wanted for n in needs[name]})
+            order.done(*ready)
+        return known
+
+    def _handovers(self, names: Sequence[str], from_b: set[str]) -> dict[str, list[str]]:
+        """List what each value needs from the other side, and so on for those values."""
+        stops_a, stops_b = from_b | self._held.keys(), (self._changed - from_b) | self._held.keys()
+        needs, pending = dict[str, list[str]](), list(names)
+        while pending:
+            if (name := pending.pop()) not in needs:
+                half, stops = (self._b, stops_b) if name in from_b else (self._a, stops_a)
+                needs[name] = half.first_reached([half.own_names.get(name, name)], stops)
+                pending += [each for each in needs[name] if each not in self._held]
+        return needs
+
+    def _run(self, half: _Half, names: Sequence[str], given: Arrays) -> Arrays:
+        if half is self._a:
+            return half.run(names, given)
+        try:
+            found = half.run([self._pairs[name] for name in names], given)
+        except RunError:
+            raise Unmeasurable from None
+        return {name: _like(found[self._pairs[name]], self._a.sketches.get(name)) for name in names}
 
     def _finished(self, values: Arrays) -> Arrays:
         return on_host(self._steps[0].after, {name: values[name] for name in self._outputs})

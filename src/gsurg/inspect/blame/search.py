@@ -7,12 +7,13 @@ part that is still unopened, until all are measured or its runs are used up.
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import TypeVar
 
 from gsurg.inspect.blame.effect import Blame, Effect
 from gsurg.inspect.blame.hybrid import Hybrid, Unmeasurable
 from gsurg.inspect.diff.tracing import OnProgress
+from gsurg.inspect.scopes import shared_path
+from gsurg.inspect.text import counted
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.verify.metrics import EXACT_SNR
 
@@ -46,7 +47,7 @@ def search(
 
     def measure(part: _Part) -> None:
         nonlocal runs
-        what = part.modules[0] if part.modules else f"{len(part.nodes):,} of the nodes"
+        what = part.modules[0] if part.modules else counted(len(part.nodes), "node")
         progress(f"changing only {what}, on {sample}", min(runs / min(most, 2 * len(nodes)), 0.99))
         runs += 1
         with suppress(Unmeasurable):
@@ -96,8 +97,7 @@ def _in_runs(items: Sequence[_T]) -> list[Sequence[_T]]:
 
 
 def _shared_path(nodes: Sequence[Row]) -> Sequence[str]:
-    levels = zip(*map(_path, nodes), strict=False)
-    return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
+    return shared_path(row.scope for row in nodes)
 
 
 def _path(row: Row) -> list[str]:

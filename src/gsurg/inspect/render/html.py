@@ -2,11 +2,10 @@
 
 import html
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
-from typing import Any
 
 from gsurg.inspect import series
 from gsurg.inspect.findings import Findings
+from gsurg.inspect.render import html_audio
 from gsurg.inspect.render.sections import Section
 from gsurg.inspect.text import printable, snr
 from gsurg.surgery.verify.metrics import ROUNDING_SNR
@@ -24,15 +23,17 @@ table { border-collapse: collapse; font: 13px ui-monospace, monospace; margin-to
 th, td { text-align: left; padding: .2rem 1.4rem .2rem 0; border-bottom: 1px solid var(--line) }
 svg { width: 100% } svg text { font-size: 11px; fill: currentColor } svg line { stroke: var(--line) }
 .agrees { fill: var(--good) } .inherits { fill: var(--warn) } .introduces { fill: var(--bad) } .wave { fill: #4a8fe7 }
-.sides { display: grid; grid-template-columns: 1fr 1fr; gap: 1rem }
+.sides { display: grid; grid-template-columns: repeat(auto-fit, minmax(16rem, 1fr)); gap: 1rem }
+figure { margin: .4rem 0 } figcaption { font-weight: 600 } audio { width: 100% }
 """
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src data:"
 
 
 def render(title: str, sections: Sequence[Section], findings: Findings) -> str:
-    body = [*map(_section, sections[:3]), *_plots(findings), *map(_section, sections[3:])]
+    body = [*map(_section, sections[:2]), *_plots(findings), *map(_section, sections[2:])]
     head = (
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f"<title>{_escape(title)}</title><style>{_STYLE}</style>"
     )
     return "\n".join(
@@ -58,15 +59,14 @@ def _section(section: Section) -> str:
 
 def _plots(findings: Findings) -> Iterator[str]:
     if points := series.by_depth(findings):
-        yield "<h2>Error by depth</h2><p>Red nodes introduce error, amber ones inherit it, and green ones agree.</p>"
+        sample = _escape(findings.drifts[points[0].value].total.sample)
+        yield f"<h2>Error by depth</h2><p>The SNR of each of B's values against A's, on {sample}."
+        yield "Red nodes introduce error, amber ones inherit it, and green ones agree.</p>"
         yield _depth(series.columns(points, min(len(points), _WIDTH // 2)), findings)
-    for name, both in list(findings.numerics.audio.items() if findings.numerics else ())[:_MOST_WAVES]:
-        waves = [wave for wave in both if wave is not None]
-        envelopes = series.envelopes(waves, 220)
-        yield f'<h2>{_escape(name)}</h2><div class="sides">'
-        for side, outline, levels in zip("AB", envelopes, series.spectrograms(waves, 110, 48), strict=False):
-            yield f"<div><p>{side}</p>{_wave(outline)}{_spectrogram(levels)}</div>"
-        yield "</div>"
+    if numerics := findings.numerics:
+        for name, both in list(numerics.audio.items())[:_MOST_WAVES]:
+            yield f"<h2>Listen to {_escape(name)}, on {_escape(numerics.sample)}</h2>"
+            yield from html_audio.figures(*both, numerics.sample_rate)
 
 
 def _depth(points: Sequence[series.Bar], findings: Findings) -> str:
@@ -83,26 +83,8 @@ def _depth(points: Sequence[series.Bar], findings: Findings) -> str:
             f'<rect class="{point.kind}" x="{_MARGIN + index * step:.1f}" y="{8 + _HEIGHT - height:.1f}" '
             f'width="{step:.1f}" height="{height:.1f}"><title>{_escape(drift.a)}: {snr(drift.total.snr)}</title></rect>'
         )
-    return f'<svg viewBox="0 0 {_WIDTH + _MARGIN} {_HEIGHT + 12}" shape-rendering="crispEdges">{"".join(parts)}</svg>'
-
-
-def _wave(outline: Any) -> str:
-    top = [f"{x},{20 - 20 * level:.1f}" for x, level in enumerate(outline)]
-    bottom = [f"{x},{20.2 + 20 * level:.1f}" for x, level in enumerate(outline)]
-    return f'<svg viewBox="0 0 {len(outline)} 41"><polygon class="wave" points="{" ".join(top + bottom[::-1])}"/></svg>'
-
-
-def _spectrogram(levels: Any, shades: int = 24) -> str:
-    """Draw one path for each shade, which is far smaller than a rectangle for each cell."""
-    paths: dict[int, list[str]] = {}
-    for y, row in enumerate((levels * shades).round().astype(int).tolist()):
-        x = 0
-        for shade, run in groupby(row):
-            length = len(list(run))
-            paths.setdefault(shade, []).append(f"M{x} {y + 0.5}h{length}")
-            x += length
-    drawn = (
-        f'<path stroke="rgb{series.heat(shade / shades)}" d="{"".join(path)}"/>'
-        for shade, path in paths.items()
-    )
-    return f'<svg viewBox="0 0 {levels.shape[1]} {levels.shape[0]}" shape-rendering="crispEdges">{"".join(drawn)}</svg>'
+    below = _HEIGHT + 24
+    parts.append(f'<text x="{_MARGIN}" y="{below}">first value</text>')
+    parts.append(f'<text x="100%" y="{below}" text-anchor="end">last value, in the order of computing</text>')
+    size = f"{_WIDTH + _MARGIN} {below + 4}"
+    return f'<svg viewBox="0 0 {size}" shape-rendering="crispEdges">{"".join(parts)}</svg>'

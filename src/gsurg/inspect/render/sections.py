@@ -130,7 +130,7 @@ def heard(effect: Effect) -> dict[str, str]:
     """Write the listener's figures that rank an effect, by the titles of their columns."""
     found = effect.heard
     return {
-        **({} if found.mel_gap is None else {"mel gap": f"{text.number(found.mel_gap)} dB"}),
+        **({} if found.mel_gap is None else {"mel gap": f"{found.mel_gap:.3f} dB"}),
         **({} if found.moved is None else {"moved": f"{found.moved:.1%}"}),
         **({} if found.flipped is None else {"flipped": f"{found.flipped:.2%}"}),
     }

@@ -54,7 +54,7 @@ class Delivery:
         if (plan := last.streaming()) and plan["first"]:
             stage.notes.append(f"its first graph is {plan['first']['file']}, which must stay beside it")
         if job.settings.verify or job.target or job.accept:
-            self._listener.working(f"checking {output}")
+            self._listener.working(f"checking {output.name}")
             written = load_program(
                 staged, self._scratch, trust_pt2=job.settings.trust_pt2 or bool(job.capture)
             )

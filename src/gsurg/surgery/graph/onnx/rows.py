@@ -112,7 +112,7 @@ def scope_of(node: ir.Node) -> str:
         paths = scopes.split("'")[1::2]
         return paths[-2] if len(paths) > 1 and not paths[-2].startswith("_empty_nn_module_stack") else ""
     # The legacy exporter's `/encoder/net/net.0/Conv` repeats the name of a container in its items.
-    parts = (node.name or "").split("/")[:-1]
+    parts = (node.name or "").removeprefix("node_").split("/")[:-1]
     kept = [a for a, b in itertools.pairwise([*parts, ""]) if a and not b.startswith(f"{a}.")]
     return ".".join(kept)
 
