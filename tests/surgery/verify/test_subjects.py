@@ -66,7 +66,7 @@ def test_a_graph_that_is_driven_in_a_loop():
 @pytest.mark.slow
 def test_a_runtime_in_another_process():
     class Elsewhere:
-        is_literal = False
+        name, is_literal, is_in_process = "elsewhere", False, False
 
         def load(self, file):
             self.process = subprocess.Popen([sys.executable, "-c", ELSEWHERE, file.path], stdin=-1, stdout=-1)

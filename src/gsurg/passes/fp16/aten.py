@@ -1,6 +1,6 @@
 """The `fp16` pass on torch programs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 
 import torch
 from torch.export import ExportedProgram
@@ -58,6 +58,9 @@ class _AtenConvertible:
         self.program = program.succeeded_by(editor.program)
         self.flow = AtenFlow(editor)
         self.ops: Sequence[Op] = list(self.flow.nodes)
+
+    def trials(self, plan: HalfPlan) -> Callable[[Set[Op]], Program]:
+        return lambda some: self.version(HalfPlan(some, plan.halved_weights))
 
     def version(self, plan: HalfPlan) -> Program:
         editor = Editor(rebuild.clone(self._model))

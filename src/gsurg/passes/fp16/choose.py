@@ -1,8 +1,9 @@
 """Chooses what stays in float32 (`wide`): first by rule, then by measuring until the budget holds."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from gsurg.passes._shared.floats import structure
@@ -14,7 +15,7 @@ from gsurg.passes.fp16 import ranges
 from gsurg.passes.fp16.plan import HalfPlan, large_weights, place
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.verify.gauge import Gauge, Reading, lowest
+from gsurg.surgery.verify.gauge import Gauge, Reading, Switched, lowest
 from gsurg.surgery.verify.hearing import Heard
 from gsurg.surgery.verify.metrics import EXACT_SNR
 from gsurg.surgery.verify.tolerance import MARGIN
@@ -48,6 +49,9 @@ class Convertible(Protocol):
 
     def version(self, plan: HalfPlan) -> Program:
         """Return a copy of the model with the plan carried out."""
+
+    def trials(self, plan: HalfPlan) -> Callable[[Set[Op]], Program | Switched]:
+        """Return a way to measure what the plan loses with only some of its operators in half."""
 
 
 def choose(
@@ -129,7 +133,11 @@ class _BudgetFitter:
             return
         harm = budget.harm_beyond(self._gauge.truth)
         search = SensitivitySearch(
-            [weights], lambda some: harm(self._rounded(some)), lambda w: w.size, self._size
+            [weights],
+            lambda some: harm(self._rounded(some)),
+            lambda w: w.size,
+            self._size,
+            partial(context.progress, "finding the sensitive weights"),
         )
         spared = set(search.until(lambda some: budget.holds(self._rounded(set(weights) - set(some)))))
         self._weights = [weight for weight in weights if weight not in spared]
@@ -143,14 +151,15 @@ class _BudgetFitter:
         level = self._level
         plan = self._plan({op for op in level.ops if op not in self._wide})
         if not budget.holds(level.version(plan)):
-            half = plan.half
-            harm = budget.harm_beyond(self._gauge.run(self._rounded(self._weights)))
+            half, trial = plan.half, level.trials(plan)
+            harm = budget.harm_beyond(self._gauge.run(trial(set())))
             risky = structure.feeding_amplifiers(level.ops)
             search = SensitivitySearch(
                 [[op for op in level.ops if op in half and (op in risky) == side] for side in (True, False)],
-                lambda some: harm(level.version(HalfPlan(set(some), set(self._weights)))),
+                lambda some: harm(trial(set(some))),
                 lambda op: 1 if op.is_product else _PLAIN_COST,
                 self._size,
+                partial(context.progress, "finding what must stay float32"),
             )
             spared = search.until(lambda some: budget.holds(level.version(self._plan(half - set(some)))))
             self._wide.update(dict.fromkeys(spared, _BUDGET))

@@ -1,8 +1,10 @@
 """The `fp16` pass on ONNX models."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from functools import cache
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from gsurg.passes._shared.floats.flow import Op
@@ -11,13 +13,16 @@ from gsurg.passes._shared.lossy.onnx import inline_products, with_ports
 from gsurg.passes._shared.lossy.ports import bridge_types
 from gsurg.passes.fp16.choose import DELICATE_PORT, choose
 from gsurg.passes.fp16.onnx_rewrite import HALF, rewrite
+from gsurg.passes.fp16.onnx_switches import add_switches
 from gsurg.passes.fp16.plan import HalfPlan
 from gsurg.surgery.graph.onnx import graphs
 from gsurg.surgery.graph.onnx.graphs import name_of
 from gsurg.surgery.graph.onnx.tensors import ConvertedTensor
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.verify.gauge import Switched
 from gsurg.surgery.verify.hearing import Heard
+from gsurg.surgery.verify.subject import Subject
 
 
 def run(
@@ -59,10 +64,26 @@ class _OnnxConvertible:
         self._halve = cache(_halve)
 
     def version(self, plan: HalfPlan) -> Program:
+        return self._original.succeeded_by(self._converted(plan)[0])
+
+    def trials(self, plan: HalfPlan) -> Callable[[Set[Op]], Switched]:
+        flow = self._flow
+        model, twins = self._converted(HalfPlan(set(), plan.halved_weights))
+        nodes = {op: twins[node] for op, node in flow.nodes.items() if op in plan.half}
+        results = {twins[value] for value, each in flow.values.items() if each.producer in plan.half}
+        operands = {node: flow.operands[op] for op, node in nodes.items()}
+        switches = add_switches(model.graph, operands, results)
+        program, loaded = self._original.succeeded_by(model), dict[bool, Subject]()
+        return lambda some: Switched(
+            program, {switches[node]: np.array(op in some) for op, node in nodes.items()}, loaded
+        )
+
+    def _converted(self, plan: HalfPlan) -> tuple[ir.Model, dict[object, Any]]:
+        """Return a copy with the plan carried out, and its twin of each node and value."""
         copy = graphs.clone(self._model)
         twins = dict(zip(_parts(self._model.graph), _parts(copy.graph), strict=True))
         rewrite(copy.graph, self._flow, plan, twins, self._halve)
-        return self._original.succeeded_by(copy)
+        return copy, twins
 
 
 def _halve(value: ir.Value) -> ir.TensorProtocol:

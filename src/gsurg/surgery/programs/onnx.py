@@ -1,6 +1,7 @@
 """An ONNX model as the runner sees it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -22,19 +23,23 @@ from gsurg.surgery.graph.onnx.values import describe_values
 from gsurg.surgery.graph.ports import Arrays, InputUse, Signature
 from gsurg.surgery.graph.values import Values
 from gsurg.surgery.programs import onnx_contents as contents
+from gsurg.surgery.programs import weight_paging
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes import providers
-from gsurg.surgery.runtimes.onnxruntime import LITERAL, ONNXRUNTIME, WeightStore, deployed
+from gsurg.surgery.runtimes.onnxruntime import LITERAL, ONNXRUNTIME, SHIPPED, WeightStore, deployed
 from gsurg.surgery.runtimes.probing import onnx as probes
 from gsurg.surgery.runtimes.probing import onnx_half as half
 from gsurg.surgery.runtimes.probing import onnx_irfft as irfft
 from gsurg.surgery.runtimes.probing import onnx_noise as noise
 from gsurg.surgery.runtimes.probing.seeds import assign_seeds
+from gsurg.surgery.runtimes.remembering import Remembering
 from gsurg.surgery.runtimes.session import ModelFile, Probe, Runtime, Session
 from gsurg.surgery.storage.scratch import Scratch
 
 STREAM_KEY = "gsurg.stream"
 """The metadata key that marks a streaming model, and says how to drive it."""
+_PAGES_IN_WHOLE = 4
+"""A page is this much smaller than a model that is loaded whole, since a runtime copies and widens its weights."""
 
 
 class OnnxProgram(Program):
@@ -50,6 +55,7 @@ class OnnxProgram(Program):
         self._stored_size: int | None = None
         self._seeds: dict[str, int] = {}
         self._may_fall_back = True
+        self._kept: dict[Runtime, Session] | None = None
 
     @staticmethod
     def of(model: ir.Model, store: WeightStore, sources: list[tensors.WeightFile]) -> "OnnxProgram":
@@ -82,12 +88,12 @@ class OnnxProgram(Program):
         else:
             kind = type(source).__name__
             raise InputError(f"expected a path, an onnx.ModelProto or an onnx_ir.Model, but got a {kind}.")
-        for tensor, replace in tensors.slots(model):
+        for tensor, put in tensors.slots(model):
             if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir:
                 raise InputError(
                     f"the data of {tensor.name!r} was not loaded. Pass the model's path instead."
                 )
-            replace(tensors.borrowed(tensor))
+            put(tensors.borrowed(tensor))
         program = cls.of(model, WeightStore(scratch), [])
         program.repairs = repair(model, "the model")
         shorten_traces(model)
@@ -161,8 +167,40 @@ class OnnxProgram(Program):
         self._seeds, self.runtime = earlier._seeds, earlier.runtime
         self._may_fall_back = earlier.runtime != ONNXRUNTIME
 
+    def remember_runs(self) -> None:
+        self._kept = self._kept or {}
+
+    def is_paged(self) -> bool:
+        return self.size() > limits.whole_bytes()
+
     def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
         probe, runtime = probe or Probe(), runtime or self.own_runtime or LITERAL
+        if runtime not in (LITERAL, SHIPPED):
+            return self._load(probe, runtime)
+        if self._kept is None or probe != Probe():
+            return self._within_memory(probe, runtime)
+        if runtime not in self._kept:
+            self._kept[runtime] = Remembering(self._within_memory(probe, runtime))
+        return self._kept[runtime]
+
+    def _within_memory(self, probe: Probe, runtime: Runtime) -> Session:
+        if not self.is_paged():
+            return self._load(probe, runtime)
+        signature, most = self.signature(), limits.whole_bytes()
+        fetch = [port.name for port in signature.outputs] if probe.fetch is None else probe.fetch
+        fed = {port.name for port in signature.inputs}
+        pages = weight_paging.split(
+            self.rows(), self._weight_sizes, fed, probe, fetch, most // _PAGES_IN_WHOLE
+        )
+        if sum(page.weight_bytes for page in pages) <= most // _PAGES_IN_WHOLE:
+            return self._load(probe, runtime)
+        self._model_file(replace(probe, fetch=fetch), runtime)  # stores the weights here, not in a forked run
+        return weight_paging.paged(pages, lambda part: self._load(part, runtime), probe, fetch)
+
+    def _load(self, probe: Probe, runtime: Runtime) -> Session:
+        return runtime.load(self._model_file(probe, runtime))
+
+    def _model_file(self, probe: Probe, runtime: Runtime) -> ModelFile:
         proto, opset = self._runnable(), self.model.opset_imports.get("", 0)
         random_values = [node.output[0] for node in noise.random_nodes(proto.graph.node)]
         self._seeds = assign_seeds(random_values, self._seeds)
@@ -180,7 +218,7 @@ class OnnxProgram(Program):
         is_unvaried = not (runtime.is_literal or is_spelt_out or self._seeds) and probe == Probe()
         is_own = is_unvaried and self._is_its_file() and (runtime.is_in_process or not self.files[1:])
         data = [self._store.data_file] if self._skeleton.weights and not is_own else []
-        file = ModelFile(
+        return ModelFile(
             self.files[0] if is_own else self._store.model_file(proto, self._skeleton),
             {value.name for value in proto.graph.input},
             outputs,
@@ -192,7 +230,6 @@ class OnnxProgram(Program):
             ran_in=lambda name: setattr(self, "runtime", name),
             data_files=data,
         )
-        return runtime.load(file)
 
     def runtime_shortfall(self) -> str | None:
         if "DFT" not in self._operators or not providers.is_before(irfft.FIRST_RELEASE):
@@ -213,6 +250,7 @@ class OnnxProgram(Program):
         return write.write(self._skeleton, path, external_data=external_data)
 
     def close(self) -> None:
+        self._kept = None
         for source in self._sources:
             source.close()
 
@@ -239,6 +277,11 @@ class OnnxProgram(Program):
     @cached_property
     def _skeleton(self) -> Skeleton:
         return Skeleton.of(self.model)
+
+    @cached_property
+    def _weight_sizes(self) -> dict[str, int]:
+        stored = ((value, graphs.constant(value)) for value in graphs.values_of(self.model.graph))
+        return {graphs.name_of(value): tensor.nbytes for value, tensor in stored if tensor is not None}
 
     @cached_property
     def _half_values(self) -> set[str]:

@@ -52,6 +52,13 @@ class Program(ABC):
         """Say why the installed runtime is too old for the file, which sessions work around."""
         return None
 
+    def remember_runs(self) -> None:  # noqa: B027
+        """Keep its plain sessions loaded from now on, with what they gave, where loading takes long."""
+
+    def is_paged(self) -> bool:
+        """Tell whether it is so large that its sessions load a few layers at a time."""
+        return False
+
     def has_free_noise(self) -> bool:
         """Tell whether it has random operators that cannot be seeded in its runtime."""
         return False

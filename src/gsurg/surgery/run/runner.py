@@ -26,6 +26,7 @@ from gsurg.surgery.run.report import Listener, Report, Stage, progress_bar
 from gsurg.surgery.run.spelling import spell
 from gsurg.surgery.run.stage import run_pass
 from gsurg.surgery.run.state import RunState
+from gsurg.surgery.runtimes.background import finish_loading
 from gsurg.surgery.samples import saved
 from gsurg.surgery.samples.calibration import save_inputs
 from gsurg.surgery.samples.sample import Gap
@@ -60,6 +61,7 @@ class _Run:
         self._started = time.perf_counter()
         listener.working(f"loading {job.label or job.path or 'the model'}")
         self._scratch = cleanup.enter_context(Scratch())
+        cleanup.callback(finish_loading)
         self._delivery = Delivery(job, listener, self._scratch, cleanup)
         program = self._load(job.model)
         if job.output is not None:

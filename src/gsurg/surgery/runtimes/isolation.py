@@ -11,6 +11,8 @@ from typing import Any
 
 from gsurg.surgery.errors import Error, RunError
 from gsurg.surgery.graph.ports import Arrays
+from gsurg.surgery.runtimes.background import finish_loading
+from gsurg.surgery.runtimes.remembering import Remembering
 from gsurg.surgery.runtimes.session import Session
 
 CAN_ISOLATE = sys.platform == "linux"
@@ -25,6 +27,9 @@ class RuntimeCrash(RunError):
 
 def run_isolated(session: Session, feeds: Mapping[str, Any]) -> Arrays:
     """Call a loaded session in a child process. Raise RuntimeCrash if that process dies."""
+    if isinstance(session, Remembering):
+        return session.run_by(run_isolated, feeds)
+    finish_loading()
     reader, writer = os.pipe()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about the runtime's threads
         child = os.fork()

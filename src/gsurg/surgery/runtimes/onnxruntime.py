@@ -1,5 +1,6 @@
 """Executes ONNX models: in onnxruntime, or in onnx.reference where onnxruntime cannot."""
 
+import itertools
 import re
 import threading
 import warnings
@@ -22,6 +23,7 @@ from gsurg.surgery.runtimes.session import ModelFile, Session
 from gsurg.surgery.storage.scratch import Scratch
 
 ONNXRUNTIME, REFERENCE = "onnxruntime", "onnx.reference"
+_STORING = threading.Lock()
 _Run = Callable[[list[str], Arrays], list[Any]]
 # The last two are about bfloat16, which onnxruntime cannot take from NumPy or give to it.
 _UNSUPPORTED = re.compile(
@@ -40,7 +42,7 @@ class WeightStore:
         self._scratch = scratch
         self._name = f"weights-{id(self)}"
         self._offsets: dict[int, tuple[ir.TensorProtocol, int]] = {}
-        self._models = 0
+        self._models = itertools.count()
 
     @property
     def data_file(self) -> Path:
@@ -49,14 +51,13 @@ class WeightStore:
     def model_file(self, proto: onnx.ModelProto, skeleton: Skeleton) -> Path:
         """Write a variation of the skeleton as a file that a runtime can load, and return its path."""
         try:
-            with self.data_file.open("ab") as file:
+            with _STORING, self.data_file.open("ab") as file:
                 for stand_in in stand_ins(proto):
                     tensor = skeleton.weight(stand_in)
                     if id(tensor) not in self._offsets:
                         self._offsets[id(tensor)] = tensor, write.append(file, tensor)
                     point_at(stand_in, self._name, self._offsets[id(tensor)][1], tensor.nbytes)
-            self._models += 1
-            path = self._scratch.path / f"{self._name}-{self._models}.onnx"
+            path = self._scratch.path / f"{self._name}-{next(self._models)}.onnx"
             path.write_bytes(proto.SerializeToString())
         except OSError as error:
             raise InputError(

@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
     largest: int
     """The number of elements of the largest value that grows with the inputs."""
     empty: int
-    """How many different shapes of values are empty."""
+    """How many of the shapes that vary with the inputs are empty."""
 
 
 class Cost:
@@ -71,11 +71,11 @@ class Cost:
     def _estimate(self, shapes: Shapes) -> Estimate:
         evaluate = Evaluator(shapes)
         counts = {shape: self._count(shape, shapes, evaluate) for shape in self._rates}
-        growing = (n for shape, n in counts.items() if not all(isinstance(size, int) for size in shape))
+        growing = [n for shape, n in counts.items() if not all(isinstance(size, int) for size in shape)]
         return Estimate(
             self._fixed + sum(self._rates[shape] * count for shape, count in counts.items()),
             max(growing, default=0),
-            sum(count == 0 for count in counts.values()),
+            growing.count(0),
         )
 
     def elements(self, names: Sequence[str], shapes: Shapes) -> list[int]:

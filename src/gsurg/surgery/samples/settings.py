@@ -61,7 +61,7 @@ class SampleSettings(SettingsGroup):
     inputs: Sequence[Any] = setting(
         "--inputs",
         Path,
-        "A .npz, .npy or audio file, or a folder of them; repeats. Made-up samples are added to these.",
+        "A .npz, .npy or audio file, or a folder of them; repeats. They decide lossy budgets.",
         repeats=True,
     )
     dims: Mapping[str, Range] = setting(

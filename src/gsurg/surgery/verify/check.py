@@ -199,6 +199,7 @@ class Check:
         sample = case.sample
         is_gross = any(not replace(each, quiet_channel=None).holds() for each in differences)
         is_ordinary = is_gross and (sample.decides or (self.amplifies and sample.role == "edge"))
+        self._floor.load_ahead(sample)
         if is_ordinary and (wrong := self._first_wrong(sample, differences, tolerance)):
             self.fail(sample, differences, wrong)
         # On silence a normalisation divides rounding error by its epsilon, which says nothing of other input.

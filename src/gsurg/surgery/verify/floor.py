@@ -104,6 +104,9 @@ class Floor:
             self._subjects[gain] = self._reference.nudging(nudged) if nudged else self._reference
         return self._subjects[gain]
 
+    def load_ahead(self, sample: Sample) -> None:
+        self._subject(sample).load_ahead(sample)
+
     def measure(
         self,
         sample: Sample,
@@ -111,8 +114,13 @@ class Floor:
         result: Arrays,
         differences: Sequence[Comparison],
         most_ulps: float,
+        *,
+        is_its_own: bool = False,
     ) -> Measured:
-        """Find which of the differences between `expected` and `result` rounding of up to `most_ulps` accounts for."""
+        """Find which of the differences between `expected` and `result` rounding of up to `most_ulps` accounts for.
+
+        `is_its_own` says that the reference itself gave `expected`, which spares a run.
+        """
         left, ulps, subject = list(differences), 0.0, self._subject(sample)
         if sample.feedback:
             most_ulps = min(most_ulps, _STATE_ULPS)
@@ -120,7 +128,9 @@ class Floor:
             most_ulps = 1
         try:
             # `expected` may come from eager torch, and a fault of the reference must not count as its noise.
-            own = subject.run(sample)
+            # Under an optimizer the nudges change what is fused, even at a size of zero.
+            unmoved = self._reference if self._reference.runtime is None else subject
+            own = expected if is_its_own and unmoved is self._reference else unmoved.run(sample)
         except RunError:
             return Measured(left)
         noises = {each.value: _Noise(own[each.value]) for each in left if each.value in own}

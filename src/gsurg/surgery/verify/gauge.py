@@ -33,6 +33,15 @@ Runs = dict[int, Arrays]
 """What a model gave, by the sample's number."""
 
 
+class Switched(NamedTuple):
+    """A version that differs from others only in the values of some constants, and so shares their sessions."""
+
+    program: Program
+    settings: Arrays
+    loaded: dict[bool, Subject]
+    """The gauge fills this in. Give all the versions the same one."""
+
+
 class Gauge:
     """Runs versions of a program on fixed samples, and measures them as the check will measure the chosen one."""
 
@@ -83,12 +92,17 @@ class Gauge:
         self.held.update(tipped)
         return runs | self.run(version, tipped)
 
-    def run(self, version: Program, samples: Sequence[int] | None = None) -> Runs:
+    def run(self, version: Program | Switched, samples: Sequence[int] | None = None) -> Runs:
         """Raise RunError if the version does not run."""
-        free = Subject(version).watching(self._inner, outputs=True)
-        held = free.watching([*self._decisions.grounds, *self._inner], outputs=True)
-        numbers = self.truth if samples is None else samples
-        return {n: (held if n in self.held else free).run(self._samples[n]) for n in numbers}
+        program, settings, loaded = version if isinstance(version, Switched) else (version, {}, {})
+        runs = {}
+        for number in self.truth if samples is None else samples:
+            if (is_held := number in self.held) not in loaded:
+                grounds = self._decisions.grounds if is_held else []
+                loaded[is_held] = Subject(program).watching([*grounds, *self._inner], outputs=True)
+            sample = self._samples[number]
+            runs[number] = loaded[is_held].run(replace(sample, injected=sample.injected | settings))
+        return runs
 
     def read(self, runs: Runs, against: Runs | None = None) -> Reading:
         """Compare with the program's own outputs, or with another version's."""

@@ -88,12 +88,15 @@ def listen(reference: Subject, candidate: Subject, cases: Sequence[Case], result
     hearing = Hearing([case.outputs for case, _ in pairs])
     theirs = list(reference.program.decisions.durations)
     own = list(candidate.program.decisions.durations) if theirs else []
-    if not theirs or len(theirs) != len(own):
+    if not (theirs and pairs) or len(theirs) != len(own):
         return hearing.compare([(case.outputs, result) for case, result in pairs])
+    if all(_agree(case, result) and not case.sample.feedback for case, result in pairs):
+        return hearing.compare([(case.outputs, result) for case, result in pairs], 0.0)
 
     # Durations are paired in their order, since another tool may have renamed them.
     candidate = replace(candidate, names=dict(zip(theirs, own, strict=True)))
     wanting, choosing = reference.watching(theirs), candidate.watching(theirs)
+    choosing.load_ahead(pairs[0][0].sample)
     durations: list[tuple[Any, Any]] = []
     compared = []
     for case, result in pairs:

@@ -41,6 +41,7 @@ class InnerValues:
         self, sample: Sample, tolerance: Tolerance, most_ulps: float, expected: Arrays | None = None
     ) -> list[Comparison]:
         """List the values that differ by more than rounding explains. Raise RunError if the reference fails."""
+        self._candidate.load_ahead(sample)
         expected = self._reference.run(sample) if expected is None else expected
         try:
             result = self._candidate.run(sample)
@@ -52,10 +53,11 @@ class InnerValues:
         for each in found:
             if each.value not in self.worst or each.snr < self.worst[each.value].snr:
                 self.worst[each.value] = each
-        differences = tolerance.exceeded_by(found)
-        return (
-            differences and self._floor.measure(sample, expected, result, differences, most_ulps).unexplained
-        )
+        if not (differences := tolerance.exceeded_by(found)):
+            return []
+        return self._floor.measure(
+            sample, expected, result, differences, most_ulps, is_its_own=True
+        ).unexplained
 
     @cached_property
     def _floor(self) -> Floor:

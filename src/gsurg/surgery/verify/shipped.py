@@ -39,6 +39,10 @@ class ShippedCheck:
         clips: Clips,
     ) -> Verdict:
         check = self._check
+        if check.amplifies and self._takes(
+            self._samples[0]
+        ):  # the file will differ, and this must explain it
+            self._optimized.load_ahead(self._samples[0])
         self.results = results = [check.run(case).outputs for case in current]
         table = original.compare(results)
         check.verdict.original = original.figures(table)

@@ -1,6 +1,7 @@
 """One side of a check: a program, the runtime that runs it, and the way in which it is driven."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +11,9 @@ import numpy as np
 from gsurg.host.steps import Steps
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.background import load_in_background
 from gsurg.surgery.runtimes.isolation import CAN_ISOLATE, run_isolated
+from gsurg.surgery.runtimes.onnxruntime import SHIPPED
 from gsurg.surgery.runtimes.session import NUDGE, Probe, Runtime, Session
 from gsurg.surgery.samples.playback import on_host
 from gsurg.surgery.samples.sample import Sample
@@ -56,7 +59,7 @@ class Subject:
     nudged: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     stand_in: Session | None = None
     """What runs in the program's place, as a torch module does for its captured graph."""
-    _sessions: dict[Any, Session] = field(default_factory=dict, repr=False, compare=False)
+    _sessions: dict[Any, Session | Future[Session]] = field(default_factory=dict, repr=False, compare=False)
 
     def watching(self, names: Sequence[str], *, outputs: bool = False) -> "Subject":
         """Return a subject that gives these inner values, and computes only what they need unless `outputs`."""
@@ -71,22 +74,22 @@ class Subject:
     def nudging(self, nudged: Mapping[str, tuple[str, float]]) -> "Subject":
         return replace(self, nudged=nudged, _sessions={})
 
+    def load_ahead(self, sample: Sample) -> None:
+        """Start to load the session that this sample will need, if onnxruntime runs it on the CPU."""
+        program, injected = self.program, self._injected(sample)
+        on_cpu = program.level == "onnx" and (self.runtime or program.own_runtime) in (None, SHIPPED)
+        if on_cpu and not (self.stand_in or self.inner_inputs or frozenset(injected) in self._sessions):
+            load = partial(program.session, Probe(self._wanted()[2], injected, self.nudged), self.runtime)
+            self._sessions[frozenset(injected)] = load_in_background(load)
+
     def run(self, sample: Sample, ulps: float = 0) -> Arrays:
         """Raise RunError if it does not run."""
         return self.result(sample, ulps).outputs
 
     def result(self, sample: Sample, ulps: float = 0) -> RunResult:
-        injected = {own: each for name, each in sample.injected.items() if (own := self._own(name))}
+        injected = self._injected(sample)
         extra = injected | ({NUDGE: np.array(ulps, np.float32)} if self.nudged else {})
-        outputs = (
-            [port.name for port in self.program.signature().outputs] if self.outputs is None else self.outputs
-        )
-        watched = {name: self._own(name) or name for name in self.watched}
-        fetch = (
-            None
-            if self.outputs is None and not watched
-            else list(dict.fromkeys([*outputs, *watched.values()]))
-        )
+        outputs, watched, fetch = self._wanted()
         last: list[Arrays] = [{}, {}]
 
         def call(feeds: Mapping[str, Any]) -> Arrays:
@@ -107,10 +110,22 @@ class Subject:
     def _own(self, name: str) -> str | None:
         return name if self.names is None else self.names.get(name)
 
+    def _wanted(self) -> tuple[Sequence[str], dict[str, str], Sequence[str] | None]:
+        """Return its outputs, its own name for each watched value, and what a probe fetches for both."""
+        own = [port.name for port in self.program.signature().outputs]
+        outputs = own if self.outputs is None else self.outputs
+        watched = {name: self._own(name) or name for name in self.watched}
+        is_plain = self.outputs is None and not watched
+        return outputs, watched, None if is_plain else list(dict.fromkeys([*outputs, *watched.values()]))
+
+    def _injected(self, sample: Sample) -> Arrays:
+        return {own: each for name, each in sample.injected.items() if (own := self._own(name))}
+
     def _session(self, fetch: Sequence[str] | None, override: Arrays) -> Session:
         if self.stand_in is not None:
             return self.stand_in
         key = frozenset(override)
         if key not in self._sessions:
             self._sessions[key] = self.program.session(Probe(fetch, override, self.nudged), self.runtime)
-        return self._sessions[key]
+        found = self._sessions[key]
+        return found.result() if isinstance(found, Future) else found

@@ -11,13 +11,15 @@ import numpy as np
 
 from gsurg.host.steps import Steps, describe, nest
 from gsurg.surgery.errors import InputError, RunError
+from gsurg.surgery.formats.onnx.limits import WHOLE_MB
 from gsurg.surgery.graph.edit import Edit
 from gsurg.surgery.graph.ports import Arrays, Port
 from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.onnxruntime import SHIPPED
 from gsurg.surgery.runtimes.session import Runtime, Session
 from gsurg.surgery.samples.invent import is_informative
 from gsurg.surgery.samples.pins import agrees, pinned
-from gsurg.surgery.samples.sample import Case, Sample, misfit
+from gsurg.surgery.samples.sample import Case, Gap, Sample, misfit
 from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.verify import interfaces
 from gsurg.surgery.verify.check import Check
@@ -37,6 +39,10 @@ if TYPE_CHECKING:
 
 _TARGET_EDGES = 2
 """WebGPU in software is slow, and compiles its shaders again for many a new size."""
+_WHOLE_FILE = Gap(
+    "the file loaded whole, since to save memory it was run a few layers at a time",
+    f"set {WHOLE_MB} above its size",
+)
 
 
 class Verifier:
@@ -48,6 +54,7 @@ class Verifier:
         """What all stages so far may have lost together."""
         self.amplifies = self._has_chirps = False
         self._subject: Subject | None = None
+        program.remember_runs()
         self._start_from(Original(program, sampler.cases(program)))
         self.clips = Clips(sampler.clips, Subject(program))
 
@@ -257,6 +264,8 @@ class Verifier:
             verdict = shipped.run(self.original, self.current, self._edges, self._loss, self.clips)
             heard = from_original(file, self.original, shipped.results, self.clips.cases(), self.clips)
             hold(verdict, heard, self._limits, is_shown=self._loss.is_loss)
+        if written.is_paged() and runtime == SHIPPED:
+            verdict.miss(_WHOLE_FILE)
         self.amplifies |= verdict.floor_snr is not None
         return verdict
 

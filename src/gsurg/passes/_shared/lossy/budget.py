@@ -9,7 +9,7 @@ from gsurg.surgery.errors import CheckError, InputError, RunError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.context import PassContext
-from gsurg.surgery.verify.gauge import Gauge, Reading, Runs, lowest
+from gsurg.surgery.verify.gauge import Gauge, Reading, Runs, Switched, lowest
 from gsurg.surgery.verify.hearing import NO_LIMITS, Heard
 from gsurg.surgery.verify.metrics import EXACT_SNR
 
@@ -116,7 +116,9 @@ class Budget:
             return f"{point.value!r} is at {self.reading[point]:.1f} dB"
         return f"it has {self.heard}" if self.heard.over(self.limits.times(AIM)) else ""
 
-    def harm_beyond(self, base: Runs, most_samples: int = _SEARCH_SAMPLES) -> Callable[[Program], float]:
+    def harm_beyond(
+        self, base: Runs, most_samples: int = _SEARCH_SAMPLES
+    ) -> Callable[[Program | Switched], float]:
         """Return a measure of the error that a version adds to `base`, as a share of what the budget has left.
 
         Only the samples that did worst in the last check are run.
@@ -129,7 +131,7 @@ class Budget:
         heard_on = gauge.heard_on(base) if self.limits else []
         samples = list(dict.fromkeys([*heard_on[:1], *(point.sample for point in by_shortfall), *heard_on]))
 
-        def harm(version: Program) -> float:
+        def harm(version: Program | Switched) -> float:
             try:
                 runs = gauge.run(version, samples[:most_samples])
             except RunError:

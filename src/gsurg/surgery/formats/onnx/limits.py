@@ -12,7 +12,7 @@ from gsurg.surgery.formats.onnx.skeleton import proto_subgraphs
 MOST_NODES = 1_000_000  # far above real exports, and a few kilobytes of functions can expand to billions
 DEEPEST = 24  # protobuf refuses 100 levels of messages, and each subgraph takes three
 MOST_DENSE_ELEMENTS = 1 << 30  # 4 GB of float32
-LOOP_SECONDS = "GSURG_LOOP_SECONDS"
+LOOP_SECONDS, WHOLE_MB = "GSURG_LOOP_SECONDS", "GSURG_WHOLE_MB"
 
 
 def check(model: onnx.ModelProto, label: str) -> None:
@@ -52,6 +52,12 @@ def check(model: onnx.ModelProto, label: str) -> None:
                 f"{label}: the sparse weight {sparse.values.name!r} has {math.prod(sparse.dims):,} elements, and gsurg "
                 f"makes at most {MOST_DENSE_ELEMENTS:,} dense. Store it as a dense weight in a data file."
             )
+
+
+def whole_bytes() -> int:
+    """Return the size of the largest model that a check loads all at once."""
+    chosen = os.environ.get(WHOLE_MB, "")
+    return (int(chosen[:9]) if chosen.isdecimal() else 1000) * 1_000_000
 
 
 def loop_seconds(model_bytes: int) -> float:

@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -38,10 +39,16 @@ def _clone_module(module: GraphModule) -> GraphModule:
     return duplicate
 
 
+def _is_input(node: Node) -> bool:
+    return node.op == "placeholder"
+
+
 def fake_mode(program: ExportedProgram) -> private.FakeTensorMode:
-    found = private.detect_fake_mode(
-        [nodes.example(node) for node in program.graph.find_nodes(op="placeholder")]
+    # All nodes share one mode. Asking each of them would make every edit cost as much as the graph is large.
+    modes = (
+        private.detect_fake_mode([nodes.example(node)]) for node in takewhile(_is_input, program.graph.nodes)
     )
+    found = next(filter(None, modes), None)
     return found or private.FakeTensorMode(allow_non_fake_inputs=True)
 
 
