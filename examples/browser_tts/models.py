@@ -3,7 +3,15 @@
 import os
 
 import torch
-from transformers import AutoModelForCausalLM, Qwen2Config, WavTokenizerConfig, WavTokenizerModel
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    Qwen2Config,
+    WavTokenizerConfig,
+    WavTokenizerModel,
+)
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def load():
@@ -16,7 +24,13 @@ def load():
         decoder = {"decoder_hidden_size": 64, "decoder_intermediate_size": 128, "decoder_num_layers": 1}
         decoder |= {"upsampling_ratios": (5, 4, 2, 2), "decoder_attention_num_groups": 2}
     else:
-        lm, decoder = AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct"), {}
+        lm, decoder = AutoModelForCausalLM.from_pretrained(REPOSITORY), {}
     codec = WavTokenizerModel(WavTokenizerConfig(hidden_size=64, codebook_dim=64, **decoder))
     aggregator = torch.nn.Linear(64, lm.config.hidden_size)
     return torch.nn.ModuleDict({"lm": lm, "aggregator": aggregator, "codec": codec}).bfloat16()
+
+
+def tokenize(texts):
+    if os.environ.get("SMALL"):  # the seeded model has no tokenizer, and 64 tokens
+        return [[sum(word.encode()) % 64 for word in text.split()] for text in texts]
+    return AutoTokenizer.from_pretrained(REPOSITORY)(texts).input_ids

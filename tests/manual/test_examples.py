@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from transformers import audio_utils
 
 from gsurg import host
+from support import hub, smollm2
 from support.onnx_tools import noise, run, snr
 from support.torch_tools import runner
 
@@ -26,10 +28,15 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def example(cli, monkeypatch):
     """Runs a copy of the example, and gives its model and each job's report."""
 
-    def invoke(name):
-        monkeypatch.setenv("SMALL", "1")
+    def invoke(name, *flags, small=True):
+        monkeypatch.setenv("SMALL", "1" if small else "")
         shutil.copytree(EXAMPLES / name, ".", ignore=shutil.ignore_patterns("dist"), dirs_exist_ok=True)
-        outcome = cli("run", "--cache-dir", "cache")  # a fresh one, through which the jobs share their export
+        if Path("samples.py").exists():  # in this process, which has imported transformers already
+            monkeypatch.syspath_prepend(Path.cwd())
+            runpy.run_path("samples.py", run_name="__main__")
+            del sys.modules["models"]
+        # The cache is a fresh one, through which the jobs share their export.
+        outcome = cli("run", "--cache-dir", "cache", *flags)
         assert outcome.code == 0, outcome.out
         jobs = json.loads(Path("dist/report.json").read_text())["jobs"]
         assert all(check["status"] == "passed" for job in jobs for check in job["checks"])
@@ -65,8 +72,24 @@ def test_vae_encoder(example):
     assert snr(mean, run("dist/encoder.fp16.onnx", audio=audio)["latents"]) > 40
 
 
+def stage(job, name):
+    return next(each for each in job["report"]["stages"] if each["name"] == name)
+
+
+def check_calibrated_and_run_in_chromium(jobs, *graphs):
+    packed = stage(jobs["lm-int4"], "int4")["figures"]
+    assert packed["calibrated_matrices"] == packed["matrices"] > 0 and packed["calibration_samples"] == 14
+    for name in graphs:
+        runs = stage(jobs[f"{name}-browser"], "output")["figures"]["target"]["runs"]
+        assert len(runs) == 2 and all("Chromium" in each["runtime"] and each["snr"] > 20 for each in runs)
+        assert (
+            Path(f"dist/browser/{name}.int4.onnx").read_bytes() == Path(f"dist/{name}.int4.onnx").read_bytes()
+        )
+
+
 def test_browser_tts(example):
-    model, jobs = example("browser_tts")
+    # Chromium takes a while for each graph, so the other two are left to the long test.
+    model, jobs = example("browser_tts", "--only", "*-int4", "--only", "lm-browser")
     model, embeds, latent = model.float(), noise(1, 5, 64), noise(2, 9, 64)
     mask = np.triu(np.full((1, 1, 5, 5), np.finfo(np.float32).min / 2, np.float32), 1)
 
@@ -98,6 +121,25 @@ def test_browser_tts(example):
         assert settings.items() >= {"bits": 4, "block_size": 32, "accuracy_level": 4}.items()
         assert jobs[name]["report"]["against_eager"] and jobs[f"{name}-int4"]["bytes"] < jobs[name]["bytes"]
         assert packed.opset_import[0].version == 20 and not list(Path("dist").glob("*.data"))
+    check_calibrated_and_run_in_chromium(jobs, "lm")
+
+    # The samples are those of real use: the decode step goes on where the prefill ends.
+    decode = dict(np.load("dist/prompt/decode.npz"))
+    cache = run("dist/lm.onnx", **np.load("dist/prompt/prefill.npz"))["out_k_0"]
+    assert snr(cache, decode["past_k_0"]) > 100 and decode["position_ids"].tolist() == [[cache.shape[2]]]
+
+
+@pytest.mark.long
+@pytest.mark.hub
+def test_browser_tts_meets_its_limit_only_when_calibrated(example, cli):
+    hub.download(smollm2.REPOSITORY, "model.safetensors")
+    jobs = example("browser_tts", small=False)[1]
+    check_calibrated_and_run_in_chromium(jobs, "lm", "aggregator", "voc")
+    recipe = Path("gsurg.toml")
+    recipe.write_text(recipe.read_text().replace('["int4"]', '["int4:method=search"]', 1))
+    outcome = cli("run", "--only", "lm-int4", "--cache-dir", "cache", "--json")
+    job = next(each for each in outcome.json["jobs"] if each["name"] == "lm-int4")
+    assert [check["name"] for check in job["checks"] if check["status"] == "failed"] == ["min_snr"]
 
 
 def test_feature_extractor(example):
