@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from gsurg.surgery.formats.aten.fields import Damaged
 from gsurg.surgery.private_api.torch import QUANTIZED_OPERATORS, OpOverload, size_operators
 
 
@@ -34,6 +35,11 @@ _GUARD_FUNCTIONS = re.compile(
 _SIZE_OF_INPUT = re.compile(r"L(\[('\w+'|\d+)\]|\._?[a-zA-Z]\w*)+?\.(size|stride|storage_offset)")
 _INPUT = re.compile(r"L(\[('\w+'|\d+)\])+|math\.inf")
 _SYMBOL = re.compile(r"(s|u|zf|zuf)\d+")
+_ENDLESS_SYMBOL = re.compile(r"(u|zuf)\d{8}")
+"""torch counts up to the highest number of a data-dependent symbol, one by one."""
+_POWERS = frozenset({"Pow", "PowByNatural", "FloatPow", "LShift", "RShift"})
+_LARGEST_EXPONENT = 1024
+"""sympy works out powers exactly, however long that takes. No float holds a higher one of 2."""
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]?\d{1,3})?")
 _PLAIN_TEXT = re.compile(r"[^\"'\\\x00-\x1f{}]*")
 
@@ -55,12 +61,15 @@ _FREE_TEXT_KEYS = frozenset({"metadata", "treespec_namedtuple_fields"})
 
 
 def screen(document: dict[str, Any]) -> None:
-    """Raise Unsafe, or else change the document so that it loads on the CPU and needs no other library's classes."""
+    """Raise Unsafe or Damaged, or else change the document to load on the CPU without other libraries' classes."""
     _walk(document)
+    for symbol in document["range_constraints"]:
+        if _ENDLESS_SYMBOL.match(symbol):
+            raise Damaged(f"it has a range for {symbol!r:.80}, a symbol that no export makes")
     for guard in document.get("guards_code", []):
         _check_expression(guard)
     for entry in document["graph_module"]["module_call_graph"]:
-        if signature := entry["signature"]:
+        if signature := entry.get("signature"):
             _check_names(signature.get("forward_arg_names") or [])
             _simplify_structures(signature)
     for spec in document["graph_module"]["signature"]["input_specs"]:
@@ -133,11 +142,29 @@ def _check_operator(target: str) -> None:
 
 def _check_expression(text: str) -> None:
     try:
-        plain = _is_plain(ast.parse(text, mode="eval").body) and "#" not in text and "\n" not in text
+        tree = ast.parse(text, mode="eval").body
+        plain = _is_plain(tree) and "#" not in text and "\n" not in text
     except (SyntaxError, ValueError, RecursionError):
         plain = False
     if not plain:
         raise Unsafe(f"the expression {text!r:.80}")
+    for exponent in _exponents(tree):
+        numbers = (each.value for each in ast.walk(exponent) if isinstance(each, ast.Constant))
+        if any(isinstance(each, int) and each > _LARGEST_EXPONENT for each in numbers) or _exponents(
+            exponent
+        ):
+            raise Damaged(f"the size {text!r:.80} is too large to work out")
+
+
+def _exponents(tree: ast.expr) -> list[ast.expr]:
+    found = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.BinOp(_, ast.Pow() | ast.LShift() | ast.RShift(), exponent):
+                found.append(exponent)
+            case ast.Call(ast.Name(name), [_, exponent]) if name in _POWERS:
+                found.append(exponent)
+    return found
 
 
 def _is_plain(tree: ast.expr) -> bool:
@@ -192,5 +219,8 @@ def _simplify_structures(signature: dict[str, Any]) -> None:
         return {"type": kind, "context": "null", "children_spec": children}
 
     for key in ("in_spec", "out_spec"):
-        protocol, tree = json.loads(signature[key])
-        signature[key] = json.dumps([protocol, simple(tree)])
+        try:
+            protocol, tree = json.loads(signature[key])
+            signature[key] = json.dumps([protocol, simple(tree)])
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise Damaged(f"its {key}, which says how a call's values nest, cannot be read") from error
