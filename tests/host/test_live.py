@@ -169,6 +169,14 @@ def test_a_reused_buffer_and_two_clips_at_once_do_no_harm(conditioned):
         assert_same(conditioned({"x": X, "gain": 1})["y"], joined([*own, clip.flush()], "y"))
 
 
+def test_an_input_without_time_is_copied_when_it_comes(conditioned):
+    clip, gain = conditioned.start(), np.array(2, np.float32)
+    first = clip.push({"x": X[..., :6], "gain": gain})
+    gain[...] = 0
+    pieces = [first, clip.push({"x": X[..., 6:]}), clip.flush()]
+    assert_same(conditioned({"x": X, "gain": 2})["y"], joined(pieces, "y"))
+
+
 def test_an_offline_model_says_how_to_stream_it(tmp_path):
     onnx.save(voices.speaker(), tmp_path / "m.onnx")
     with pytest.raises(gsurg.InputError, match="apply the pass stream first"):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 
@@ -225,6 +226,32 @@ def test_an_empty_clip_is_padded_to_the_fixed_length():
     steps = host.Steps([STFT | {"length": 120}])
     [empty], [silent] = (steps.before({"x": np.zeros((2, size), np.float32)}).values() for size in (0, 120))
     assert empty.size and np.array_equal(empty, silent)
+
+
+PINNED = {"step": "pin", "input": "mask", "value": [1, 1, 0, 0, 1, 0], "shape": [2, 1, 3]}
+FITS_THE_PIN = [
+    (np.array([[[1, 1, 0]], [[0, 1, 0]]]), True),
+    (np.array([[[1, 1, 0]] * 4, [[0, 1, 0]] * 4]), True),
+    (np.array([[[1, 1, 0], [0, 1, 0]], [[1, 1, 0], [0, 1, 0]]]), False),
+    (np.array([[[1, 1, 0, 0]], [[0, 1, 0, 0]]]), False),
+    (np.array([1]), False),
+]
+
+
+@pytest.mark.parametrize(("mask", "fits"), FITS_THE_PIN)
+def test_a_pinned_input_may_be_repeated_but_not_rearranged(mask, fits):
+    with nullcontext() if fits else pytest.raises(ValueError, match="another value of 'mask'"):
+        assert host.Steps([PINNED]).before({"mask": mask}) == {}
+
+
+@pytest.mark.slow
+def test_javascript_takes_the_same_values_for_a_pinned_input():
+    masks = [{"type": "int32", "dims": each.shape, "data": each.ravel().tolist()} for each, _ in FITS_THE_PIN]
+    script = f"""
+        const fits = (mask) => {{ try {{ return !!before({{ mask }}); }} catch {{ return false; }} }};
+        console.log(JSON.stringify({json.dumps(masks)}.map(fits)));"""
+    found = json.loads(node(standalone.source(document([PINNED]), "js") + script))
+    assert found == [fits for _, fits in FITS_THE_PIN]
 
 
 def test_the_steps_files_share_no_name():

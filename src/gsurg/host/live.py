@@ -53,6 +53,7 @@ class Live:
         self._after = in_pieces(host["after"], output_axes(host), run_step)
         self._stepper = Stepper(self._plan)
         self._collected: list[dict[str, Any]] | None = [] if waits_for_end(host) else None
+        """The input so far, if some part of the model needs all of it."""
         self._held: dict[str, Any] = {}
         self._early: dict[str, Any] = {}
         """The outputs that the first graph gave, until they go out with a piece."""
@@ -66,7 +67,8 @@ class Live:
         inputs = self._accept(inputs)
         if self._collected is not None:
             self._collected.append({name: np.array(each) for name, each in inputs.items()})
-            for name, array in inputs.items():  # the graph's own inputs come only at the end
+            # The graph's inputs do not exist yet, so the empty outputs take their batch size from the audio.
+            for name, array in inputs.items():
                 if self._axes.get(name) and array.ndim > 1 and self._plan["batch"]:
                     self._batch = len(array)
             self._measure_batch(inputs)
@@ -112,8 +114,10 @@ class Live:
                 raise ValueError(
                     f"{name!r} has no time axis and holds for the whole clip, so it cannot change"
                 )
-        self._held |= {name: each.copy() for name, each in new.items() if self._axes.get(name) is None}
-        return new
+        # These are used until the clip ends, and the caller may write into its arrays before then.
+        lasting = {name: each.copy() for name, each in new.items() if self._axes.get(name) is None}
+        self._held |= lasting
+        return new | lasting
 
     def _through_before(self, arrays: dict[str, Any], is_last: bool) -> dict[str, Any]:
         for step in self._before:
@@ -127,10 +131,9 @@ class Live:
 
     def _feed(self, arrays: dict[str, Any]) -> None:
         plan, first = self._plan, self._plan["first"]
-        for name in arrays.keys() - plan["time_axes"].keys():
-            raise ValueError(
-                f"the model has no input {name!r}; it takes {', '.join(map(repr, plan['time_axes']))}"
-            )
+        if unknown := arrays.keys() - plan["time_axes"].keys():
+            known = ", ".join(map(repr, plan["time_axes"]))
+            raise ValueError(f"the model has no input {min(unknown)!r}; it takes {known}")
         self._measure_batch(arrays)
         if first and not self._has_begun:
             types = {name: kind for name, kind in first["inputs"].items() if name in arrays}

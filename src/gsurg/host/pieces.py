@@ -72,7 +72,7 @@ class _Framing(Piecewise):
             return arrays
         samples, window, hop = np.concatenate(parts, -1), len(step["window"]), step["hop_length"]
         if samples.shape[-1] > (0 if is_last else self._lead):
-            widths = [(0, 0)] * (samples.ndim - 1) + [(self._lead, step["pad"][1] * is_last)]
+            widths = [(0, 0)] * (samples.ndim - 1) + [(self._lead, step["pad"][1] if is_last else 0)]
             samples, self._lead = np.pad(samples, widths, step["pad_mode"]), 0
         full = (samples.shape[-1] - self._next - window) // hop + 1
         count = 0 if self._lead else max(full - step["drop_frames"], 0)
@@ -84,9 +84,8 @@ class _Framing(Piecewise):
             result[step["input"]] = between(samples, -1, 0, 0) if given is None else given
 
         self._next += count * hop
-        spent = max(
-            min(self._next, samples.shape[-1] - step["pad"][1] - 1), 0
-        )  # the last padding reflects the rest
+        # Keep the next frame's samples, and those that the padding at the end will reflect.
+        spent = max(min(self._next, samples.shape[-1] - step["pad"][1] - 1), 0)
         self._samples, self._next = between(samples, -1, spent), self._next - spent
         return result
 
@@ -99,19 +98,13 @@ class _Filtering(Piecewise):
         self._samples: Array | None = None
         self._given = 0
         """How much of the result on `_samples` has been returned."""
+        # The time axes of the input and the result, and how many results at the end later input can still change.
         if step["step"] == "fir":
-            reach = len(step["taps"][0]) + abs(step["delay"]) + abs(step["extra"])
-            self._axes, self._up, self._ahead = (
-                (1, step["result"]["shape"].index("samples")),
-                step["up"],
-                reach,
-            )
+            self._axes, self._up = (1, step["result"]["shape"].index("samples")), step["up"]
+            self._ahead = len(step["taps"][0]) + abs(step["delay"]) + abs(step["extra"])
         else:
-            self._axes, self._up, self._ahead = (
-                (step["time_axis"], 1),
-                1,
-                int(step["before_start"] == "reflect"),
-            )
+            self._axes, self._up = (step["time_axis"], 1), 1
+            self._ahead = 1 if step["before_start"] == "reflect" else 0
 
     def __call__(self, arrays: dict[str, Any], is_last: bool) -> dict[str, Any]:
         step, given = self._step, arrays.get(self._step["input"])
@@ -120,7 +113,7 @@ class _Filtering(Piecewise):
         (axis, result_axis), name = self._axes, step.get("output", step["input"])
         samples = np.concatenate(parts, axis)
         result = self._run(step, arrays | {step["input"]: samples})
-        end = max(result[name].shape[result_axis] - self._ahead * (not is_last), self._given)
+        end = max(result[name].shape[result_axis] - (0 if is_last else self._ahead), self._given)
         result[name] = between(result[name], result_axis, self._given, end)
         if step.get("keep_input"):
             result[step["input"]] = between(samples, axis, 0, 0) if given is None else given
@@ -163,9 +156,9 @@ _WITH_MEMORY = {
 
 def in_pieces(steps: Sequence[dict[str, Any]], axes: Sequence[Axes], run: RunStep) -> list[Piecewise]:
     """Prepare steps to run on pieces. `axes` has the time axes of each one's inputs."""
-    return [
-        (Piecewise if own.get(step.get("input", "")) is None else _WITH_MEMORY.get(step["step"], Piecewise))(
-            step, run
-        )
-        for step, own in zip(steps, axes, strict=False)
-    ]
+    prepared = []
+    for step, own in zip(steps, axes, strict=False):
+        has_time = own.get(step.get("input", "")) is not None
+        kind = _WITH_MEMORY.get(step["step"], Piecewise) if has_time else Piecewise
+        prepared.append(kind(step, run))
+    return prepared

@@ -1,4 +1,4 @@
-"""Keeps the books for the step graph of a streaming model: its state, and the frames that go in and come out."""
+"""Tracks what the step graph of a streaming model needs: its state, and the frames that go in and come out."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,7 +26,7 @@ def join(pieces: Sequence[Mapping[str, Any]], axes: Mapping[str, int | None]) ->
     joined = {name: array for piece in pieces for name, array in piece.items()}
     for name in joined:
         parts = [piece[name] for piece in pieces if name in piece]
-        if (axis := axes.get(name)) is not None and parts[1:]:
+        if (axis := axes.get(name)) is not None and len(parts) > 1:
             joined[name] = np.concatenate(parts, axis)
     return joined
 
@@ -72,7 +72,8 @@ class Stepper:
         if not any(self._received.values()) and (short or not self._waiting):
             self.total = 0
             return
-        for port in short:
+        if short:
+            port = short[0]
             raise ValueError(
                 f"{port['source']!r} is {self._received[port['name']]} long, "
                 f"and the model needs at least {port['shortest']}"

@@ -36,8 +36,9 @@ export class Live {
   async push(inputs) {
     const fresh = this.#accept(inputs);
     return this.#inTurn(async () => {
+      // The graph's inputs do not exist yet, so the empty outputs take their batch size from the audio.
       for (const [name, { dims }] of Object.entries(this.#collected && this.#plan.batch ? fresh : {})) {
-        if (this.#axes.get(name) && dims.length > 1) this.#batch = dims[0]; // the graph's own inputs come only at the end
+        if (this.#axes.get(name) && dims.length > 1) this.#batch = dims[0];
       }
       this.#measureBatch(fresh);
       if (this.#collected) this.#collected.push(fresh);

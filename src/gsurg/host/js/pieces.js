@@ -59,7 +59,8 @@ function framing(step, run) {
     const input = step.keep_input ? { [step.input]: given[0] ?? between(samples, -1, 0, 0) } : {};
 
     next += count * hop;
-    const spent = Math.max(Math.min(next, samples.dims.at(-1) - step.pad[1] - 1), 0); // the last padding reflects the rest
+    // Keep the next frame's samples, and those that the padding at the end will reflect.
+    const spent = Math.max(Math.min(next, samples.dims.at(-1) - step.pad[1] - 1), 0);
     [kept, next] = [[between(samples, -1, spent)], next - spent];
     return { ...result, ...input, [step.output]: frames };
   };

@@ -1,4 +1,4 @@
-// Keeps the books for the step graph of a streaming model: its state, and the frames that go in and come out.
+// Tracks what the step graph of a streaming model needs: its state, and the frames that go in and come out.
 
 import { named, numbers, product, tensor } from "./tensors.js";
 
