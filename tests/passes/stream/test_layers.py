@@ -68,6 +68,8 @@ STREAMS = {
     "frames folded into channels": """c = Conv<pads=[1,1]>(x, w)  r = Resize(c, , twice)  f = Reshape(r, pairs)
         y = ReduceSum<keepdims=0>(f, at3)""",
     "a logarithm before padding": "a = Abs(x)  c = Conv(a, positive)  l = Log(c)  y = Conv<pads=[2,2]>(l, v)",
+    "a maximum over padding of minus infinity": """p = Pad(x, around, lowest)  a = Slice(p, at0, last, at2)
+        b = Slice(p, at1, end, at2)  m = Max(a, b)  y = Conv<pads=[1,1]>(m, w)""",
     "a recurrent layer across bands": """c = Conv<pads=[1,1]>(x, w)  t = Transpose<perm=[1,0,2]>(c)
         r = Reshape(t, rows)  u = Unsqueeze(r, at2)  g = GRU<hidden_size=4, direction="bidirectional">(u, narrow, both)
         m = ReduceSum<keepdims=0>(g, others)  s = Shape(t)  b = Reshape(m, s)  y = Transpose<perm=[1,0,2]>(b)""",
@@ -84,6 +86,8 @@ MORE = {
     "rows": [4, -1],
     "narrow": noise(2, 12, 1),
     "others": [1, 3],
+    "around": [0, 0, 1, 0, 0, 1],
+    "lowest": -np.inf,
 }
 
 
@@ -222,6 +226,15 @@ def test_a_reference_clip_is_encoded_once_and_the_rest_stays_live(tmp_path):
     assert list(plan_of(tmp_path)["first"]["inputs"]) == ["reference"]
     assert [piece["y"].shape[2] for piece in pushed(result, feeds, {"x": 2}, [3])] == [3, 3, 3, 0]
     assert_streams(source, result, feeds, {"x": 2})
+
+
+@pytest.mark.parametrize(("spared", "is_live"), [(0, True), (1, False)])
+def test_a_recurrent_layer_stops_where_its_computed_lengths_say(spared, is_live, tmp_path):
+    body = """n = Shape<start=2>(x)  m = Sub(n, spared)  l = Cast<to=6>(m)  t = Transpose<perm=[2,0,1]>(x)
+        g = GRU<hidden_size=4>(t, rnn, rnn, , l)  q = Squeeze(g, at1)  y = Transpose<perm=[1,2,0]>(q)"""
+    source = graph(body, "float[1,4,T] x", spared=[spared])
+    assert_streams(source, streamed(source, tmp_path)[0], {"x": noise(1, 4, 20)}, {"x": 2})
+    assert (plan_of(tmp_path)["first"] is None) == is_live
 
 
 def test_a_mask_from_lengths_holds_for_padded_rows(tmp_path):

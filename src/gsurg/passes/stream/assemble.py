@@ -15,7 +15,7 @@ from gsurg.surgery.graph.onnx.dead_code import prune
 from gsurg.surgery.graph.onnx.graphs import RANDOM_OPS, ancestors, name_of, op, reads
 
 _ELEMENTS_PER_PIECE = 1 << 20
-"""Of the largest value. A larger piece no longer saves time, and leaves the processor's cache."""
+"""The most elements of any value in one piece. A larger piece saves no time, and outgrows the processor's cache."""
 _INT64 = ir.TensorType(ir.DataType.INT64)
 
 
@@ -81,10 +81,8 @@ class Assembly:
                 "Div", writer.size(writer.inputs[value], source.axis), [int(source.stride)]
             )
         position = writer.state([Dim(1)], np.dtype(np.int64))
-        writer.position, position.next = (
-            position.current,
-            writer.op("Add", position.current, writer.steps or [1]),
-        )
+        writer.position = position.current
+        position.next = writer.op("Add", position.current, writer.steps or [1])
         return lengths
 
     def _output_lengths(self) -> ir.Value:
@@ -109,17 +107,12 @@ class Assembly:
     def _name_state(self, state: State, index: int) -> ir.Value:
         writer = self._writer
         [result] = writer.ops("Identity", state.next, outputs=1)
-        state.input.name, result.name = (
-            writer.names.fresh(f"state_{index}"),
-            writer.names.fresh(f"next_state_{index}"),
-        )
+        state.input.name = writer.names.fresh(f"state_{index}")
+        result.name = writer.names.fresh(f"next_state_{index}")
         state.input.shape = ir.Shape([None if dim.axes else dim.factor for dim in state.dims])
         assert state.input.dtype is not None
-        result.type, result.shape, state.next = (
-            ir.TensorType(state.input.dtype),
-            state.input.shape.copy(),
-            result,
-        )
+        result.type, result.shape = ir.TensorType(state.input.dtype), state.input.shape.copy()
+        state.next = result
         return result
 
     def _type(self, value: ir.Value) -> ir.TensorType:
@@ -130,7 +123,7 @@ class Assembly:
         dims: list[Any] = [each[0] if len(set(each)) == 1 else None for each in self._examples.dims(value)]
         if stream is not None:
             stride = int(stream.stride)
-            name = f"{'later_' * bool(stream.skipped)}steps"
+            name = "later_steps" if stream.skipped else "steps"
             dims[stream.axis] = stride if self._walk.is_fixed else f"{stride}*{name}".removeprefix("1*")
         return ir.Shape(dims)
 
@@ -234,7 +227,7 @@ class Assembly:
         return None
 
     def _timing(self, outputs: Iterable[ir.Value]) -> dict[str, Any]:
-        """Give each piece the name of the value that it is a part of, and record where in that it lies."""
+        """Name each streamed value after its offline twin, and record its stride and delay so that the two compare."""
         walk, alive = self._walk, ancestors(outputs)
         groups: dict[str, dict[str, Any]] = {}
         noise, tail = {}, self._plan.tail

@@ -1,4 +1,4 @@
-"""Spares the later layers the steps before the clip's start, which bring the first output sooner too.
+"""Lets later layers skip the steps that hold only look-ahead, so that the first output comes sooner.
 
 After a stack with much look-ahead, the first steps hold no frame of the clip. Where all that follows reads one
 stream, the first piece drops those steps from it, and the rest of the graph runs on a clock that starts later.

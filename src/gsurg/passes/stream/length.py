@@ -16,6 +16,7 @@ _GRID = np.concatenate([np.arange(_DENSE), *(np.arange(3) + 3**power for power i
     float
 )
 _MOST_TERMS = 200
+"""A formula that does not simplify can double with each layer, and every step evaluates it on the whole grid."""
 
 
 class Intractable(Exception):

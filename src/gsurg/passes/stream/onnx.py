@@ -40,7 +40,8 @@ def run(
     if not (plan.is_worthwhile or (force and plan.share)):
         raise CheckError(report.refusal(plan))
 
-    for node in plan.walk.drifting[:1]:
+    if plan.walk.drifting:
+        node = plan.walk.drifting[0]
         context.budget(_DRIFTING_SNR)
         context.note(
             f"offline, the {describe_node(node)} rounds its positions ever more coarsely as the clip goes on. "

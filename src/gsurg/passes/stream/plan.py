@@ -1,7 +1,7 @@
 """Divides a graph into a first graph that runs once and a part that streams, and settles the strides."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
@@ -34,7 +34,7 @@ class Plan:
     outputs: dict[ir.Value, Stream] = field(default_factory=dict)
     """The outputs that come in pieces, each at the delay at which it is given."""
     whole: list[ir.Value] = field(default_factory=list)
-    """Those that the last piece gives."""
+    """The outputs without a time axis, which come with the last piece."""
     tail: int = 0
     """The steps that must follow the input's last."""
 
@@ -65,7 +65,7 @@ class Plan:
 
 
 def make_plan(graph: ir.Graph, examples: Examples, known_strides: Mapping[str, Fraction]) -> Plan:
-    """Walk the graph until nothing more is in the way. A step is then the least that gives whole frames."""
+    """Walk the graph until every node streams or is in the first graph, and every stride is a whole number."""
     first: set[ir.Node] = set()
     blocked: dict[ir.Node, str] = {}
     strides = known_strides
@@ -74,9 +74,7 @@ def make_plan(graph: ir.Graph, examples: Examples, known_strides: Mapping[str, F
         try:
             moved = _go_through(plan)
         except Rescale as found:
-            strides = {
-                name: each * found.factor ** (name in found.variables) for name, each in walk.strides.items()
-            }
+            strides = walk.strides | {name: walk.strides[name] * found.factor for name in found.variables}
             continue
         blocked |= walk.blocked
         if moved := moved or set(_better_run_once(plan)):
@@ -84,16 +82,19 @@ def make_plan(graph: ir.Graph, examples: Examples, known_strides: Mapping[str, F
             first = first | {node for node in needed if node.outputs[0] not in examples.constants}
             strides = known_strides
             continue
-        found_strides = [stream.stride for stream in (*walk.streams.values(), *walk.computed)] or [
-            Fraction(1)
-        ]
-        scale = Fraction(
-            math.lcm(*(each.denominator for each in found_strides)),
-            math.gcd(*(each.numerator for each in found_strides)),
-        )
+        scale = _to_smallest_integers([stream.stride for stream in (*walk.streams.values(), *walk.computed)])
         if scale == 1:
             return plan
         strides = {name: each * scale for name, each in walk.strides.items()}
+
+
+def _to_smallest_integers(strides: Sequence[Fraction]) -> Fraction:
+    """Find the factor that makes all strides whole numbers with no common divisor."""
+    if not strides:
+        return Fraction(1)
+    return Fraction(
+        math.lcm(*(each.denominator for each in strides)), math.gcd(*(each.numerator for each in strides))
+    )
 
 
 def with_fixed_piece(plan: Plan, steps: int) -> Plan:

@@ -17,7 +17,7 @@ from gsurg.surgery.storage import meta
 from gsurg.surgery.storage.scratch import Scratch
 
 _ALONG_TIME = ("Conv", "Pool", "LSTM", "GRU", "RNN", "STFT", "Col2Im")
-"""A model with none of these in its operators' names is not run to measure it."""
+"""Parts of the names of operators that work along time. A model with none has no timing worth measuring."""
 _MOST_BYTES = 200e6
 """Measuring runs the model a few times, which on a larger one takes too long for a look at it."""
 

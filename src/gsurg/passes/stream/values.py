@@ -54,7 +54,7 @@ class Stream:
     stride: Fraction
     """The frames in one step."""
     delay: int
-    """The least at which it can be read. Padding in front lowers it, and can make a view's negative."""
+    """The frames by which it lags the input. Padding in front lowers that, and can make a view's negative."""
     length: Length
     read: Callable[[Writer, Window], ir.Value]
     taps: Sequence[Tap] = ()

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _NEAR_STEPS, _FAR_STEPS = np.arange(1024), 1 << 30
 """The lengths of a clip, in steps, at which a stream's length is compared with its stride."""
 _LARGEST_STRIDE = 10**5
+"""The largest denominator tried when a measured stride is read as a fraction. Hop lengths are far smaller."""
 
 
 class Rescale(Exception):
@@ -79,6 +80,7 @@ class Walk:
             self.sources[value] = self.streams[value] = source
 
     def _guessed_stride(self, sizes: Series) -> Fraction:
+        """Guess an input's stride from how its length grew beside the earlier inputs'. `Rescale` corrects it."""
         slopes = []
         for source in self.sources.values():
             own = self.examples.dims(source.like)[source.axis]

@@ -42,6 +42,7 @@ _FROM_LENGTHS: dict[str, Rule] = {
 }
 """The operators that make a time axis from a length."""
 FOLLOWS = "it reads a value that has two time axes"
+"""Why the nodes behind an attention's scores are blocked. Reports leave them out, and name only the cause."""
 
 
 def visit(node: ir.Node, walk: Walk) -> None:

@@ -34,22 +34,26 @@ class Frames:
 def filled(x: Stream, left: int, right: Size, fill: Any, walk: Walk) -> Stream:
     """Pad a stream with a number or a value. A negative amount cuts."""
     is_zero = not isinstance(fill, ir.Value) and fill == 0
-    places: list[Size] = [0] if left > 0 and not (is_zero and x.starts_silent) else []
-    places += [x.length] if largest(right) > 0 else []
+    places: list[Size] = []  # the ends of the clip beyond which frames must be replaced
+    if left > 0 and not (is_zero and x.starts_silent):
+        places.append(0)
+    if largest(right) > 0:
+        places.append(x.length)
 
     def masked(writer: Writer, window: Window) -> ir.Value:
         frames = x.read(writer, window)
         tests = [writer.precedes(x, window, place) for place in places]
-        if tests[1:]:
+        if len(tests) == 2:
             return writer.filled(frames, x, writer.op("Xor", *tests), fill)
         if tests:
             return writer.filled(frames, x, writer.op("Not", *tests) if places == [0] else tests[0], fill)
         return frames
 
     delay = walk.within_clip(x) if x.length in places else x.delay
-    view = replace(
-        x, delay=delay, read=masked, is_finite=x.is_finite or len(places) == 2, starts_silent=False
-    )
+    # A fill that is computed could be anything. Max pooling is often padded with minus infinity.
+    fills_finitely = not places or (not isinstance(fill, ir.Value) and math.isfinite(fill))
+    is_finite = fills_finitely and (x.is_finite or len(places) == 2)
+    view = replace(x, delay=delay, read=masked, is_finite=is_finite, starts_silent=False)
     if places and is_zero and x in walk.computed:  # state starts as zeros, so one mask serves every reader
         if (key := (x, repr(places))) not in walk.silenced:
             walk.silenced[key] = computed(view, walk)
@@ -66,7 +70,8 @@ def filled(x: Stream, left: int, right: Size, fill: Any, walk: Walk) -> Stream:
 
 def silenced(x: Stream, walk: Walk, *, before: bool, after: bool) -> Stream:
     """Return a stream that reads as zeros before the clip, or after it. That is padding, cut off again."""
-    return replace(filled(filled(x, before, after, 0, walk), -before, 0, 0, walk), length=x.length)
+    left, right = int(before), int(after)
+    return replace(filled(filled(x, left, right, 0, walk), -left, 0, 0, walk), length=x.length)
 
 
 def spliced(

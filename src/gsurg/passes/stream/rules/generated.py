@@ -96,10 +96,8 @@ def padded_constant(node: ir.Node, walk: Walk) -> None:
     """A few frames that are padded by the clip's length on one side, as the factors for a waveform's edge are."""
     data, result = node.inputs[0], node.outputs[0]
     assert data is not None
-    [axis], amounts = (
-        walk.examples.time_axes(result),
-        pad_amounts(node, walk, len(walk.examples.dims(result))),
-    )
+    [axis] = walk.examples.time_axes(result)
+    amounts = pad_amounts(node, walk, len(walk.examples.dims(result)))
     left, right = amounts.pop(axis)
     is_constant = attribute(node, "mode", "constant") == "constant"
     if not is_constant or 0 not in (left, right) or any(each != [0, 0] for each in amounts):

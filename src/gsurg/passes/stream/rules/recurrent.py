@@ -29,7 +29,8 @@ def recurrent(node: ir.Node, walk: Walk) -> None:
     if attribute(node, "direction", "forward") != "forward":
         raise Blocked(_BACKWARD)
     x, lengths = walk.stream(data), operand(node, _LENGTHS)
-    lengths = None if lengths in walk.sizes else lengths  # every row then has the clip's length
+    if lengths is not None and lengths in walk.sizes and _covers_the_clip(lengths, x, walk):
+        lengths = None
     walk.require_held(lengths, *node.inputs[1:_LENGTHS], *node.inputs[_STATE:])
     require(apply("greater", x.length, 0))
     finals = [value for value in node.outputs[1:] if value.uses() or value.is_graph_output()]
@@ -44,6 +45,12 @@ def recurrent(node: ir.Node, walk: Walk) -> None:
     return walk.then(
         lambda writer: writer.held.update(zip(node.outputs[1:], layer(writer)[1:], strict=False))
     )
+
+
+def _covers_the_clip(lengths: ir.Value, x: Stream, walk: Walk) -> bool:
+    """Tell whether a `sequence_lens` that is computed from sizes gives every row the clip's length."""
+    in_examples = zip(walk.examples.contents(lengths) or (), walk.in_examples(x.length), strict=False)
+    return all((rows == frames).all() for rows, frames in in_examples)
 
 
 class _Layer:

@@ -17,21 +17,12 @@ from gsurg.surgery.graph.onnx.graphs import RANDOM_OPS, attribute, op, reads
 _OPAQUE = object()
 """An element that depends on the clip's length by no formula that is followed here, such as batch times length."""
 _MOST_ELEMENTS = 64
-_AS_IN_FORMULAS = (
-    "Abs",
-    "Add",
-    "And",
-    "Ceil",
-    "Equal",
-    "Floor",
-    "Greater",
-    "Max",
-    "Min",
-    "Mul",
-    "Neg",
-    "Not",
+"""A tensor of sizes has an element for each axis or row. Anything larger is data."""
+_AS_IN_FORMULAS = frozenset(
+    {"Abs", "Add", "Ceil", "Floor", "Max", "Min", "Mul", "Neg", "Round", "Sub"}
+    | {"And", "Equal", "Greater", "Not", "Or", "Where"}
 )
-_AS_IN_FORMULAS += ("Or", "Round", "Sub", "Where")  # type: ignore[assignment]
+"""The operators that `host.formula` has under the same name, in lower case."""
 
 
 def measure(node: ir.Node, walk: Walk) -> None:

@@ -16,7 +16,7 @@ from gsurg.passes.stream.writer import Writer
 from gsurg.surgery.graph.onnx.graphs import attribute, op, operand
 
 _LARGEST_DIVISOR = 4096
-"""Of a Resize's scale, which is a float that stands for a fraction."""
+"""The largest denominator tried when a Resize's float scale is read as a fraction."""
 
 
 class _Geometry(NamedTuple):
@@ -139,7 +139,8 @@ def resize(node: ir.Node, walk: Walk) -> None:
     up, down = factor.numerator, factor.denominator
     context = _resize_context(node, factor) * down
     view = padded(x, context, context + down - 1, "edge", walk) if context else x
-    if attribute(node, "mode", "nearest") != "nearest" and up & (up - 1):
+    is_power_of_two = up.bit_count() == 1  # float32 then holds every position exactly
+    if attribute(node, "mode", "nearest") != "nearest" and not is_power_of_two:
         walk.drifting.append(node)
     margin, sizes = context * up // down, walk.dims(result)
 
@@ -175,9 +176,8 @@ def _resize_factor(node: ir.Node, x: Stream, walk: Walk) -> tuple[Fraction, bool
         factor = Fraction(*(walk.examples.dims(each)[x.axis][0] for each in (node.outputs[0], x.like)))
         excess = length * factor.denominator - x.length * factor.numerator
         if excess == 0 or (isinstance(excess, Length) and not walk.in_examples(excess).any()):
-            walk.equal_lengths += (
-                [] if excess == 0 else [(length * factor.denominator, x.length * factor.numerator)]
-            )
+            if excess != 0:  # the two come from different inputs, so they are compared at run time
+                walk.equal_lengths.append((length * factor.denominator, x.length * factor.numerator))
             return factor, False
     raise Blocked("its scale depends on the clip's length")
 
