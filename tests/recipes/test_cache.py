@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -144,6 +145,29 @@ def test_all_that_a_users_pass_reads_is_noticed(run, monkeypatch):
         edit(1)
         assert rerun(run(None)) == ["mine.py:tag", "output"]
         assert onnx.load("a.onnx").metadata_props[0].value.count("1") == count
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="there is no /dev/shm")
+def test_a_file_in_shared_memory_is_noticed(run):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        word = Path(folder, "word.txt")
+        Path("mine.py").write_text(
+            f"def tag(model):\n    model.metadata_props['tag'] = open('{word}').read()\n"
+        )
+        for text in ("old", "new"):
+            word.write_text(text)
+            assert run(SMALL.replace("fp16", "mine.py:tag")).code == 0
+            assert onnx.load("a.onnx").metadata_props[0].value == text
+
+
+@pytest.mark.slow
+def test_a_users_pass_that_edits_only_annotations_is_not_lost(run):
+    Path("mine.py").write_text(
+        "def tag(model):\n    for node in model.graph:\n        node.doc_string = 'mine'\n"
+    )
+    assert run(SMALL.replace("fp16", "mine.py:tag")).code == 0
+    assert {node.doc_string for node in onnx.load("a.onnx").graph.node} == {"mine"}
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from gsurg.recipes.cache import Cache
 from gsurg.surgery.errors import Error
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.run.protocol import Call
+from gsurg.surgery.run.report import Stage
 from gsurg.surgery.run.route import Leg
 from gsurg.surgery.run.state import RunState
 from gsurg.surgery.storage.scratch import Scratch
@@ -43,7 +44,7 @@ class StageCache:
     def resume(
         self, start: RunState, plan: Sequence[Leg], load: Callable[[Path], Program], kept: Path | None
     ) -> tuple[int, RunState] | None:
-        self._load, self._input, self._kept = load, start.program, kept
+        self._load, self._input, self._kept, self._plan = load, start.program, kept, plan
         self._stored_of_kept: set[str] = set()
         self._program, self._stages = start.program, 1
         self._legs_of[start.program] = 0
@@ -72,8 +73,7 @@ class StageCache:
     def record(self, legs: int, state: RunState) -> None:
         program, new_stages = state.program, state.stages[self._stages :]
         (folder := self._scratch.path / f"stage-{legs}").mkdir()
-        # Without checks, a pass works in place, and leaves no earlier program to go back to.
-        if all(stage.status == "unchanged" for stage in new_stages) and (state.verifier or not new_stages):
+        if self._left_it_alone(legs, new_stages, is_checked=state.verifier is not None):
             state.program = self._program
         elif program.level in _MODELS:
             try:
@@ -94,6 +94,15 @@ class StageCache:
         files = {file.name: file for file in folder.iterdir()} | self._newly_kept()
         self._cache.store(self._keys[legs], files, {"keeps": self._kept is not None}, reads)
         (folder / _STATE).unlink()
+
+    def _left_it_alone(self, legs: int, stages: Sequence[Stage], *, is_checked: bool) -> bool:
+        """Tell whether the program from before this step can stand for its result, which spares storing one."""
+        if not stages:
+            return True
+        # Without checks, a pass works in place. A user's pass may edit what no status counts, such as doc strings.
+        if not is_checked or id(self._plan[legs - 1]) in self._code:
+            return False
+        return all(stage.status == "unchanged" for stage in stages)
 
     def _restore(self, legs: int) -> RunState | None:
         entry, folder = self._cache.find(self._keys[legs]), self._scratch.path / f"resumed-{legs}"

@@ -33,6 +33,7 @@ from gsurg.surgery.worker import Worker
 from gsurg.targets import SUFFIXES
 
 _CACHE_MB = 20_000
+"""Room for several stages of a large model. The cache is deleted with the draft."""
 _TAKEN_FROM_A_RUN = (
     "model",
     "target",
@@ -42,16 +43,19 @@ _TAKEN_FROM_A_RUN = (
     "verify",
     *SampleSettings.declared(),
 )
-"""A run folder may come from anywhere, so it cannot say where to write or what to trust."""
+"""The keys of a run's job that a draft inherits. A run folder may come from anywhere, so where to write and
+what to trust are not among them."""
 
 
 class Draft:
     def __init__(self, folder: Path, keys: dict[str, Any], passes: Sequence[str], output: Path) -> None:
-        """`keys` are the job's others, with paths from `folder`. The names of new files derive from `output`."""
+        """`keys` is the job without its passes, with paths relative to `folder`. Saves are named after `output`."""
         self.passes = tuple(passes)
         self._folder, self._keys, self._output = folder, keys, output
         self._scratch, self._runs = Scratch(), itertools.count()
         self._worker: Worker | None = None
+        self._saved_stem: str | None = None
+        """The name under which this draft was saved. Later saves replace those files."""
 
     @classmethod
     def of(cls, opened: Path, stages: Sequence[Snapshot], settings: RunSettings, target: str | None) -> Self:
@@ -80,12 +84,14 @@ class Draft:
     def write_model(self, passes: Sequence[str], working: Callable[[str], None]) -> tuple[Path, str]:
         """Return the model's path, and the last line of its run."""
         job = self._job(passes)
+        self._saved_stem = job.output.stem
         return self._folder / job.output, self._carry_out(job, working)["summary"]
 
     def write_recipe(self, passes: Sequence[str]) -> Path:
         file = self._file(passes)
         Reader(file)  # what would not run is not written
         write_text(file.path, file.text)
+        self._saved_stem = file.path.stem
         return file.path
 
     def close(self) -> None:
@@ -93,9 +99,8 @@ class Draft:
             self._worker.close()
         self._scratch.__exit__()
 
-    @cached_property
-    def _stem(self) -> str:
-        """A name that no file has yet. Later saves of this draft replace the earlier ones."""
+    def _free_stem(self) -> str:
+        """Find a name that no file has now. Files may appear while the user edits, as from a second inspector."""
         base = f"{self._output.stem.partition('.edited')[0]}.edited"
         stems = (f"{base}-{number}" if number > 1 else base for number in itertools.count(1))
         taken = os.listdir(self._folder)
@@ -106,14 +111,10 @@ class Draft:
         suffix = SUFFIXES.get(self._keys.get("target", ""), self._output.suffix.lower())
         if suffix not in (".onnx", ".pte"):
             suffix = route.usual_suffix(Path(self._keys["model"]), calls)
-        job = {
-            "model": self._keys["model"],
-            "passes": list(passes),
-            **self._keys,
-            "output": self._stem + suffix,
-        }
-        values = {"version": VERSION, "jobs": {self._stem.partition(".")[0] or "model": job}}
-        return TomlFile(self._folder / f"{self._stem}.toml", tomli_w.dumps(values), values, [])
+        stem = self._saved_stem or self._free_stem()
+        job = {"model": self._keys["model"], "passes": list(passes), **self._keys, "output": stem + suffix}
+        values = {"version": VERSION, "jobs": {stem.partition(".")[0] or "model": job}}
+        return TomlFile(self._folder / f"{stem}.toml", tomli_w.dumps(values), values, [])
 
     def _job(self, passes: Sequence[str]) -> JobSpec:
         return next(iter(Reader(self._file(passes)).recipe.jobs.values()))
@@ -135,7 +136,7 @@ def _run_in(_: None, folder: Path, job: JobSpec, cache: Cache, **callbacks: Any)
 
 
 def _job_of_run(run: Path, stages: Sequence[Snapshot]) -> dict[str, Any]:
-    """Read a run's job. Where its files are gone, those that the run folder kept stand in."""
+    """Read a run's job. If its model or inputs are gone, use the copies in the run folder."""
     if (job := read_job(run)) is None:
         raise InputError(f"{run} does not record its command. Run gsurg again, or inspect the model itself.")
     folder, first = Path(os.path.relpath(run.resolve() / job["folder"])), stages[0]

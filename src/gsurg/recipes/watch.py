@@ -16,14 +16,8 @@ from typing import Any
 import gsurg
 from gsurg.recipes.cache import UNTRACKED
 
-_LIBRARIES = (
-    sysconfig.get_path("stdlib"),
-    str(Path(gsurg.__file__).parent),
-    "/proc/",
-    "/sys/",
-    "/dev/",
-    "/etc/",
-)
+# Not /dev, since models are kept in /dev/shm. Devices are left out for being no regular files.
+_SYSTEM_FOLDERS = (sysconfig.get_path("stdlib"), *gsurg.__path__, "/proc", "/sys", "/etc")
 _NOT_THE_USERS = ("site-packages", "dist-packages", "__pycache__", ".gsurg-tmp-")
 # Each of these two matches any use, and captures the name or path only where the code spells it out.
 _ENVIRONMENT = re.compile(
@@ -37,7 +31,8 @@ class Watch:
     """An audit hook cannot be removed, so this belongs in a job's own process."""
 
     def __init__(self, ignored: Iterable[Path]) -> None:
-        self._ignored = [path.absolute() for path in ignored]
+        folders = [*map(Path, _SYSTEM_FOLDERS), *ignored]
+        self._ignored = tuple(f"{folder.absolute()}{os.sep}" for folder in folders)
         self._opened: set[str] | None = None
         self._is_hooked = False
 
@@ -73,8 +68,9 @@ class Watch:
                 self._opened.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
 
     def _is_users(self, path: Path) -> bool:
-        is_library = str(path).startswith(_LIBRARIES) or any(part in str(path) for part in _NOT_THE_USERS)
-        return not is_library and not any(map(path.is_relative_to, self._ignored)) and os.path.isfile(path)  # noqa: PTH113
+        if any(part in str(path) for part in _NOT_THE_USERS) or str(path).startswith(self._ignored):
+            return False
+        return os.path.isfile(path)  # noqa: PTH113
 
 
 def _safetensors_in(source: str, folder: Path) -> set[str]:
