@@ -202,6 +202,20 @@ def test_bad_input_writes_nothing(cli, arguments, code, cause):
     assert [path.name for path in Path().glob("m*")] == ["m.onnx"] and ops("m.onnx") == ["Tanh", "Neg"]
 
 
+def test_the_given_inputs_are_not_replaced(cli):
+    onnx.save(chain("Tanh", "Neg"), "m.onnx")
+    np.savez("bug.inputs.npz", v0=noise(3, 8))
+    given = Path("bug.inputs.npz").read_bytes()
+    outcome = cli("reduce", "m.onnx", "--check", "true {}", "--inputs", "bug.inputs.npz", "-o", "bug.onnx")
+    assert outcome.code == 2 and "would replace bug.inputs.npz" in outcome.err
+    assert Path("bug.inputs.npz").read_bytes() == given
+
+
+def test_an_input_may_have_any_name(reduced):
+    source = model("g (float[4] file) => (float[4] y) { s = Sin(file)  y = Neg(s) }")
+    assert list(reduced(source, having("Sin"))[1]) == ["file"]
+
+
 def test_an_interrupted_search_leaves_the_smallest_so_far(reduced, tmp_path):
     def impatient(source, _):
         if len(source.graph.node) < 12:

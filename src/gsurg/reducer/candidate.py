@@ -1,6 +1,7 @@
 """A version of the model that may still show the fault, with the inputs that it runs on."""
 
 import re
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,7 +50,7 @@ class Candidate:
         return self.program.defect() is None
 
     def is_as_sound_as(self, earlier: "Candidate") -> bool:
-        """Tell whether it has no defect of its own, on which a test would fail for the wrong reason."""
+        """Tell whether the cut added no new defect, on which a test would fail for the wrong reason."""
         return (self.is_valid or not earlier.is_valid) and self.cpu_error in (None, earlier.cpu_error)
 
     def changed_to(self, model: ir.Model, feeds: Arrays | None = None) -> "Candidate":
@@ -64,10 +65,11 @@ class Candidate:
 
     def save(self, path: Path) -> list[Path]:
         """Write the model and its inputs into an empty folder, and return the files with the model's last."""
-        feeds = {
-            name: each.astype(str) if each.dtype == object else each for name, each in self.feeds.items()
-        }
-        np.savez(inputs_path(path), allow_pickle=False, **feeds)
+        # np.savez takes the arrays as keywords, and so fails on an input that is named `file`.
+        with zipfile.ZipFile(inputs_path(path), "w") as archive:
+            for name, array in self.feeds.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, array.astype(str) if array.dtype == object else array, allow_pickle=False)
         return [*self.program.save(path, external_data=False), inputs_path(path), path]
 
 

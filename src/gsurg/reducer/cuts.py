@@ -71,7 +71,8 @@ def between(candidate: Candidate, first: str, last: str) -> set[str]:
         if key_of(node) == first or not reached.isdisjoint(reads(node)):
             reached.update(node.outputs)
             after.append(node)
-        ends += node.outputs if key_of(node) == last else []
+        if key_of(node) == last:
+            ends += node.outputs
     return {first, last, *map(key_of, graphs.ancestors(ends).intersection(after))}
 
 
@@ -177,7 +178,7 @@ def _declare(candidate: Candidate, outputs: Sequence[ir.Value]) -> bool:
 
 
 def _give_type(value: ir.Value, info: ValueInfo, example: Any) -> None:
-    """A size that varies in the model stays open, since a runtime may take another path for a fixed one."""
+    """Set a value's type and shape. Dynamic sizes stay so, since a runtime may take another path for fixed ones."""
     dims = None if info.shape is None else [size if isinstance(size, int) else None for size in info.shape]
     if isinstance(example, np.ndarray):
         value.dtype = ir.DataType.from_numpy(example.dtype)

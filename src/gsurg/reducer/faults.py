@@ -22,6 +22,7 @@ _NOT_STARTED = (126, 127, 9009)
 _HARMLESS = (
     """<ir_version: 8, opset_import: ["": 17]> g (float[1,2,4] x) => (float[1,2,4] y) {{ y = {}(x) }}"""
 )
+"""A model of one operator. A command that fails even on these is broken, and would reduce any model to nothing."""
 
 
 class Fault(Protocol):
@@ -30,7 +31,7 @@ class Fault(Protocol):
     """What the last candidate that failed did."""
 
     def find_in(self, originals: Sequence[Candidate]) -> Candidate:
-        """Return the first that fails, of the model on each of its samples. Raises Error if there is none."""
+        """Return the first of `originals`, the whole model on each sample, that fails. Raises Error if none does."""
 
     def shows_in(self, candidate: Candidate) -> bool: ...
 

@@ -1,6 +1,6 @@
 """Reads the model, reduces it, and writes the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.storage.scratch import Scratch
 
 _MOST_SAMPLES = 8
-"""Each that shows no fault costs a test of the whole model."""
+"""The most samples on which the fault is looked for. Each that does not show it costs a test of the whole model."""
 
 
 def reduce(
@@ -25,6 +25,8 @@ def reduce(
     """Return what `--json` prints. If it is interrupted, the smallest model so far is written all the same."""
     with Scratch() as scratch:
         program = _load(model, output, scratch)
+        _check_output(output, [*program.files, *settings.files])
+        output.parent.mkdir(parents=True, exist_ok=True)
         working("testing the whole model")
         start = fault.find_in([Candidate(program, feeds) for feeds in _samples(program, settings)])
 
@@ -63,11 +65,15 @@ def _load(model: Path, output: Path, scratch: Scratch) -> OnnxProgram:
         )
     if output.suffix.lower() != ".onnx" or output.is_dir():
         raise InputError(f"-o {output} must name an .onnx file.")
-    program = OnnxProgram.from_file(model, scratch, alone=True)
-    if output.resolve() in [path.resolve() for path in program.files]:
-        raise InputError(f"-o {output} would replace the model itself. Choose another name.")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    return program
+    return OnnxProgram.from_file(model, scratch, alone=True)
+
+
+def _check_output(output: Path, sources: Sequence[Any]) -> None:
+    """Raise InputError if writing would replace a file that the model or its inputs were read from."""
+    files = [Path(each) for each in sources if isinstance(each, str | Path)]
+    for written in (output, inputs_path(output)):
+        if written.exists() and any(each.exists() and written.samefile(each) for each in files):
+            raise InputError(f"-o {output} would replace {written}, which reduce reads. Choose another name.")
 
 
 def _samples(program: OnnxProgram, settings: SampleSettings) -> list[Arrays]:

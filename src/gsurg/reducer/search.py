@@ -1,4 +1,4 @@
-"""Chooses the candidates to test. Tests are dear, so each node that the fault needs is found by bisection."""
+"""Chooses the candidates to test. Tests are slow, so each node that the fault needs is found by bisection."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial

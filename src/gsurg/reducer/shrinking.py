@@ -15,9 +15,9 @@ from gsurg.surgery.graph.values import CONTENT_ELEMENTS
 
 _COUNTING_ATTRIBUTES = ("group", "hidden_size", "split", "K", "N")
 _LITTLE_DATA = 256
-"""Elements. A tensor up to this size is not worth a test of its own, and may as well stand in the model."""
+"""A tensor of up to this many elements is not worth shrinking, and is small enough to become a constant."""
 _PATTERN = 61
-"""A prime, so that the rows of a matrix that repeats this many numbers still differ."""
+"""How many numbers a large weight is filled with, over and over. It is prime, so that the rows still differ."""
 
 
 def sizes(candidate: Candidate) -> list[int]:
@@ -35,7 +35,7 @@ def sizes(candidate: Candidate) -> list[int]:
 def resized(candidate: Candidate, old: int, new: int, *, multiples: bool) -> Candidate:
     """Shorten each axis of one length, and change that number where the graph spells it out.
 
-    With `multiples`, those shrink in proportion, as the four gates of an LSTM must.
+    With `multiples`, axes that are a multiple of that length shrink in proportion, as the four gates of an LSTM must.
     """
 
     def scaled(size: Any) -> Any:
