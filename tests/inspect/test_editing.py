@@ -83,7 +83,7 @@ async def test_each_kind_of_edit_is_a_pass_and_can_be_undone(cli):
         assert "Nothing was changed" in await user.press("a", *"rename:nobody=z", "enter")
         await user.press("escape", "W")
         await user.press("R")
-    assert ops("m.edited.onnx") == ["Mul", "Tanh"]
+    assert ops("m.edited.onnx") == ["Identity", "Mul", "Tanh"]  # the Identity gives the pinned gain
     assert interface("m.edited.onnx") == ({"signal": [3, 4]}, {"t": [3, 4]})
     np.testing.assert_allclose(
         run("m.edited.onnx", signal=noise(3, 4))["t"], np.tanh(2 * noise(3, 4)), atol=1e-6
@@ -98,6 +98,17 @@ async def test_saving_replaces_no_file_that_was_there(halved):
     async with inspecting(halved) as user:
         assert "out.edited-2.toml" in await user.press("R")
     assert Path("out.edited.toml").read_text() == "mine"
+
+
+@synchronous
+async def test_saving_replaces_no_file_that_came_during_the_edits(halved):
+    async with inspecting(halved) as user:
+        assert "Checked" in await user.press("a", *"rename:x=signal", "enter")
+        Path("out.edited.onnx").write_text("mine")
+        await user.press("W")
+        await user.press("R")
+    assert Path("out.edited.onnx").read_text() == "mine"
+    assert "signal" in interface("out.edited-2.onnx")[0] and Path("out.edited-2.toml").exists()
 
 
 @pytest.mark.hub

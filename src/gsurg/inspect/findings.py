@@ -36,8 +36,7 @@ class Findings:
 
     @classmethod
     def of(cls, stages: Sequence[Snapshot], a: int, b: int, numerics: Numerics | None = None) -> "Findings":
-        """Compare stage `a` with `b`, or describe one if they are equal. `numerics` defaults to the run's
-        own."""
+        """Compare stage `a` with `b`, or describe one if they are equal. `numerics` default to the run's own."""
         first, second = stages[a], stages[b]
         if a == b:
             return cls(None, second, [second], Matching(), changes.items_of(second.rows), numerics)
@@ -71,8 +70,7 @@ class Findings:
         return self.numerics.surveys[side].sketches if self.numerics else {}
 
     def tightest(self) -> list[tuple[str, Sketch]]:
-        """List B's first value that overflows, if any, and then its values from least float16 headroom to
-        most."""
+        """List B's first value that overflows, if any, and then its values by rising float16 headroom."""
         computed = [(name, each) for name, each in self.sketches(B).items() if name in self.producers[B]]
         broken = [(name, each) for name, each in computed if each.non_finite and self.overflows(name)][:1]
         floats = (pair for pair in computed if pair[1].headroom)

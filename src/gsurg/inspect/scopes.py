@@ -30,7 +30,7 @@ def _nearest(steps: Iterable[tuple[Row, list[str], list[str]]]) -> dict[Row, set
     reaching: dict[str, set[str]] = {}
     found = {}
     for row, sources, targets in steps:
-        scopes = {row.scope} if "/" in row.name else set()
+        scopes = {row.scope} if "/" in row.name else set()  # the legacy exporter's names look like /enc/Conv
         if not (scopes or row.scope):
             scopes = found[row] = {scope for name in sources for scope in reaching.get(name, ())}
         for name in filter(None, targets):

@@ -17,6 +17,9 @@ _NARROWEST_LABEL = 40
 _SAFE_HEADROOM = 4.0
 """Less headroom is shown as a warning. The `fp16` pass asks for the same factor."""
 _LARGE_SHARE = 0.1
+"""A smaller share of the time or the bytes is shown faintly."""
+_LEAST_TIME_SHARE, _LEAST_BYTES = 0.005, 1000
+"""Less is left blank, so that the costly nodes stand out. Such a share would print as 0%."""
 _BY_PRIORITY = ("SNR  ", "alone", "mel gap", "flipped", "time", "bytes", "moved", "fp16", "error", "range")
 
 
@@ -76,11 +79,11 @@ def _heard(title: str, entry: TreeEntry) -> Piece:
 
 def _time(entry: TreeEntry) -> Piece:
     share = entry.time_share
-    return (f"{share:.0%}" if share >= 0.005 else ""), "" if share >= _LARGE_SHARE else look.FAINT
+    return (f"{share:.0%}" if share >= _LEAST_TIME_SHARE else ""), "" if share >= _LARGE_SHARE else look.FAINT
 
 
 def _bytes(total: int, entry: TreeEntry) -> Piece:
-    shown = text.size(entry.bytes) if entry.bytes >= 1000 else ""
+    shown = text.size(entry.bytes) if entry.bytes >= _LEAST_BYTES else ""
     return shown, "" if entry.bytes >= _LARGE_SHARE * total else look.FAINT
 
 
@@ -93,5 +96,6 @@ def _headroom(entry: TreeEntry) -> Piece:
     if entry.overflows:
         return f"{found.non_finite:,} inf" if found and entry.item and found.non_finite else "inf", look.BAD
     factor = found.headroom if found else None
-    style = look.FAINT if not factor or factor >= _SAFE_HEADROOM else look.WARN if factor >= 1 else look.BAD
-    return headroom(factor), style
+    if not factor or factor >= _SAFE_HEADROOM:
+        return headroom(factor), look.FAINT
+    return headroom(factor), look.WARN if factor >= 1 else look.BAD

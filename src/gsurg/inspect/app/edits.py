@@ -17,13 +17,14 @@ class Edit:
     text: str
     place: int
     replaces: bool = False
-    """Whether it takes the place of the pass that is there, and does not go in front of it."""
+    """Whether it replaces the pass at `place`. Otherwise it is inserted there."""
     is_complete: bool = True
     """False if the user is to finish `text`."""
 
     def applied_to(self, passes: Sequence[str]) -> tuple[str, ...]:
         """An edit with no text removes the pass that it replaces."""
-        return *passes[: self.place], *filter(None, [self.text]), *passes[self.place + self.replaces :]
+        later = passes[self.place + 1 :] if self.replaces else passes[self.place :]
+        return *passes[: self.place], *filter(None, [self.text]), *later
 
 
 def name_of(spelling: str) -> str:
@@ -41,7 +42,7 @@ def stages_of(passes: Sequence[str], stages: Sequence[Snapshot]) -> list[int]:
 
 
 def _names(spelling: str) -> Iterator[str]:
-    """A pass from a file has a colon in its name."""
+    """Yield the names that the pass may have. One from a file, as `my.py:square`, has a colon in it."""
     parts = spelling.split(":")
     yield from (parts[0], ":".join(parts[:2]))
 
@@ -71,6 +72,7 @@ def _open(spelling: str) -> str:
 
 
 def _keeping(passes: Sequence[str], declared: dict[str, Pass], entry: TreeEntry | None) -> Iterator[Edit]:
+    """Offer to add the entry to `keep=` of each earlier pass that has that option."""
     if entry is None or not (names := _names_before(entry)):
         return
     what = entry.path or (names[0] if len(names) == 1 else f"these {len(names):,}")
@@ -114,7 +116,7 @@ def _cuts(entry: TreeEntry | None, place: int) -> Iterator[Edit]:
 
 
 def _of_ports(ports: Signature | None, entry: TreeEntry | None, place: int) -> Iterator[Edit]:
-    """Those that the selected entry reads or gives come first."""
+    """Offer edits of inputs, outputs and sizes, first of those that the selected entry reads or gives."""
     if ports is None:
         return
     rows = entry.item.new if entry and entry.item else []

@@ -40,7 +40,7 @@ class Revision:
     passes: Sequence[str]
     data: StageData
     view: View
-    """Where the user was in it last."""
+    """The view that the user last had of it, to which undo returns."""
 
 
 class History:

@@ -108,7 +108,12 @@ class Inspector(App[None]):
         """Show the next or the previous pass. From a span of several passes, show its first or its last."""
         a, b = self.view[:2]
         last = len(self.data.stages) - 1
-        b = min(max(b + by, 0), last) if abs(b - a) <= 1 else min(a, b) + 1 if by > 0 else max(a, b)
+        if abs(b - a) <= 1:
+            b = min(max(b + by, 0), last)
+        elif by > 0:
+            b = min(a, b) + 1
+        else:
+            b = max(a, b)
         self._show_view(View(max(b - 1, 0), b))
 
     def action_move_a(self, by: int) -> None:
@@ -161,12 +166,18 @@ class Inspector(App[None]):
                 on_screen(self._set_status, status.failed(str(error)))
                 return
             on_screen(self.show_verdict)
-            for b in range(1, len(data.stages) if data.stages[0].record is None else 0):
-                for a in {0, b - 1} - {a for a, known in self._bar.snrs if known == b}:
-                    self._bar.snrs[a, b] = data.output_snr(a, b, lambda *_: on_screen(self._bar.refresh))
-                    on_screen(self._bar.refresh)
+            for a, b in self._pairs_without_snr(data):
+                self._bar.snrs[a, b] = data.output_snr(a, b, lambda *_: on_screen(self._bar.refresh))
+                on_screen(self._bar.refresh)
         except (Cancelled, Error):
             return
+
+    def _pairs_without_snr(self, data: StageData) -> list[tuple[int, int]]:
+        """List the figures that the stage bar still lacks: each stage against the first and the previous one."""
+        if data.stages[0].record is not None:  # a run folder has recorded them
+            return []
+        pairs = ((a, b) for b in range(1, len(data.stages)) for a in sorted({0, b - 1}))
+        return [pair for pair in pairs if pair not in self._bar.snrs]
 
     def _show(self, outline: NodeOutline) -> None:
         self._trail.clear()

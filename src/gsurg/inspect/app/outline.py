@@ -151,10 +151,8 @@ class NodeOutline:
             if isinstance(slot, Item):
                 entries.append(self._node(slot, depth))
                 continue
-            children, module = (
-                self._grouped(inside, depth + 1),
-                ".".join(inside[0].scope.split(".")[: depth + 1]),
-            )
+            children = self._grouped(inside, depth + 1)
+            module = ".".join(inside[0].scope.split(".")[: depth + 1])
             effect = self.findings.blame.modules.get(module) if self.findings.blame else None
             if len(children) > 1:
                 entries.append(TreeEntry(slot, "module", path=module, children=children, effect=effect))
@@ -237,7 +235,7 @@ def _with_repeats_folded(entries: list[TreeEntry]) -> list[TreeEntry]:
     for _, group in groupby(entries, key=pattern):
         alike = list(group)
         label = f"{alike[0].label} to {alike[-1].label}"
-        folded.append(TreeEntry(label, "repeat", children=alike) if alike[1:] else alike[0])
+        folded.append(TreeEntry(label, "repeat", children=alike) if len(alike) > 1 else alike[0])
     return folded
 
 

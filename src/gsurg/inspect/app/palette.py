@@ -92,7 +92,8 @@ class Palette(ModalScreen[Edit | None]):
             return
         words, self._begun = typed.lower().split(), self._edits[-1]
         found = [edit for edit in self._edits if all(w in f"{edit.text} {edit.title}".lower() for w in words)]
-        self._shown = sorted(found, key=lambda edit: name_of(edit.text) != typed.strip())
+        # A pass whose whole name was typed comes first.
+        self._shown = sorted(found, key=lambda edit: [name_of(edit.text)] != words)
         self._list.set_options(list(map(_line, self._shown)))
         self._list.highlighted = 0 if self._shown else None
 

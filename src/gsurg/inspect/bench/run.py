@@ -62,11 +62,10 @@ def benchmark(
             rounds += 1
 
         models = [timer.report(None if timer is timers[0] else timers[0]) for timer in timers]
-        for timer, report in (
-            zip(timers, models, strict=True) if settings.operators and not settings.runtime else ()
-        ):
-            working(f"profiling {report['model']}")
-            report["operators"] = timer.operators(scratch.path)
+        if settings.operators and not settings.runtime:
+            for timer, report in zip(timers, models, strict=True):
+                working(f"profiling {report['model']}")
+                report["operators"] = timer.operators(scratch.path)
     return {"ok": True, "runs": rounds, "threads": settings.threads, "models": models}
 
 

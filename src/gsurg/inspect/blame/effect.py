@@ -12,7 +12,7 @@ class Effect:
     """How A's outputs change when one part is computed as B does it."""
 
     snr: float
-    """The lowest of any output."""
+    """The lowest SNR of any output."""
     heard: Heard = NO_LIMITS
 
     def rank(self) -> tuple[bool, float, float]:
@@ -27,10 +27,10 @@ class Effect:
 class Blame:
     sample: str
     changed: int
-    """How many nodes compute something else in B, of which `nodes` has those that were measured."""
+    """How many nodes compute something else in B."""
     modules: dict[str, Effect] = field(default_factory=dict)
     nodes: list[tuple[Row, Effect]] = field(default_factory=list)
-    """Each is a node of A."""
+    """The nodes of A that were measured alone."""
 
     def ranked_modules(self) -> list[tuple[str, Effect]]:
         return sorted(self.modules.items(), key=lambda pair: pair[1].rank())

@@ -36,6 +36,7 @@ class _Half:
     feeds: Arrays
     sketches: dict[str, Sketch]
     own_names: dict[str, str]
+    """This model's name for each value of A."""
 
     def __post_init__(self) -> None:
         self.producers = {name: row for row in self.program.rows() for name in row.outputs if name}
@@ -108,8 +109,9 @@ class Hybrid:
         loose = [name for name in self._outputs if name in self._a.producers and name not in self._pairs]
         own = [port.name for port in self._b.program.signature().outputs]
         paired = {name: self._pairs[name] for name in self._changed}
-        with suppress(RunError, StopIteration):
-            row = self._a.producers[next(iter(loose))]
+        if not loose:
+            return None
+        with suppress(RunError):
             ends = [name for name, each in paired.items() if each in own]
             needed = [*self._b.first_reached(own, self._changed), *ends]
             given = self._a.run(needed, {}) if needed else {}
@@ -117,7 +119,7 @@ class Hybrid:
             raw |= {paired[name]: _like(given[name], self._b.sketches.get(paired[name])) for name in ends}
             result = on_host(self._steps[1].after, raw)
             if shared := {name: each for name, each in result.items() if name in self._truth}:
-                return row, self._judged(self._truth | shared, None)
+                return self._a.producers[loose[0]], self._judged(self._truth | shared, None)
         return None
 
     def _compute(self, names: Sequence[str], from_b: set[str]) -> Arrays:

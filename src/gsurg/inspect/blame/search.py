@@ -18,10 +18,10 @@ from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.verify.metrics import EXACT_SNR
 
 _T = TypeVar("_T")
-_SMALL_MODEL_BYTES = 20_000_000
-_RUNS_SMALL, _RUNS_LARGE = 160, 40
-_MOST_MODULES, _RUNS_OF_NODES = 12, 3
-"""More modules than this, and nodes that lie in none, are first measured in a few consecutive runs."""
+_SMALL_MODEL_BYTES, _RUNS_SMALL, _RUNS_LARGE = 20_000_000, 160, 40
+"""After this many measurements no further part is opened. A small model loads and runs fast, and so gets more."""
+_MOST_MODULES, _CHUNKS = 12, 3
+"""More modules than this, and nodes that lie in none, are first measured in this many chunks of neighbours."""
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class _Part:
     effect: Effect | None = None
 
     def rank(self) -> tuple[bool, float, float]:
-        """One that could not be measured comes last. Its own parts may still run."""
+        """Sort the worst first. A part that could not be measured comes last, since its own parts may still run."""
         return self.effect.rank() if self.effect else (True, 0.0, float("inf"))
 
 
@@ -53,7 +53,8 @@ def search(
         with suppress(Unmeasurable):
             part.effect = hybrid.effect(part.nodes)
             blame.modules |= dict.fromkeys(part.modules, part.effect)
-            blame.nodes += [(part.nodes[0], part.effect)] if len(part.nodes) == 1 else []
+            if len(part.nodes) == 1:
+                blame.nodes.append((part.nodes[0], part.effect))
 
     unopened: list[_Part] = []
     level = _by_module(nodes, 0)
@@ -79,11 +80,10 @@ def _by_module(nodes: Sequence[Row], depth: int) -> list[_Part]:
         groups.setdefault("".join(_path(row)[depth : depth + 1]), []).append(row)
     loose, modules = groups.pop("", []), list(groups.values())
     if len(modules) > _MOST_MODULES:
-        runs = [[row for module in run for row in module] for run in _in_runs(modules)]
-        parts = [_Part(run) for run in runs]
+        parts = [_Part([row for module in chunk for row in module]) for chunk in _in_chunks(modules)]
     else:
         parts = [_Part(module, _modules_of(module, depth)) for module in modules]
-    return parts + [_Part(run) for run in _in_runs(loose)]
+    return parts + [_Part(chunk) for chunk in _in_chunks(loose)]
 
 
 def _modules_of(nodes: Sequence[Row], depth: int) -> list[str]:
@@ -91,8 +91,8 @@ def _modules_of(nodes: Sequence[Row], depth: int) -> list[str]:
     return [".".join(path[:end]) for end in range(depth + 1, len(path) + 1)]
 
 
-def _in_runs(items: Sequence[_T]) -> list[Sequence[_T]]:
-    size = -(-len(items) // _RUNS_OF_NODES) or 1
+def _in_chunks(items: Sequence[_T]) -> list[Sequence[_T]]:
+    size = -(-len(items) // _CHUNKS) or 1
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 

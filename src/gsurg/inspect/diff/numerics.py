@@ -107,7 +107,7 @@ class DivergenceSearch:
                 and sample is None
                 and (shown not in failing or found.first_divergence() is None)
             ):
-                found = self._trace(shown)
+                found = replace(self._trace(shown), heard=found.heard)
         verdict, fault = self._decided
         found.agree = fault is None and not verdict.is_shapes_only
         if fault is None:

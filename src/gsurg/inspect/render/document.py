@@ -15,7 +15,7 @@ from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.verify.metrics import worst
 
 Document = dict[str, Any]
-_TIGHTEST = 5
+_TIGHTEST = 5  # how many of the values nearest to overflowing are listed
 
 
 def stage(snapshot: Snapshot) -> Document:
