@@ -23,12 +23,13 @@ from gsurg.surgery.samples.family import repeated
 _MOST_RETRACES = 8
 """Each costs a trace and a check. A branch takes up to three: its other side, and a gate on either side."""
 _MOST_FLIPS = 3
-"""Of one line. Several layers may share it, and a size that suits one need not suit the next."""
+"""How often the other side of one line's branch is traced. Layers may share the line, and need different sizes."""
 _LONGEST_SEARCH = 1 << 22
+"""Where a dimension has no upper end, guards are evaluated up to this size: minutes of audio, in samples."""
 _NEARBY = 1 << 12
 """How far beyond a failing size to look for one that also suits the other branches."""
 _SHORTEST_USEFUL_RANGE = 2
-"""As the ratio of its ends. A narrower one lies between two multiples of a stride, and is no advice."""
+"""A range is suggested only if its end is this many times its start. Less is the gap between two strides."""
 
 
 def _size_branches(captured: Captured) -> dict[Guard, str]:

@@ -148,7 +148,8 @@ def _with_traced_ranges(
         start, top = ranges[name]
         if top is not None and (top > (high or top) or low > max(start, SMALLEST_TRACED)):
             # The other path may compute the same, as when it skips an empty padding. The check decides.
-            captured.traced_up_to |= {name: high} if high and high < top else {}
+            if high and high < top:
+                captured.traced_up_to[name] = high
             program.range_constraints[symbol] = value_range(max(start, SMALLEST_TRACED), top)
             set_range(sizes[symbol], max(start, SMALLEST_TRACED), top)
         # torch reports 2 as the low end of any dynamic size, so only a higher one comes from the code.

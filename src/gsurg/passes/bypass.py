@@ -54,16 +54,14 @@ def _place(node: ir.Node, wanted: int | None, known: Analysis) -> int:
 
 
 def _may_stand_in(source: ir.Value, result: ir.Value, known: Analysis) -> bool:
-    """Sizes that are not known here are left to the check."""
-    types, shapes = (
-        {known[source].dtype, known[result].dtype} - {None},
-        (known.shape(source), known.shape(result)),
+    """Tell whether two values may have the same type and shape. What is not known here is left to the check."""
+    if len({known[source].dtype, known[result].dtype} - {None}) > 1:
+        return False
+    before, after = known.shape(source), known.shape(result)
+    if before is None or after is None:
+        return True
+    if len(before) != len(after):
+        return False
+    return all(
+        a == b for a, b in zip(before, after, strict=True) if isinstance(a, int) and isinstance(b, int)
     )
-    if shapes[0] is None or shapes[1] is None:
-        return len(types) <= 1
-    numbers = (
-        (a, b)
-        for a, b in zip(shapes[0], shapes[1], strict=False)
-        if isinstance(a, int) and isinstance(b, int)
-    )
-    return len(types) <= 1 and len(shapes[0]) == len(shapes[1]) and all(a == b for a, b in numbers)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -83,8 +82,11 @@ def _assess_file(sampler: Sampler, program: Program, target: Target) -> Assessme
     try:
         run = program.session(runtime=OnnxRuntime(False, providers.choose(["cpu"])))
         cases = []
-        with suppress(*([InputError] if sampler.is_made_up else [])):  # only real inputs run some models
+        try:
             cases = sampler.cases(program)
+        except InputError:
+            if not sampler.is_made_up:  # some models run on real inputs only, which is no fault
+                raise
         for case in cases:
             run(case.sample.feeds)
         return replace(assessment, ran=bool(cases))
@@ -100,8 +102,9 @@ def _run_file(sampler: Sampler, program: Program, assessment: Assessment) -> Ass
         return replace(assessment, ran=True, runs=running.run_on(assessment.target, program, samples))
     except BrokenPromise as error:
         finding = Finding(error.row.op if error.row else "the model", Problem("fail", "run", str(error)))
-        finding.places += [Place(error.row.name, error.row.scope, error.row.source)] if error.row else []
-        if error.row:  # the table may know this very fault, and its fix
+        if error.row:
+            finding.places.append(Place(error.row.name, error.row.scope, error.row.source))
+            # The table may know this very fault, and its fix.
             known = (each.problem.fixes for each in assessment.having("fail") if each.subject == error.row.op)
             finding.problem = replace(finding.problem, fixes=next(known, ()))
         source = " and ".join(each.name for each in running.RUNTIMES[assessment.target])

@@ -15,7 +15,7 @@ from gsurg.surgery.graph.onnx.analysis.hazards import (
 from gsurg.surgery.graph.onnx.graphs import attribute, constant, operand
 
 _MOST_PICKED = 3839
-"""By TensorRT's TopK."""
+"""The largest `k` that TensorRT's TopK takes."""
 
 
 def _rank(node: ir.Node, known: Analysis, index: int = 0) -> int:

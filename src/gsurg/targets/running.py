@@ -36,6 +36,7 @@ def runtimes_of(target: str) -> tuple[Runtime, ...]:
 
 
 def _spread(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """Pick a few samples at even distances."""
     step = -(-len(samples) // _MOST_SAMPLES) or 1
     return samples[::step]
 

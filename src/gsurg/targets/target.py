@@ -17,6 +17,7 @@ from gsurg.targets.findings import LOSSY, NEVER_PICKED, Assessment, Finding, in_
 
 _SHOWN = 5  # in an error message; `gsurg check` lists all
 _WORKAROUNDS = "fit-webgpu"
+"""This fix runs last, since other passes may bring back what it removes."""
 
 
 class Target:

@@ -79,10 +79,8 @@ def _masked(
         outputs = []
         for direction in range(directions):
             index = depth * directions + direction
-            own, given = (
-                list(weights[index * count : (index + 1) * count]),
-                x[backward, rows] if direction else x,
-            )
+            own = list(weights[index * count : (index + 1) * count])
+            given = x[backward, rows] if direction else x
             state = (
                 [each[index : index + 1] for each in initial] if layer is torch.lstm else initial[index][None]
             )

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 _LARGEST_DENOMINATOR = 1 << 10
-"""Of a float constant. Any with a larger one, such as 0.1, is rounded, and so are its products."""
+"""A float constant counts as exact if it is a whole multiple of one over this, as 0.75 is and 0.1 is not."""
 
 
 class NoFormula(Exception):

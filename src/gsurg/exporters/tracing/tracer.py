@@ -154,7 +154,8 @@ class _Mode(TorchFunctionMode):
         result = gate.call(name, function, args, kwargs) if line in self._gated else function(*args, **kwargs)
         if isinstance(result, Tensor):
             self._last_branch = None
-            self._findings.gateable |= {line} if gates.can_gate(name, args, result) else set()
+            if gates.can_gate(name, args, result):
+                self._findings.gateable.add(line)
         return result
 
     def _with_sizes(self, name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -170,7 +171,9 @@ class _Mode(TorchFunctionMode):
             )
             return self._item(value) if is_size else value
 
-        first, last = int(hasattr(Tensor, name)), 2 if name == "__setitem__" else len(args)
+        # Neither a method's own tensor nor the value that is assigned is a size.
+        first = 1 if hasattr(Tensor, name) else 0
+        last = 2 if name == "__setitem__" else len(args)
         args = (*args[:first], *map(as_size, args[first:last]), *args[last:])
         return args, {key: as_size(value) for key, value in kwargs.items()}
 
@@ -183,11 +186,8 @@ class _Mode(TorchFunctionMode):
         gap = taking.index(items.index(Ellipsis)) if Ellipsis in items else len(taking)
         for count, place in enumerate(taking):
             if isinstance(item := items[place], slice):
-                size, start, stop = (
-                    x.shape[count if count < gap else count - len(taking)],
-                    item.start,
-                    item.stop,
-                )
+                size = x.shape[count if count < gap else count - len(taking)]
+                start, stop = item.start, item.stop
                 if isinstance(start, int) and self._log.passes_through(size, -start):
                     start = torch.sym_max(size + start, 0)
                 if isinstance(stop, int) and self._log.passes_through(size, stop):

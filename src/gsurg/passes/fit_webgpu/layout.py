@@ -19,6 +19,7 @@ def size_of(x: ir.Value | None, axis: int, g: Editor) -> ir.Value:
 
 @RULES.at("Split")
 def wide_split(node: ir.Node, g: Editor) -> Replacement:
+    """Write a Split with more outputs than a shader can bind as one Slice for each."""
     x, axis, count = node.inputs[0], attribute(node, "axis", 0), len(node.outputs)
     if count <= MOST_OUTPUTS:
         return None
@@ -50,6 +51,7 @@ def reversing_slice(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at("Pad")
 def pad_with_axes(node: ir.Node, g: Editor) -> Replacement:
+    """Spell out the amounts for all axes, so that the Pad needs no `axes` input."""
     x, amounts = node.inputs[:2]
     if operand(node, 3) is None:
         return None

@@ -13,11 +13,12 @@ _DOUBLE, _FLOAT = ir.DataType.DOUBLE, ir.DataType.FLOAT
 
 @RULES.at("ReduceLogSumExp")
 def shifted_log_sum(node: ir.Node, g: Editor) -> Replacement:
+    """Subtract the largest element before the exponential, so that it cannot overflow."""
     x, axes = node.inputs[0], attribute(node, "axes") or operand(node, 1)
     if axes is None and attribute(node, "noop_with_empty_axes"):
         return x
     dtype, keeps = (g.dtype(x) or ir.DataType.FLOAT).numpy(), attribute(node, "keepdims", 1)
-    # Where a whole row is minus infinity, its peak must not be.
+    # The peak must be finite, or a row of minus infinity would give NaN.
     peak = g.op(
         "Clip", g.op("ReduceMax", x, axes=axes), np.array(np.finfo(dtype).min), np.array(np.finfo(dtype).max)
     )

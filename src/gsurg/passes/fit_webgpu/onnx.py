@@ -31,6 +31,7 @@ def _hide_shapes(model: ir.Model, context: Context) -> None:
         write = builder.before(node)
         for index, x in enumerate(node.inputs):
             if known[x].tensor is None and known.shape(x):
+                # A zero that depends on the data, so that no optimizer can fold the Reshape away.
                 zero = write.op("Mul", write.op("ReduceSum", x, keepdims=0), write.integers(0))
                 node.replace_input_with(
                     index, write.op("Reshape", x, write.op("Add", write.op("Shape", x), zero))

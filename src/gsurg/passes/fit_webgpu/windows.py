@@ -50,6 +50,7 @@ def second_activation(node: ir.Node, g: Editor) -> Replacement:
 
 @RULES.at("ConvTranspose")
 def transposed_convolution(node: ir.Node, g: Editor) -> Replacement:
+    """Pad equally on both sides and crop the rest afterwards. One with three spatial axes becomes a Conv."""
     count, pads = len(g.shape(node.inputs[1]) or ()) - 2, list(attribute(node, "pads") or ())
     if count == 3:
         return _as_convolution(node, g)
@@ -113,7 +114,7 @@ def uneven_pool(node: ir.Node, g: Editor) -> Replacement:
         places = g.op("Add", g.op("Unsqueeze", starts, axes=[1]), np.arange(taps) * dilation)
         inside = _is_within(places, 0, size, g)
         later = len(kernel) + 1 - axis
-        if op(node) == "MaxPool":  # a place outside takes one inside, which changes no maximum
+        if op(node) == "MaxPool":  # read padding from within the window, which leaves its maximum as it is
             some = g.op(
                 "ReduceMax", g.op("Mul", places, g.op("Cast", inside, to=int(ir.DataType.INT64))), axes=[1]
             )

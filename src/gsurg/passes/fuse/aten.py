@@ -17,7 +17,8 @@ from gsurg.surgery.run.context import PassContext
 def run(
     program: ExportedProgram, context: PassContext, *, skip: Sequence[str] | None, force: Sequence[str] | None
 ) -> ExportedProgram:
-    is_chosen, editor, count = "polyphase" in choose("xnnpack", skip, force), Editor(program), 0
+    is_chosen = "polyphase" in choose("xnnpack", skip, force)
+    editor, count = Editor(program), 0
     for node in list(editor.graph.nodes) if is_chosen else ():
         if nodes.op(node) == "conv_transpose1d" and node.users and (new := _polyphase(node, editor, context)):
             context.changed("polyphase", [node.name])

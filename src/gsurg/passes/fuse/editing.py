@@ -35,7 +35,7 @@ def only_reader(g: Editor, value: Operand, *op_types: str) -> ir.Node | None:
 
 
 def other_operand(node: ir.Node, value: Operand) -> Operand:
-    return node.inputs[node.inputs[0] is value]
+    return node.inputs[1] if node.inputs[0] is value else node.inputs[0]
 
 
 def along(g: Editor, value: Operand, axis: int, size: int, rank: int) -> Array | None:

@@ -67,7 +67,7 @@ def _rotate(x: Operand, cos: Operand, sin: Operand, g: Editor) -> ir.Value:
     heads, width, tokens = shape[axis], shape[3], 3 - axis
     if not axis or not isinstance(heads, int) or not isinstance(width, int):
         raise Decline("its angles differ between heads, or the number of heads is not fixed")
-    if any(shape[each] == 1 != table[each] for each in (0, tokens)):
+    if any(shape[each] == 1 and table[each] != 1 for each in (0, tokens)):
         raise Decline("its angles have a larger shape than what they turn")
     if not (_has_equal_halves(cos, g) and _has_equal_halves(sin, g)):
         raise Decline("the two halves of each head are not known to turn by the same angles")

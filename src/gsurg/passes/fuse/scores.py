@@ -73,7 +73,7 @@ def _scaled(inner: Scores, node: ir.Node, other: Operand, g: Editor) -> Scores:
 def _filled(node: ir.Node, g: Editor, steps: int) -> Scores | None:
     """Read a masked_fill, which equals adding the fill only if that is so large that it rounds the score away."""
     condition, *branches = node.inputs
-    side = int(g.scalar(branches[0]) is not None)
+    side = 0 if g.scalar(branches[0]) is None else 1  # the branch that has the scores
     inner, fill = read(branches[side], g, steps - 1), g.scalar(branches[1 - side])
     if inner is None:
         return None

@@ -12,14 +12,17 @@ import numpy as np
 from gsurg.passes._shared.quantization.grid import Floats
 from gsurg.passes.int8.ranges import Range
 
-TOP, MIDDLE, LARGEST_BIAS = 255, 128, 2.0**30
+TOP, MIDDLE = 255, 128
+"""The highest and the middle value of a uint8."""
+LARGEST_BIAS = 2.0**30
+"""Half the range of a kernel's int32 accumulator. The other half is left for the products."""
 _FLOORS = (0.25, 0.5, 1.0, 2.0, 4.0)
-"""The floors that are tried under each channel's noise at the output, as multiples of the average. The lowest
-costs little, and leaves room in a channel that the samples hardly used. Higher ones spare the weights an outlier."""
+"""Candidates for the smallest step of a channel, as multiples of the step that gives average noise at the output.
+Some floor leaves room in a channel that calibration hardly used. A higher one keeps the weights' columns more alike."""
 _LEFT_BY_GPTQ = 0.25
 """About this share of the noise of plainly rounded weights is left after GPTQ."""
 _QUIETEST = 1e-2
-"""An output channel is given at least this share of the median range, in case other inputs wake it."""
+"""An output channel is given at least this share of the median range, in case other inputs make it louder."""
 
 
 @dataclass(frozen=True, eq=False)

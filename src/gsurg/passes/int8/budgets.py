@@ -16,11 +16,13 @@ from gsurg.surgery.verify.tolerance import MARGIN
 DEFAULT_SNR, _PROBABILITY_SNR = 25.0, 40.0
 """For the outputs that are not audio. Few samples show few flips, so probabilities are held to 1% instead."""
 _SHARE_FOR_ARITHMETIC, _DB_UNDER_WEIGHTS = 0.7, 3.0
-"""Whatever rounding the weights loses, arithmetic may add this share of a limit, in power, or this many dB."""
+"""Beyond the loss from rounding the weights, integer arithmetic may add this share of a listener's limit (summed
+in power), or lower an SNR by this many dB."""
 SEARCH_SAMPLES = 4
 """The default budget is sought on this many samples, held-out ones first. The result is then measured on all."""
 _SCATTER, _FEW_TIPPED = 1.25, Heard(moved=0.01, pause_noise=0.5, flipped=0.005)
-"""What the check allows beyond the measured figures, since the runtime's optimizer draws the same loss anew."""
+"""The check allows this factor on the measured figures, plus these margins. The runtime's optimizer changes how
+values round, so the written file's loss is alike but not the same."""
 
 
 def open_gauge(

@@ -144,7 +144,7 @@ class _Choice:
         if not holds(outliers):
             spared = outliers.union(search.until(lambda some: holds(outliers.union(some))))
         if len(spared) == len(work):
-            budget.is_met_by(floor)
+            budget.is_met_by(floor)  # so that its last reading, which the report shows, is of this choice
         return [part for part in work if part not in spared]
 
 

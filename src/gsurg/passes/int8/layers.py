@@ -19,7 +19,7 @@ _FEWEST_OUTPUTS = 16
 _LEAST_PRODUCTS_PER_ELEMENT = 32
 """With fewer products for each element that goes in or out, converting costs what the kernel saves."""
 _LEAST_PRODUCTS = 1_000_000
-"""For one call. A smaller layer takes about as long as starting the operators that are added around it."""
+"""A layer with fewer products in one call takes about as long as starting the operators that are added around it."""
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class Layer:
     outputs: tuple[str, ...]
     """Empty if the kernel gives float."""
     axis: int
-    """That of the channels."""
+    """The axis of the channels."""
     input: Codes = field(init=False)
     output: Codes = field(init=False)
 

@@ -38,9 +38,8 @@ class IntegerWeight:
             assert stored.factors is not None
             self._factors = layer.input.steps / stored.factors
             scaled = quantized.restore().reshape(layout.arranged) * self._factors
-            self.scales = plain_grid(scaled.reshape(quantized.shape), Scheme(8, for_integers=True)).scales[
-                :, 0
-            ]
+            grid = plain_grid(scaled.reshape(quantized.shape), Scheme(8, for_integers=True))
+            self.scales = grid.scales[:, 0]
 
     def write(self, unpacker: Unpacker, write: Builder) -> ir.Value:
         if self._codes is not None:

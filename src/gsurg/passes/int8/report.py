@@ -26,7 +26,7 @@ def weights(
     count = len(form.matrices)
     widths = Counter(bits.get(matrix, 8) for matrix in form.matrices)
     if not form.stores_spared:
-        widths = +Counter({8: len(integer), 32: count - len(integer)})
+        widths = Counter([8] * len(integer) + [32] * (count - len(integer)))
     context.figures.update(
         form=form.name,
         matrices=count,
@@ -52,7 +52,8 @@ def arithmetic(
         context.note(
             f"in integers: {len(integer):,} of {len(work):,} candidates, with {share:.0%} of their work"
         )
-        context.bridge.gaps += [_LOUDER] if is_calibrated else []
+        if is_calibrated:
+            context.bridge.gaps.append(_LOUDER)
     elif not form.stores_spared:
         context.note("nothing is quantized, since the budget leaves no room for integer arithmetic")
     elif not is_calibrated:

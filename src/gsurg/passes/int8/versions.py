@@ -33,7 +33,7 @@ class Versions:
         return self._form.version(rounded, dict.fromkeys(integer))
 
     def size(self, bits: Bits) -> int:
-        """Measure the larger of two extremes, for as long as the parts in integers are not known."""
+        """Bound the size before the integer parts are chosen: the larger of the sizes with none and with all."""
         return max(self.build(bits, integer).size() for integer in ((), self._work))
 
     def search(

@@ -17,7 +17,7 @@ _BLOCK = 64
 """The most weights that share a scale. That scale adds a quarter of a bit to each."""
 _PEAK = 2.0**14
 """Equalized weights are brought to this size, so that their scales lie high in the range of float16."""
-_DOUBT = 0.3
+_LEAST_SIGNAL = 0.3
 """Each channel is taken to carry at least this share of the average signal, since the samples may have missed it."""
 
 
@@ -85,6 +85,6 @@ def _equalizing(weights: Floats, power: Floats | None) -> Floats:
         return np.ones(len(sizes), np.float32)
     sizes = np.maximum(sizes, 1e-4 * sizes.max())
     carried = sizes if power is None else sizes * np.sqrt(power)
-    factors = np.sqrt(carried + _DOUBT * np.sqrt(np.mean(carried**2))) / sizes
+    factors = np.sqrt(carried + _LEAST_SIGNAL * np.sqrt(np.mean(carried**2))) / sizes
     result: Floats = (factors * _PEAK / np.max(np.abs(weights).max(axis=(0, 1)) * factors)).astype(np.float32)
     return result

@@ -74,13 +74,14 @@ def _to_one_opset(model: ir.Model, tail: ir.Model, context: PassContext) -> None
 
 def _rename_apart(tail: ir.Model, head: ir.Graph, links: ports.Links, stem: str) -> dict[str, str]:
     """Make all names unique. An input or output keeps its own if it can. Return the new names of those that cannot."""
-    kept = {name_of(value) for value in (*head.inputs, *head.outputs)} - set(links.values())
+    kept = {name_of(value) for value in head.outputs} - set(links.values())
     kept |= {name_of(value) for value in head.inputs}
     own = [value for value in tail.graph.inputs if value.name not in links] + list(tail.graph.outputs)
     wanted = {name_of(value) for value in own} - kept
     heads, tails = Names(head), Names(tail.graph)
 
     def fresh(name: str) -> str:
+        """Find a name that neither graph has."""
         while (found := heads.fresh(name)) != tails.fresh(found):
             pass
         return found
@@ -92,7 +93,8 @@ def _rename_apart(tail: ir.Model, head: ir.Graph, links: ports.Links, stem: str)
     for value in (value for graph in nested_graphs(tail.graph) for value in list(values_of(graph))):
         if value.name and value.name in taken and not (value.is_graph_input() and value.name in links):
             old, value.name = value.name, fresh(f"{stem}_{value.name}")
-            new_names |= {old: value.name} if value in own else {}
+            if value in own:
+                new_names[old] = value.name
     nodes = {node.name for node in head.all_nodes()}
     for node in tail.graph.all_nodes():
         node.name = fresh(f"{stem}_{node.name}") if node.name and node.name in nodes else node.name

@@ -76,7 +76,8 @@ def _without(steps: list[Step], names: set[str], owner: str) -> list[Step]:
         if table := {"rename": "names", "cast": "types"}.get(step["step"]):
             rest = {name: value for name, value in step[table].items() if name not in names}
             names = {step["names"].get(name, name) for name in names} if table == "names" else names
-            kept += [step | {table: rest}] if rest else []
+            if rest:
+                kept.append(step | {table: rest})
         elif step["input"] in names:
             raise _in_between(step, owner)
         else:

@@ -23,6 +23,7 @@ _MAY_HOLD_A_SIZE = frozenset(
     {"Reshape", "Slice", "Gather", "Resize", "Expand", "Split", "AveragePool", "MaxPool", "LpPool"}
 )
 _LEAST_ROW_SNR = 60.0
+"""A row in a batch may round otherwise than by itself. Rows that mix differ by far more."""
 
 
 def check(model: ir.Model, context: PassContext, name: str, places: Places) -> None:

@@ -145,4 +145,6 @@ def _normalisations(
             "frames_of_length": [offset, transform["hop_length"]],
             "zero_padding": zero_padding,
         }
-        yield from (base | counted | kind for kind in [*kinds, *[{}] * zero_padding])
+        yield from (base | counted | kind for kind in kinds)
+        if zero_padding:  # masking alone, with no normalisation
+            yield base | counted

@@ -67,9 +67,8 @@ def _deepest(found: list[FrontEnd], recording: Recording, at: str) -> FrontEnd:
 def record(found: FrontEnd, source: str, name: str, keep_input: bool, context: PassContext) -> None:
     """Record the host steps from the input `source` to the new one, `name`."""
     step = found.transform
-    step |= {key: listed(step[key]) for key in ("window", "filters") if step[key] is not None} | {
-        "output": name
-    }
+    step |= {key: listed(step[key]) for key in ("window", "filters") if step[key] is not None}
+    step["output"] = name
     found.steps[0]["keep_input"] = keep_input
     if found.condition:
         found.condition["output"] = step["input"] = f"{source}_conditioned"
@@ -96,9 +95,14 @@ def record(found: FrontEnd, source: str, name: str, keep_input: bool, context: P
 def _further_steps(found: FrontEnd) -> list[str]:
     done = []
     for step in found.steps:
-        done += ["DC removal"] * step.get("remove_dc", False)
-        done += [f"pre-emphasis of {step['preemphasis']:g}"] if step.get("preemphasis") else []
-        done += ["the normalisation of each band"] * (step.get("center", False))
-        done += [f"the masking by {step['lengths']!r}"] if step.get("lengths") else []
-    done += ["a scale and offset for each band"] if found.normalize and found.normalize["then"] != "x" else []
+        if step.get("remove_dc"):
+            done.append("DC removal")
+        if step.get("preemphasis"):
+            done.append(f"pre-emphasis of {step['preemphasis']:g}")
+        if step.get("center"):
+            done.append("the normalisation of each band")
+        if step.get("lengths"):
+            done.append(f"the masking by {step['lengths']!r}")
+    if found.normalize and found.normalize["then"] != "x":
+        done.append("a scale and offset for each band")
     return list(dict.fromkeys(done))

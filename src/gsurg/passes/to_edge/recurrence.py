@@ -82,9 +82,8 @@ def _layer(
 
     constants = (
         hidden_weight.t().contiguous(),
-        hidden_bias[
-            None
-        ],  # as a row, since ExecuTorch fails if it is merged with an equal bias outside the loop
+        # As a row, since ExecuTorch fails if it is merged with an equal bias outside the loop.
+        hidden_bias[None],
         *(each.t().contiguous() for each in projection),
     )
     gates = functional.linear(x.contiguous(), input_weight, input_bias)

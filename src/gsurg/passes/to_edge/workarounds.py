@@ -31,7 +31,7 @@ def rule_for(node: Node, signs: Signs) -> Rule | None:
     if nodes.op(node) == "col2im" and any(nodes.arguments(node)["padding"]):
         return _fold_and_crop
     if nodes.op(node) in recurrence.CELLS and "input" in (given := nodes.arguments(node)):
-        steps = nodes.example(given["input"]).shape[given["batch_first"]]
+        steps = nodes.example(given["input"]).shape[1 if given["batch_first"] else 0]
         return None if isinstance(steps, int) and steps <= _LONGEST_UNROLLED else recurrence.as_scan
     if nodes.op(node) in ("sort", "argsort") and not nodes.arguments(node).get("stable"):
         return _by_topk
