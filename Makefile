@@ -9,10 +9,11 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --qu
 # onnxruntime would otherwise report to Microsoft, and write to the user's cache folder.
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test test-quick test-browser test-oldest test-windows browser lint docs bench zoo
+.PHONY: demo voice test test-quick test-browser test-oldest test-windows lint docs bench zoo
 
-demo: $(VENV)/base.stamp
-	$(BIN)/gsurg apply examples/voc.onnx --pass strip-istft
+# In a terminal it goes on to serve the page.
+demo: voice $(PAGE)/node_modules/stamp
+	@if [ -t 0 ]; then cd $(PAGE) && npm start; else echo "To hear it: cd $(PAGE) && npm start"; fi
 
 test: $(VENV)/dev.stamp
 	.ci/need-chromium
@@ -21,7 +22,7 @@ test: $(VENV)/dev.stamp
 test-quick: $(VENV)/dev.stamp
 	$(PYTEST) -m "not slow and not hub"
 
-test-browser: $(PAGE)/dist/voc_host.mjs $(PAGE)/node_modules/stamp
+test-browser: voice $(PAGE)/node_modules/stamp
 	.ci/need-chromium
 	cd $(PAGE) && PYTHON=$(abspath $(BIN))/python npm test
 
@@ -31,9 +32,6 @@ test-oldest: $(VENV)/dev.stamp
 
 test-windows: $(VENV)/base.stamp
 	tests/windows/in_wine
-
-browser: $(PAGE)/dist/voc_host.mjs $(PAGE)/node_modules/stamp
-	cd $(PAGE) && npm start
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
@@ -59,12 +57,16 @@ zoo: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/zoo_shipped.py
 
 # gsurg's own cache decides what to redo.
-.PHONY: $(PAGE)/dist/voc_host.mjs
-$(PAGE)/dist/voc_host.mjs: $(VENV)/base.stamp
+voice: $(PAGE)/dist/speech.json
 	$(BIN)/gsurg run $(PAGE)/gsurg.toml
-	$(BIN)/gsurg host $(PAGE)/dist/voc.meta.json --lang js
+	$(BIN)/gsurg host $(PAGE)/dist/voice.meta.json --lang js
+
+$(PAGE)/dist/speech.json: $(PAGE)/prepare.py $(PAGE)/sentences.json $(VENV)/base.stamp
+	$(INSTALL) huggingface-hub
+	$(BIN)/python $(PAGE)/prepare.py
 
 $(PAGE)/node_modules/stamp: $(PAGE)/package-lock.json
+	@command -v npm >/dev/null || { echo "The page needs Node.js 20 or later, with npm. Install it, and run this again." >&2; exit 1; }
 	cd $(PAGE) && npm ci --ignore-scripts --no-audit --no-fund
 	touch $@
 

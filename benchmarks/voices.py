@@ -13,7 +13,7 @@ from transformers.audio_utils import mel_filter_bank, spectrogram, window_functi
 
 from support import hub
 
-SENTENCES = json.loads(Path(__file__).with_name("sentences.json").read_text("utf-8"))
+SENTENCES = json.loads((Path(__file__).parents[1] / "examples/browser/sentences.json").read_bytes())
 PIPER, KOKORO = hub.FILES["piper"][0], hub.FILES["kokoro"][0]
 
 

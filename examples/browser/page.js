@@ -1,64 +1,78 @@
-const [SAMPLE_RATE, MELS, FRAMES, CHUNK] = [24000, 80, 375, 32];
-const [form, canvas, status] = ["form", "canvas", "[role=status]"].map((query) => document.querySelector(query));
-const sessions = new Map();
-let speakers;
+const [form, controls, canvas, status] = ["form", "fieldset", "canvas", "[role=status]"].map((query) =>
+  document.querySelector(query),
+);
+const speaker = new Worker("speaker.js", { type: "module" });
+/** Seconds. A piece that is queued for this very moment would lose its start. */
+const HEAD_START = 0.02;
+let speech, speakers;
 
-form.addEventListener("submit", async (event) => {
-  event.preventDefault();
-  const { model, backend } = Object.fromEntries(new FormData(form));
-  event.submitter.disabled = true;
-  status.textContent = "Running…";
-  try {
-    await vocode(model, backend);
-  } catch (error) {
-    status.textContent = `Failed: ${error.message ?? error}. Has \`make browser\` built the files?`;
-  } finally {
-    event.submitter.disabled = false;
+await attempt(async () => {
+  speech = await (await fetch("dist/speech.json")).json();
+  form.text.append(...Object.keys(speech.sentences).map((text) => new Option(text)));
+  for (const name of ["voice", "original"]) {
+    // A first short run compiles the kernels, which would otherwise count against the first sentence.
+    const ids = Object.values(speech.sentences)[0].slice(0, 16);
+    showFigure(name, 1, `${((await ask({ name, ids, scales: speech.scales }, () => {})) / 1e6).toFixed(1)} MB`);
   }
+  return "Ready.";
 });
 
-async function vocode(model, backend) {
-  speakers ??= new AudioContext({ sampleRate: SAMPLE_RATE });
-  const ort = await import("./node_modules/onnxruntime-web/dist/ort.min.mjs");
-  const host = await import("./dist/voc_host.mjs"); // int4 changes no host step, so one module serves both
-  const key = `${model} ${backend}`;
-  if (!sessions.has(key)) {
-    sessions.set(key, await ort.InferenceSession.create(`dist/${model}.onnx`, { executionProviders: [backend] }));
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  status.textContent = "Computing…";
+  attempt(() => speak(event.submitter.value, form.text.value, form.varies.checked));
+});
+
+async function attempt(work) {
+  controls.disabled = true;
+  try {
+    status.textContent = await work();
+  } catch (error) {
+    status.textContent = `Failed: ${error.message}. Has \`make demo\` built the files?`;
   }
-
-  const [mel, started] = [sweep(), performance.now()];
-  const { spec } = await sessions.get(key).run({ mel: new ort.Tensor("float32", mel, [1, MELS, FRAMES]) });
-  const inferred = performance.now();
-
-  const [stream, channels, chunks] = [host.stream(), spec.dims[2], []];
-  let at = speakers.currentTime + 0.1;
-  for (let frame = 0; frame < FRAMES; frame += CHUNK) {
-    const data = spec.data.subarray(frame * channels, (frame + CHUNK) * channels);
-    chunks.push(stream.push({ data, dims: [1, data.length / channels, channels] }).data);
-    at = play(chunks.at(-1), at);
-  }
-  chunks.push(stream.flush().data);
-  play(chunks.at(-1), at);
-
-  const times = `graph ${Math.round(inferred - started)} ms, iSTFT ${Math.round(performance.now() - inferred)} ms`;
-  const audio = chunks.flatMap((chunk) => [...chunk]);
-  draw(audio);
-  window.lastRun = { mel: [...mel], audio, whole: [...host.after({ spec }).audio.data] };
-  status.textContent = `Playing ${(audio.length / SAMPLE_RATE).toFixed(1)} s: ${times}.`;
+  controls.disabled = false;
 }
 
-/** A mel spectrogram with one peak that glides up and down. */
-function sweep() {
-  return Float32Array.from({ length: MELS * FRAMES }, (_, i) => {
-    const peak = 40 + 30 * Math.sin((i % FRAMES) / 30);
-    return 4 * Math.exp(-((Math.floor(i / FRAMES) - peak) ** 2) / 20) - 1;
+async function speak(name, text, varies) {
+  speakers?.close(); // which stops the sentence before
+  speakers = new AudioContext({ sampleRate: speech.sample_rate });
+  const request = { name, ids: speech.sentences[text], scales: varies ? speech.scales : [0, 1, 0] };
+  const [started, pieces] = [performance.now(), []];
+  let playedUntil = 0;
+  await ask(request, (piece) => {
+    if (!pieces.length) showFigure(name, 2, `${Math.round(performance.now() - started)} ms`);
+    playedUntil = play(piece, Math.max(playedUntil, speakers.currentTime + HEAD_START));
+    pieces.push(piece);
   });
+  const computed = (performance.now() - started) / 1000;
+  const audio = pieces.flatMap((piece) => [...piece]);
+  const seconds = audio.length / speech.sample_rate;
+  showFigure(name, 3, (computed / seconds).toFixed(2));
+  draw(audio);
+  return `Spoke ${seconds.toFixed(1)} s in ${pieces.length === 1 ? "one piece" : `${pieces.length} pieces`}.`;
+}
+
+/** Has the worker speak, and resolves to the model's size once all pieces have come. */
+function ask(request, onPiece) {
+  return new Promise((resolve, reject) => {
+    speaker.onerror = () => reject(new Error("onnxruntime-web did not load"));
+    speaker.onmessage = ({ data: { piece, bytes, error } }) => {
+      if (piece) onPiece(piece);
+      else if (error) reject(new Error(error));
+      else resolve(bytes);
+    };
+    speaker.postMessage(request);
+  });
+}
+
+function showFigure(name, column, text) {
+  document.getElementById(name).cells[column].textContent = text;
 }
 
 /** Queues the samples for the time `at`, and returns when they end. */
 function play(samples, at) {
   if (!samples.length) return at;
-  const buffer = new AudioBuffer({ length: samples.length, sampleRate: SAMPLE_RATE });
+  const buffer = new AudioBuffer({ length: samples.length, sampleRate: speech.sample_rate });
   buffer.copyToChannel(samples, 0);
   const source = new AudioBufferSourceNode(speakers, { buffer });
   source.connect(speakers.destination);

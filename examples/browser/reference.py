@@ -1,13 +1,14 @@
-"""What Python makes of the page's mel: `python reference.py MODEL`, with JSON in and out."""
+"""What Python makes of one of the page's sentences, without noise: `python reference.py MODEL TEXT` prints JSON."""
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
-from gsurg import host
+import gsurg
 
-name, mel = sys.argv[1], np.array(json.load(sys.stdin), np.float32).reshape(1, 80, -1)
-(spec,) = onnxruntime.InferenceSession(f"dist/{name}.onnx").run(["spec"], {"mel": mel})
-json.dump(host.load(f"dist/{name}.meta.json").after({"spec": spec})["audio"][0].tolist(), sys.stdout)
+name, text = sys.argv[1:]
+ids = json.loads(Path("dist/speech.json").read_bytes())["sentences"][text]
+inputs = {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.float32([0, 1, 0])}
+json.dump(gsurg.load(f"dist/{name}.onnx")(inputs)["output"].ravel().tolist(), sys.stdout)

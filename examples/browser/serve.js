@@ -13,7 +13,8 @@ export async function serve(port) {
     try {
       const path = new URL(request.url, "http://localhost").pathname.replace(/\/$/, "/index.html");
       const body = await readFile(new URL(`.${path}`, import.meta.url));
-      response.writeHead(200, { "Content-Type": TYPES[extname(path)] ?? "application/octet-stream" }).end(body);
+      const type = TYPES[extname(path)] ?? "application/octet-stream";
+      response.writeHead(200, { "Content-Type": type, "Content-Length": body.length }).end(body);
     } catch {
       response.writeHead(404).end();
     }

@@ -1,4 +1,4 @@
-// Drives the page in headless Chromium, and compares what it plays with Python's host. `make test-browser` runs it.
+// Drives the page in headless Chromium, and compares what it plays with Python's audio. `make test-browser` runs it.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
@@ -8,10 +8,9 @@ import { after, before, test } from "node:test";
 import { chromium } from "playwright-core";
 import { serve } from "./serve.js";
 
-// int4 rounds its activations to 8 bits in Python, and not in the browser.
-const LEAST_SNR = { voc: 80, "voc.int4": 30 };
-const FLAGS = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader", "--disable-quic"];
-let site, browser;
+// Where the two runtimes round a float differently, an integer layer lands on the next step.
+const LEAST_SNR = { original: 80, voice: 20 };
+let site, browser, page;
 
 before(async () => {
   const names = ["chromium", "chromium-browser", "google-chrome"];
@@ -19,7 +18,12 @@ before(async () => {
   const executablePath = process.env.CHROMIUM ?? places.find(existsSync);
   assert.ok(executablePath, "Chromium was not found. Install it, or set CHROMIUM to its path.");
   site = await serve(0);
-  browser = await chromium.launch({ executablePath, args: FLAGS });
+  browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
+  page = await browser.newPage();
+  await page.addInitScript(recordWhatIsPlayed);
+  await page.goto(site.address);
+  assert.equal(await statusLike(/Ready|Failed/), "Ready.");
+  await page.uncheck("[name=varies]");
 });
 
 after(async () => {
@@ -27,38 +31,32 @@ after(async () => {
   site?.server.close();
 });
 
-for (const backend of ["wasm", "webgpu"]) {
-  for (const model of Object.keys(LEAST_SNR)) {
-    test(`${model} on ${backend}`, async (t) => {
-      const page = await browser.newPage();
-      await page.addInitScript(countPlayedSamples);
-      await page.goto(site.address);
-      if (backend === "webgpu" && !(await page.evaluate(async () => Boolean(await navigator.gpu?.requestAdapter())))) {
-        return t.skip("this Chromium has no WebGPU adapter");
-      }
-      await page.selectOption("[name=model]", model);
-      await page.selectOption("[name=backend]", backend);
-      await page.click("button");
-      const status = page.getByRole("status").filter({ hasText: /Playing|Failed/ });
-      assert.match(await status.textContent({ timeout: 120_000 }), /^Playing/);
-      const { mel, audio, whole, played } = JSON.parse(await page.evaluate(() => JSON.stringify({ ...lastRun, played })));
-      await page.close();
+for (const [name, leastSnr] of Object.entries(LEAST_SNR)) {
+  test(`${name} speaks as it does in Python`, async (t) => {
+    const [text] = await page.selectOption("[name=text]", { index: 2 });
+    await page.click(`button[value=${name}]`);
+    assert.match(await statusLike(/Spoke|Failed/), /^Spoke/);
+    const pieces = JSON.parse(await page.evaluate(() => JSON.stringify(played.splice(0))));
 
-      const options = { input: JSON.stringify(mel), maxBuffer: 1e8 };
-      const expected = JSON.parse(execFileSync(process.env.PYTHON ?? "python3", ["reference.py", model], options));
-      t.diagnostic(`${snr(expected, audio).toFixed(1)} dB against Python`);
-      assert.ok(snr(expected, audio) >= LEAST_SNR[model]);
-      assert.equal(snr(whole, audio), Infinity, "in chunks, the iSTFT gives the same as whole");
-      assert.equal(played, audio.length);
-    });
-  }
+    const python = process.env.PYTHON ?? "python3";
+    const expected = JSON.parse(execFileSync(python, ["reference.py", name, text], { maxBuffer: 1e8 }));
+    const [found, figures] = [snr(expected, pieces.flat()), await page.locator(`#${name} td`).allTextContents()];
+    t.diagnostic(`size, first audio, real-time factor: ${figures.join(", ")}; ${found.toFixed(1)} dB against Python`);
+    assert.ok(found >= leastSnr);
+    assert.ok(figures.every((each) => parseFloat(each) > 0));
+    assert.ok(name === "original" || pieces[0].length < expected.length / 10, "the first piece is a short one");
+  });
 }
 
-function countPlayedSamples() {
+function statusLike(hasText) {
+  return page.getByRole("status").filter({ hasText }).textContent({ timeout: 120_000 });
+}
+
+function recordWhatIsPlayed() {
   const { start } = AudioBufferSourceNode.prototype;
-  window.played = 0;
+  window.played = [];
   AudioBufferSourceNode.prototype.start = function (...when) {
-    window.played += this.buffer.length;
+    window.played.push([...this.buffer.getChannelData(0)]);
     start.apply(this, when);
   };
 }

@@ -26,6 +26,11 @@ def test_the_readers_get_the_nodes_input(middle, spelling, left):
     np.testing.assert_allclose(run(result, x=X)["y"], np.tanh(X), atol=1e-6)
 
 
+def test_the_last_line_says_that_a_guard_was_not_tried_on_loud_input():
+    source = model("g (float[N] x) => (float[N] y) { c = Min(x, most)  y = Neg(c) }", most=100.0)
+    assert "Not reached: loud and quiet input" in gsurg.apply(source, "bypass:Min").report["summary"]
+
+
 def test_a_node_that_matters_fails_the_check_unless_that_is_allowed():
     source = chain("[half] y = Mul(t, k)", k=0.8)
     with pytest.raises(gsurg.CheckError, match=r"12\.0 dB"):

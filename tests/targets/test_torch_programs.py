@@ -40,7 +40,12 @@ def test_a_torch_vocoder_reaches_its_targets_by_name_alone(cli):
     )
     gsurg.export(module, "x=f32[1,18,T=8..]", "raw.pt2")
     checked = cli("check", "raw.pt2", "--target", "webgpu", "--json")
-    assert checked.code == 1 and checked.json["passes"] == ["lower-istft", "split-complex", "optimize"]
+    assert checked.code == 1 and checked.json["passes"] == [
+        "lower-istft",
+        "split-complex",
+        "optimize",
+        "fit-webgpu",
+    ]
 
     x = torch.randn(1, 18, 77, generator=torch.Generator().manual_seed(0))
     for target, output in (("tensorrt", "raw.out.onnx"), ("xnnpack", "raw.out.pte")):

@@ -48,7 +48,7 @@ class ExportSettings(SettingsGroup):
     exporter: str = setting(
         "--exporter",
         str,
-        "Which of torch's ONNX exporters to try first.  [default: dynamo]",
+        "Which of torch's ONNX exporters to use; dynamo falls back to legacy.  [default: dynamo]",
         choices=("dynamo", "legacy"),
         default="dynamo",
     )

@@ -11,6 +11,7 @@ from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import is_read, remove_unused
 from gsurg.surgery.graph.onnx.rows import describe_node
 from gsurg.surgery.run.context import PassContext
+from gsurg.surgery.samples.sample import Gap
 
 
 def run(
@@ -33,6 +34,10 @@ def run(
             graphs.redirect(result, source)
     remove_unused(node.outputs[0] for node in places)
     context.budget(min_snr)
+    # A loss is judged at ordinary levels, and a guard such as a Clip acts only beyond them.
+    context.bridge.gaps.append(
+        Gap("loud and quiet input, on which a bypassed node may matter", "give such --inputs")
+    )
 
 
 def _place(node: ir.Node, wanted: int | None, known: Analysis) -> int:

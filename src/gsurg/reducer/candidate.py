@@ -1,13 +1,11 @@
 """A version of the model that may still show the fault, with the inputs that it runs on."""
 
 import re
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
 from gsurg.surgery.errors import RunError
@@ -17,6 +15,7 @@ from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.onnx import OnnxProgram
 from gsurg.surgery.runtimes.isolation import CAN_ISOLATE, run_isolated
 from gsurg.surgery.runtimes.session import Probe
+from gsurg.surgery.storage import npz
 
 
 @dataclass
@@ -65,11 +64,10 @@ class Candidate:
 
     def save(self, path: Path) -> list[Path]:
         """Write the model and its inputs into an empty folder, and return the files with the model's last."""
-        # np.savez takes the arrays as keywords, and so fails on an input that is named `file`.
-        with zipfile.ZipFile(inputs_path(path), "w") as archive:
-            for name, array in self.feeds.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.save(entry, array.astype(str) if array.dtype == object else array, allow_pickle=False)
+        feeds = {
+            name: each.astype(str) if each.dtype == object else each for name, each in self.feeds.items()
+        }
+        npz.write(inputs_path(path), feeds)
         return [*self.program.save(path, external_data=False), inputs_path(path), path]
 
 

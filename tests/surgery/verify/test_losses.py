@@ -1,12 +1,20 @@
 """A loss is held to its budget on the written file, adds up along a chain, and survives a cut."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
 import gsurg
+from gsurg.surgery.programs.loading import load_program
+from gsurg.surgery.runtimes.onnxruntime import SHIPPED
+from gsurg.surgery.samples.sample import Sample
+from gsurg.surgery.storage.scratch import Scratch
+from gsurg.surgery.verify.on_target import TargetCheck
 from gsurg.surgery.verify.tolerance import ROUNDING, Tolerance
+from gsurg.surgery.verify.verdict import BrokenPromise
 from support.old_runtime import NAMES_ASSIGNED_NODES
 from support.onnx_tools import model, noise, run, session, snr, two_layers
 from support.tampering import replaced_by, scaled
@@ -138,3 +146,24 @@ def test_a_budget_hides_no_batch_fault():
     after = model(text.format("Slice(x, a, b, c, a)"), a=[-1], b=[-(2**40)], c=[0])
     with pytest.raises(gsurg.CheckError, match="B=2"):
         gsurg.apply(before, [replaced_by(after, min_snr=30)], inputs={"x": noise(1, 4000)})
+
+
+@pytest.mark.parametrize(
+    ("role", "gain", "holds"), [("edge", 1.25, True), ("given", 1.25, False), ("edge", 2, False)]
+)
+def test_a_coarse_file_may_differ_more_on_a_target_at_a_made_up_size(role, gain, holds):
+    class Louder:
+        name, is_literal, is_in_process = "a louder runtime", False, True
+
+        def load(self, file):
+            loaded = SHIPPED.load(file)
+            return lambda feeds: {name: each * np.float32(gain) for name, each in loaded(feeds).items()}
+
+    source = model(
+        "g (float[N] x) => (float[N] y) { q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }",
+        s=0.1,
+        z=np.int8(0),
+    )
+    with Scratch() as scratch, nullcontext() if holds else pytest.raises(BrokenPromise, match="differs"):
+        check = TargetCheck(load_program(source, scratch), Louder(), 55, traces=False)
+        assert check.run([Sample("x", {"x": noise(99)}, role)])

@@ -143,6 +143,16 @@ def causal_upsampler():
     )
 
 
+def guarded():
+    return model(
+        """g (float[B,8,T] x) => (float[B,8,T] y) {
+            h = Conv<pads=[1,1]>(x, w)  g = Max(h, low)  m = Mul(g, k)  y = Add(m, x) }""",
+        w=0.2 * noise(8, 8, 3),
+        low=-1e30,
+        k=0.5,
+    )
+
+
 def vocoder():
     return as_proto(VOC)
 
@@ -166,6 +176,7 @@ SUBJECTS = {
     "set-opset": Subject(encoder, ":15"),
     "rename": Subject(encoder, ":x=mel,y=hidden"),
     "extract": Subject(encoder, ":outputs=a"),
+    "bypass": Subject(guarded, ":Max,min_snr=65", wrong_below=50),
     "set-shape": Subject(encoder, ":B=2"),
     "set-input": Subject(encoder_with_a_setting, ":eps=1e-7"),
     "join": Subject(first_of_two, ":second.onnx"),

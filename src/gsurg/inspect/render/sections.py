@@ -122,6 +122,8 @@ def span(sketch: Sketch, between: str = "..") -> str:
 def origin(drift: Drift) -> str:
     if drift.own is None:
         return "The node does not run on A's tensors, so its error may come from an earlier node."
+    if drift.kind == "agrees" and drift.own.max_error:
+        return f"The node only rounds, in half precision. Fed A's own tensors: {text.snr(drift.own.snr)}."
     verb = "introduces" if drift.kind == "introduces" else "inherits"
     return f"The node {verb} the error. Fed A's own tensors: {drift.own.problem or text.snr(drift.own.snr)}."
 

@@ -82,6 +82,7 @@ class Delivery:
         if provider is not None and result.level != "onnx":
             raise InputError("--provider is for onnxruntime, and the result is no ONNX model. Leave it out.")
         if state.verifier is not None:
+            state.verifier.on_sample = lambda label: self._listener.working(f"checking the result on {label}")
             stage.verdict = state.verifier.check_file(state.program, result, OnnxRuntime(False, provider))
             self.runtime = result.runtime
             if shortfall := result.runtime_shortfall():

@@ -232,6 +232,9 @@ class _Run:
                 context.sampler = now.sampler = Sampler(after, self._job.settings.samples, self._job.pins)
             if now.verifier is not None and stage.status == "changed":
                 self._listener.working(f"checking {call.name}")
+                now.verifier.on_sample = lambda label: self._listener.working(
+                    f"checking {call.name} on {label}"
+                )
                 stage.verdict = _check(now.verifier, now.program, after, context, call.declaration)
             if call.declaration.new_inputs:
                 stage.notes += now.sampler.notes

@@ -11,6 +11,7 @@ import numpy as np
 
 from gsurg.host import meta as stored
 from gsurg.surgery.samples.sample import Case, Role, Sample
+from gsurg.surgery.storage import npz
 from gsurg.surgery.storage.meta import companion
 
 
@@ -37,7 +38,7 @@ def write(saved: Saved, model: Path) -> None:
         for side, named in sides.items():
             arrays |= {f"{number}/{side}/{name}": array for name, array in named.items()}
     document = {"model": stored.fingerprint(model), "made_up": saved.made_up, "samples": index}
-    np.savez(path_for(model), index=json.dumps(document), allow_pickle=False, **arrays)
+    npz.write(path_for(model), {"index": json.dumps(document), **arrays})
 
 
 def read(model: Path) -> tuple[Saved | None, list[str]]:

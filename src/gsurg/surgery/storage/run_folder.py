@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import json
 import os
 import re
@@ -16,7 +17,7 @@ import numpy as np
 from gsurg.host.steps import Steps, describe
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.lineage import Change, Row
-from gsurg.surgery.storage import meta
+from gsurg.surgery.storage import meta, npz
 from gsurg.surgery.storage.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -41,7 +42,6 @@ class RunFolder:
                 reason = f"{file} lies in the run folder, which this run replaces"
                 raise InputError(f"{reason}. Choose another --run-dir.")
         self.scratch = Scratch(path)
-        self._kept_samples: list[tuple[Sample, str]] = []
 
     @property
     def failure(self) -> Path:
@@ -59,17 +59,18 @@ class RunFolder:
         """Save a stage's samples as its graph takes them. Stages share the files of those that stay the same."""
         stage.samples = []
         for number, sample in enumerate(filter(_fits_npz, samples), 1):
-            file = next((file for kept, file in self._kept_samples if _same_feeds(kept, sample)), None)
-            if file is None:
-                file = f"{_STAGES}/{_stem(index, stage.name)}.sample-{number}.npz"
-                np.savez(self._staged(file), **sample.feeds)
-                self._kept_samples.append((sample, file))
+            new = self._staged(f"{_STAGES}/{_stem(index, stage.name)}.sample-{number}.npz")
+            earlier = sorted(new.parent.glob("*.npz"))
+            npz.write(new, sample.feeds)
+            if same := next((each for each in earlier if filecmp.cmp(each, new, shallow=False)), None):
+                new.unlink()
+            file = f"{_STAGES}/{(same or new).name}"
             stage.samples.append({"label": sample.label, "role": sample.role, "file": file})
 
     def keep_failure(self, sample: Sample) -> bool:
         """Save the failing sample, and tell whether that was possible."""
         if is_possible := _fits_npz(sample):
-            np.savez_compressed(self._staged(_FAILURE), **sample.feeds)
+            npz.write(self._staged(_FAILURE), sample.feeds, compressed=True)
         return is_possible
 
     def commit(self, report: Report, job: Mapping[str, Any] | None = None) -> None:
@@ -119,10 +120,6 @@ def _is_ours(folder: Path) -> bool:
 def _fits_npz(sample: Sample) -> bool:
     """A `.npz` file holds no sequences or strings, and loses the type of bfloat16."""
     return all(isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in sample.feeds.values())
-
-
-def _same_feeds(a: Sample, b: Sample) -> bool:
-    return a.feeds.keys() == b.feeds.keys() and all(each is b.feeds[name] for name, each in a.feeds.items())
 
 
 def _stem(index: int, name: str) -> str:

@@ -1,6 +1,6 @@
 """Decides whether a candidate gives the reference's outputs. Every command that compares models asks here."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -38,10 +38,19 @@ class Check:
     """Its methods raise BrokenPromise at the first sample that shows a fault. What they find adds up in `verdict`."""
 
     def __init__(
-        self, reference: Subject, candidate: Subject, edit: Edit | None = None, *, amplifies: bool = False
+        self,
+        reference: Subject,
+        candidate: Subject,
+        edit: Edit | None = None,
+        *,
+        amplifies: bool = False,
+        on_sample: Callable[[str], None] | None = None,
     ) -> None:
-        """`edit` pairs the inner values, where the runtime shows them. `amplifies` is what earlier checks found."""
-        self.reference, self.edit = reference, edit
+        """`edit` pairs the inner values, where the runtime shows them. `amplifies` is what earlier checks found.
+
+        `on_sample` is told the label of each sample that the candidate is run or judged on.
+        """
+        self.reference, self.edit, self._on_sample = reference, edit, on_sample or (lambda label: None)
         self.candidate = replace(candidate, names=edit.pairs) if edit else candidate
         self.verdict = Verdict()
         self.amplifies = amplifies
@@ -54,6 +63,7 @@ class Check:
         self._made_up_snr: float | None = None
 
     def run(self, case: Case) -> RunResult:
+        self._on_sample(case.sample.label)
         try:
             return self.candidate.result(case.sample)
         except RunError as error:
@@ -196,7 +206,7 @@ class Check:
         self, case: Case, result: Arrays, differences: list[Comparison], tolerance: Tolerance
     ) -> None:
         """Accept the differences only if rounding moves the reference as far, and each changed region is right."""
-        sample = case.sample
+        self._on_sample((sample := case.sample).label)
         is_gross = any(not replace(each, quiet_channel=None).holds() for each in differences)
         is_ordinary = is_gross and (sample.decides or (self.amplifies and sample.role == "edge"))
         self._floor.load_ahead(sample)

@@ -33,7 +33,10 @@ class TargetCheck:
         self._traces = traces
         self._reference, self._target = Subject(file), Subject(file, runtime=runtime)
         self._shipped, self._name = Subject(file, runtime=SHIPPED), runtime.name
-        self.tolerance = Tolerance(_LOW_PRECISION_SNR if is_low_precision(file) else min_snr)
+        is_coarse = is_low_precision(file)
+        self.tolerance = Tolerance(_LOW_PRECISION_SNR if is_coarse else min_snr)
+        # A model that was calibrated on real input may amplify its coarse rounding on made-up noise.
+        self._at_edges = Tolerance(_LOW_PRECISION_SNR - MARGIN) if is_coarse else self.tolerance
         self.verdict = Verdict()
 
     def run(self, samples: Sequence[Sample]) -> list[Arrays]:
@@ -51,7 +54,8 @@ class TargetCheck:
                     found = compare_outputs(case.sample.label, case.outputs, result, usual)
             except RunError as error:
                 self._fail(case.sample, f"on {case.sample.label}, {error}.", None)
-            if (wrong := worst(self.tolerance.exceeded_by(found))) and not self._is_excused(case, wrong):
+            tolerance = self.tolerance if case.sample.decides else self._at_edges
+            if (wrong := worst(tolerance.exceeded_by(found))) and not self._is_excused(case, wrong):
                 self.verdict.previous += found
                 self._fail(case.sample, f"in {self._name}, {differs(wrong)}", wrong)
             self.verdict.previous += (

@@ -1,6 +1,6 @@
 """Checks the written file as a user will run it: with the runtime's optimizer on, and on the chosen provider."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gsurg.host.steps import describe
@@ -21,10 +21,15 @@ from gsurg.surgery.verify.verdict import BrokenPromise, Verdict, differs
 
 class ShippedCheck:
     def __init__(
-        self, last: Subject, file: Subject, unchanged: tuple[Program, Sequence[Sample]], amplifies: bool
+        self,
+        last: Subject,
+        file: Subject,
+        unchanged: tuple[Program, Sequence[Sample]],
+        amplifies: bool,
+        on_sample: Callable[[str], None] | None,
     ) -> None:
         """`unchanged` is the first program at the file's level, which shows what the optimizer does to any version."""
-        self._check = Check(last, file, amplifies=amplifies)
+        self._check = Check(last, file, amplifies=amplifies, on_sample=on_sample)
         program, self._samples = unchanged
         self._literal, self._optimized = Subject(program), Subject(program, runtime=SHIPPED)
         self.results: list[Arrays] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -54,13 +54,15 @@ class Verifier:
         """What all stages so far may have lost together."""
         self.amplifies = self._has_chirps = False
         self._subject: Subject | None = None
+        self.on_sample: Callable[[str], None] | None = None
+        """Shows progress, by the label of the sample in hand."""
         program.remember_runs()
         self._start_from(Original(program, sampler.cases(program)))
         self.clips = Clips(sampler.clips, Subject(program))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave the loaded session out of a checkpoint."""
-        return vars(self) | {"_subject": None}
+        """Leave the loaded session and the callback out of a checkpoint."""
+        return vars(self) | {"_subject": None, "on_sample": None}
 
     def _start_from(self, original: Original, current: list[Case] | None = None) -> None:
         self.original = original
@@ -140,7 +142,13 @@ class Verifier:
             cases = _cases_of(reference, [case.sample for case in cases])
         subject = Subject(after)
         edit = None if after.level == "pte" else Edit.between(before.rows(), after.rows())
-        check = Check(reference, replace(subject, drive=Drive.hosted(local)), edit, amplifies=self.amplifies)
+        check = Check(
+            reference,
+            replace(subject, drive=Drive.hosted(local)),
+            edit,
+            amplifies=self.amplifies,
+            on_sample=self.on_sample,
+        )
 
         results = [check.run(case) for case in cases]
         outputs = [result.outputs for result in results]
@@ -260,7 +268,9 @@ class Verifier:
                     last.with_chirps(),
                     Subject(written.with_chirps(), runtime=runtime),
                 )
-            shipped = ShippedCheck(self._subject_of(last), file, self._unchanged, self.amplifies)
+            shipped = ShippedCheck(
+                self._subject_of(last), file, self._unchanged, self.amplifies, self.on_sample
+            )
             verdict = shipped.run(self.original, self.current, self._edges, self._loss, self.clips)
             heard = from_original(file, self.original, shipped.results, self.clips.cases(), self.clips)
             hold(verdict, heard, self._limits, is_shown=self._loss.is_loss)

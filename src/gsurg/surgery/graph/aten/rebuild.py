@@ -48,7 +48,7 @@ def fake_mode(program: ExportedProgram) -> private.FakeTensorMode:
     modes = (
         private.detect_fake_mode([nodes.example(node)]) for node in takewhile(_is_input, program.graph.nodes)
     )
-    found = next(filter(None, modes), None)
+    found: private.FakeTensorMode | None = next(filter(None, modes), None)
     return found or private.FakeTensorMode(allow_non_fake_inputs=True)
 
 
