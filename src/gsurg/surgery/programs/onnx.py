@@ -186,16 +186,14 @@ class OnnxProgram(Program):
     def _within_memory(self, probe: Probe, runtime: Runtime) -> Session:
         if not self.is_paged():
             return self._load(probe, runtime)
-        signature, most = self.signature(), limits.whole_bytes()
+        signature, most = self.signature(), limits.whole_bytes() // _PAGES_IN_WHOLE
         fetch = [port.name for port in signature.outputs] if probe.fetch is None else probe.fetch
         fed = {port.name for port in signature.inputs}
-        pages = weight_paging.split(
-            self.rows(), self._weight_sizes, fed, probe, fetch, most // _PAGES_IN_WHOLE
-        )
-        if sum(page.weight_bytes for page in pages) <= most // _PAGES_IN_WHOLE:
+        pages = weight_paging.split(self.rows(), self._weight_sizes, fed, probe, fetch, most)
+        if len(pages) == 1:
             return self._load(probe, runtime)
         self._model_file(replace(probe, fetch=fetch), runtime)  # stores the weights here, not in a forked run
-        return weight_paging.paged(pages, lambda part: self._load(part, runtime), probe, fetch)
+        return weight_paging.paged(pages, lambda part: self._model_file(part, runtime), runtime, probe, fetch)
 
     def _load(self, probe: Probe, runtime: Runtime) -> Session:
         return runtime.load(self._model_file(probe, runtime))

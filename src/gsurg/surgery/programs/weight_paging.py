@@ -9,7 +9,7 @@ from typing import Any
 
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.ports import Arrays
-from gsurg.surgery.runtimes.session import Probe, Session
+from gsurg.surgery.runtimes.session import ModelFile, Probe, Runtime, Session
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,6 @@ class Page:
     reads: set[str]
     """Values from earlier pages."""
     gives: list[str]
-    weight_bytes: int
 
 
 def split(
@@ -58,7 +57,7 @@ def split(
         groups[-1][1].update(weights)
 
     pages, read_later = [], set[str]()
-    for group, weights in reversed(groups):
+    for group, _ in reversed(groups):
         made = [name for row in group for name in row.outputs if name]
         gives = [name for name in made if name in wanted or name in read_later]
         reads = {name for row in group for name in row.inputs if name in varying} - {
@@ -66,22 +65,29 @@ def split(
             *fed,
             *probe.override,
         }
-        pages.append(Page(reads, gives, sum(sizes[name] for name in weights)))
+        pages.append(Page(reads, gives))
         read_later |= reads
     pages[0].gives.extend(wanted.difference(*(page.gives for page in pages)))  # inputs and constants
     return pages[::-1]
 
 
 def paged(
-    pages: Sequence[Page], load: Callable[[Probe], Session], probe: Probe, fetch: Sequence[str]
+    pages: Sequence[Page],
+    write: Callable[[Probe], ModelFile],
+    runtime: Runtime,
+    probe: Probe,
+    fetch: Sequence[str],
 ) -> Session:
-    """Return a session that loads, runs and drops each page in turn."""
+    """Return a session that loads, runs and drops each page in turn. Each page's file is written once."""
+    files: dict[int, ModelFile] = {}
 
     def run(feeds: Mapping[str, Any]) -> Arrays:
         held: Arrays = {}
         for index, page in enumerate(pages):
             given = {name: held[name] for name in page.reads}
-            held |= load(Probe(page.gives, {**probe.override, **given}, probe.nudge))({**feeds, **given})
+            if index not in files:
+                files[index] = write(Probe(page.gives, {**probe.override, **given}, probe.nudge))
+            held |= runtime.load(files[index])({**feeds, **given})
             needed = set(fetch).union(*(later.reads for later in pages[index + 1 :]))
             held = {name: each for name, each in held.items() if name in needed}
         return {name: held[name] for name in fetch}

@@ -39,15 +39,10 @@ def _clone_module(module: GraphModule) -> GraphModule:
     return duplicate
 
 
-def _is_input(node: Node) -> bool:
-    return node.op == "placeholder"
-
-
 def fake_mode(program: ExportedProgram) -> private.FakeTensorMode:
+    inputs = takewhile(lambda node: node.op == "placeholder", program.graph.nodes)
     # All nodes share one mode. Asking each of them would make every edit cost as much as the graph is large.
-    modes = (
-        private.detect_fake_mode([nodes.example(node)]) for node in takewhile(_is_input, program.graph.nodes)
-    )
+    modes = (private.detect_fake_mode([nodes.example(node)]) for node in inputs)
     found: private.FakeTensorMode | None = next(filter(None, modes), None)
     return found or private.FakeTensorMode(allow_non_fake_inputs=True)
 
