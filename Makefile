@@ -20,7 +20,7 @@ test: $(VENV)/dev.stamp
 	$(PYTEST) -m "not long"
 
 test-quick: $(VENV)/dev.stamp
-	$(PYTEST) -m "not slow and not hub"
+	$(PYTEST) -m "not slow and not hub and not long"
 
 test-browser: voice $(PAGE)/node_modules/stamp
 	.ci/need-chromium
@@ -28,7 +28,7 @@ test-browser: voice $(PAGE)/node_modules/stamp
 
 test-oldest: $(VENV)/dev.stamp
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/oldest onnxruntime==$(OLDEST_RUNTIME)
-	PYTHONPATH=$(abspath $(VENV))/oldest $(PYTEST) -m "not slow and not hub"
+	PYTHONPATH=$(abspath $(VENV))/oldest $(PYTEST) -m "not slow and not hub and not long"
 
 test-windows: $(VENV)/base.stamp
 	tests/windows/in_wine

@@ -95,6 +95,7 @@ def _ratios(results, titles):
             "wall cpu",
         ),
         ("`optimize`, verified, against OnnxSlim", "optimize_verified", ["onnxslim"], "wall cpu"),
+        ("`fp16`, verified, against onnxruntime", "fp16_verified", ["onnxruntime_fp16"], "wall"),
         ("`int4` with `rtn`, unverified, against onnxruntime", "int4_rtn", ["onnxruntime_int4"], "wall cpu"),
         ("`int4` with `search`, unverified, against onnxruntime", "int4", ["onnxruntime_int4"], "wall cpu"),
     ):
@@ -107,7 +108,11 @@ def _ratios(results, titles):
             ]
             figure = {"wall": "wall time", "cpu": "CPU time", "peak_mb": "memory"}[key]
             table.append(
-                ["" if nth else title, figure, *(f"{r:.1f}" for r in (*ratios, geometric_mean(ratios)))]
+                [
+                    "" if nth else title,
+                    figure,
+                    *(f"{r:.2g}" if r < 1 else f"{r:.1f}" for r in (*ratios, geometric_mean(ratios))),
+                ]
             )
     return _table(["Job", "Figure", *map(titles.get, models), "Geometric mean"], table)
 

@@ -8,8 +8,9 @@ import { after, before, test } from "node:test";
 import { chromium } from "playwright-core";
 import { serve } from "./serve.js";
 
-// Where the two runtimes round a float differently, an integer layer lands on the next step.
-const LEAST_SNR = { original: 80, voice: 20 };
+// Where the two runtimes round a float differently, an integer layer lands on the next step. An error of one
+// unit in the last place takes this voice to about 25 dB in that way, while a misplaced piece would give about 0.
+const LEAST_SNR = { original: 80, voice: 15 };
 let site, browser, page;
 
 before(async () => {

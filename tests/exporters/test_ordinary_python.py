@@ -203,7 +203,11 @@ class Packed(nn.Module):
 
 @pytest.mark.parametrize(
     ("layer", "keeps_length", "file"),
-    [(nn.LSTM, False, "m.onnx"), (nn.GRU, True, "m.pte"), (nn.LSTM, False, "m.pte")],
+    [
+        (nn.LSTM, False, "m.onnx"),
+        (nn.GRU, True, "m.pte"),
+        pytest.param(nn.LSTM, False, "m.pte", marks=pytest.mark.long),
+    ],
 )
 def test_packed_sequences_of_unequal_lengths(layer, keeps_length, file, tmp_path):
     module = Packed(layer, keeps_length).eval()

@@ -205,7 +205,7 @@ def test_a_part_is_fed_from_the_whole(cli, tmp_path):
     assert found["values"] == {"agrees": 1} and not found["agree"]
 
 
-@pytest.mark.parametrize("seed", seeds(25))
+@pytest.mark.parametrize("seed", seeds(25, long=(1, 7)))
 def test_random_graphs_agree_with_their_optimized_and_scrambled_selves(diff, tmp_path, seed):
     source = Generator(seed).build(steps=12)
     result = scrambled(gsurg.apply(source, ["optimize"], verify=False).model, seed)

@@ -33,6 +33,7 @@ def example(cli, monkeypatch):
         shutil.copytree(EXAMPLES / name, ".", ignore=shutil.ignore_patterns("dist"), dirs_exist_ok=True)
         if Path("samples.py").exists():  # in this process, which has imported transformers already
             monkeypatch.syspath_prepend(Path.cwd())
+            monkeypatch.delitem(sys.modules, "models", raising=False)  # another test's
             runpy.run_path("samples.py", run_name="__main__")
             del sys.modules["models"]
         # The cache is a fresh one, through which the jobs share their export.

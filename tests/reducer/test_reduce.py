@@ -12,7 +12,7 @@ from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.shell import quoted
 from support import hub
 from support.onnx_tools import VOC, model, noise, ops, run
-from support.random_graphs import Generator, feeds
+from support.random_graphs import Generator, feeds, seeds
 
 
 class Predicate:
@@ -150,7 +150,7 @@ def test_a_model_that_onnxruntime_refuses(reduced, inputs):
     assert ops(reduced(source, having("Mystery"), inputs, runs=False)[0]) == ["Mystery"]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(8, long=[0]))
 def test_any_operator_of_a_random_graph_is_found(reduced, seed):
     source = Generator(seed).build(steps=12)
     wanted = source.graph.node[len(source.graph.node) // 2].op_type.replace("Constant", ops(source)[-1])

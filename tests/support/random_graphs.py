@@ -26,9 +26,10 @@ def feeds(batch, time, other):
     }
 
 
-def seeds(count):
+def seeds(count, long=()):
     """As parameters of a test. Only the first few belong to the quick suite."""
     marks = {7: SURVIVES_EMPTY} | dict.fromkeys(range(20, count), pytest.mark.slow)
+    marks |= dict.fromkeys(long, pytest.mark.long)
     return [pytest.param(seed, marks=marks.get(seed, ())) for seed in range(count)]
 
 

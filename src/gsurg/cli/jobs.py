@@ -10,6 +10,7 @@ from gsurg.inspect.text import counted, size
 from gsurg.recipes.outcome import Outcome
 from gsurg.recipes.recipe import JobSpec, Recipe
 from gsurg.surgery.run.closing import closing_line
+from gsurg.surgery.verify.metrics import EXACT_SNR
 
 _STYLES = {"passed": "green", "warned": "yellow", "failed": "bold red", "skipped": "yellow"}
 
@@ -25,7 +26,10 @@ class JobPrinter:
 
     def end(self, outcome: Outcome) -> None:
         line, report = self._terminal.line, outcome.report or {}
-        if figures := outcome.numerics:
+        figures = outcome.numerics
+        if figures and figures["snr"] <= -EXACT_SNR:
+            line("No SNR, since on some sample an output has another length, other integers or a NaN.")
+        elif figures:
             line(
                 f"SNR {figures['snr']:.1f} dB, cosine {figures['cosine']:.7f}; "
                 f"error {figures['max_error']:.2g} at most and {figures['mean_error']:.2g} on average, "

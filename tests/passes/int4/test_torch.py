@@ -12,7 +12,12 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(
     ("passes", "least"),
-    [(["int4"], 15), (["int4:bits=8"], 33), (["fp16", "int4"], 15), (["int4", "fp16"], 15)],
+    [
+        (["int4"], 15),
+        (["int4:bits=8"], 33),
+        (["fp16", "int4"], 15),
+        pytest.param(["int4", "fp16"], 15, marks=pytest.mark.long),
+    ],
 )
 def test_int4_reaches_xnnpack(passes, least, tmp_path):
     module, x = shared(Products, beta=0.5, alpha=2), noise(1, 33, 64)
