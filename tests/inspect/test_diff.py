@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 
 import gsurg
 from support import hub
+from support.old_runtime import RUNS_IRFFT
 from support.onnx_tools import VOC, model, noise, run, snr, two_layers
 from support.random_graphs import Generator, feeds, seeds
 from support.tampering import HOSTILE, all_half, deep_weight, permuted, renamed, saved, scaled, scrambled
@@ -272,6 +273,7 @@ def test_names_stay_text_everywhere(cli, tmp_path, name):
         }
 
 
+@RUNS_IRFFT
 def test_the_page_plays_both_sides_and_their_difference(cli, tmp_path):
     source, feeds = onnx.load(VOC), {onnx.load(VOC).graph.input[0].name: noise(1, 80, 40)}
     changed = scaled(source, deep_weight(source, "Conv")[0], 1.001)

@@ -11,6 +11,7 @@ from gsurg.reducer import run as reducer
 from gsurg.surgery.samples.settings import SampleSettings
 from gsurg.surgery.shell import quoted
 from support import hub
+from support.old_runtime import RUNS_IRFFT
 from support.onnx_tools import VOC, model, noise, ops, run
 from support.random_graphs import Generator, feeds, seeds
 
@@ -173,6 +174,7 @@ def script(code):
     return f"{quoted(sys.executable)} -S fails.py {{}}"
 
 
+@RUNS_IRFFT
 def test_the_command_gets_each_model_with_its_inputs(cli):
     check = script(
         "open(sys.argv[1].replace('.onnx', '.inputs.npz'))\n"

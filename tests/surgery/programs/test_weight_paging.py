@@ -8,6 +8,7 @@ from gsurg.surgery.programs.loading import load_program
 from gsurg.surgery.runtimes.onnxruntime import SHIPPED
 from gsurg.surgery.runtimes.session import NUDGE, Probe
 from gsurg.surgery.storage.scratch import Scratch
+from support.old_runtime import RUNS_IRFFT
 from support.onnx_tools import VOC, model, noise, run, snr, two_layers
 from support.random_graphs import Generator, feeds, seeds
 from support.tampering import replaced_by, scaled
@@ -57,6 +58,7 @@ def test_a_probe_gives_the_same_as_on_the_whole(session, probe):
     np.testing.assert_equal(session(TIED, probe, paged=True)(given), session(TIED, probe, paged=False)(given))
 
 
+@RUNS_IRFFT
 def test_with_the_optimizer_on(session):
     mel = noise(1, 80, 20)
     assert (
