@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --qu
 # onnxruntime would otherwise report to Microsoft, and write to the user's cache folder.
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo voice test test-quick test-browser test-oldest test-windows lint docs bench zoo
+.PHONY: demo voice test test-long test-quick test-browser test-oldest test-windows lint docs bench zoo
 
 # In a terminal it goes on to serve the page.
 demo: voice $(PAGE)/node_modules/stamp
@@ -18,6 +18,9 @@ demo: voice $(PAGE)/node_modules/stamp
 test: $(VENV)/dev.stamp
 	.ci/need-chromium
 	$(PYTEST) -m "not long"
+
+test-long: $(VENV)/dev.stamp
+	$(PYTEST) -m long
 
 test-quick: $(VENV)/dev.stamp
 	$(PYTEST) -m "not slow and not hub and not long"

@@ -10,6 +10,7 @@ from support import onnx_tools, torch_tools
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", ["whisper", "t5"])
 def test_an_encoder_decoders_cache_takes_the_encoders_states_once(tmp_path, family):
     import transformers

@@ -29,6 +29,7 @@ def assert_equal_at_each_length(module, path):
         assert snr(module(x), run(x)[0]) > 100, length
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("kind", idioms.Base.__subclasses__(), ids=lambda kind: kind.__name__)
 def test_each_idiom_reaches_its_target(kind, target, tmp_path):
@@ -101,6 +102,7 @@ BRANCHES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", BRANCHES)
 def test_a_branch_that_pads_or_crops_holds_on_both_sides(name, target, tmp_path):
@@ -201,12 +203,13 @@ class Packed(nn.Module):
         return y, torch.cat(state) if isinstance(state, tuple) else state
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("layer", "keeps_length", "file"),
     [
         (nn.LSTM, False, "m.onnx"),
         (nn.GRU, True, "m.pte"),
-        pytest.param(nn.LSTM, False, "m.pte", marks=pytest.mark.long),
+        (nn.LSTM, False, "m.pte"),
     ],
 )
 def test_packed_sequences_of_unequal_lengths(layer, keeps_length, file, tmp_path):

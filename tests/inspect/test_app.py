@@ -167,6 +167,7 @@ async def test_subgraphs_show_their_own_changes(tmp_path):
         assert "Tanh → Sigmoid" in screen and "Exp" in screen and user.value == "u"
 
 
+@pytest.mark.long
 @synchronous
 async def test_one_key_leads_to_an_overflowing_normalisation_without_colour(tmp_path, monkeypatch):
     import torch

@@ -52,6 +52,7 @@ def meta(name):
     return json.loads(Path(f"dist/{name}.meta.json").read_text())
 
 
+@pytest.mark.long
 def test_speaker_encoder(example):
     model, _ = example("speaker_encoder")
     mel = noise(1, 400, 128)
@@ -62,6 +63,7 @@ def test_speaker_encoder(example):
     )
 
 
+@pytest.mark.long
 def test_vae_encoder(example):
     model, _ = example("vae_encoder")
     audio = noise(3, 2, 5 * 1920) / 4
@@ -157,6 +159,7 @@ def test_feature_extractor(example):
     assert meta("front")["host"]["before"][0]["epsilon"] == pytest.approx(1e-5)
 
 
+@pytest.mark.long
 def test_captioning_encoder(example):
     encoder = example("captioning_encoder")[0].model.encoder
     audio = noise(2, 21_000) * np.float32([[0.3], [0.003]])

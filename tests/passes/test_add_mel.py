@@ -106,6 +106,7 @@ def test_whisper_with_its_front_end_put_on_and_taken_off(cli):
     assert snr(features, host.load("off.meta.json").before({"audio": audio[None]})["features"]) > 90
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("frames", ["T=4..100", "21"])
 def test_add_mel_equals_the_onnx_pass_and_reaches_executorch(frames, tmp_path):
     program, x = exported(Tagger(), f"mel=f32[1,10,{frames}]"), noise(1, 640)

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 FEATURES = f"x=f32[1,{WIDTH},T=8..200]"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("build", "suffixes"),
     [

@@ -126,6 +126,7 @@ def autoencoder(kind):
     return vae.eval(), "x=f32[B=1..4,3,16,16]", noise(3, 3, 16, 16)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["oobleck", "kl"])
 def test_diffusers_from_sample_to_mode(kind, tmp_path):
     vae, inputs, x = autoencoder(kind)

@@ -202,6 +202,7 @@ def test_a_variable_that_no_code_names_changes_nothing(run, monkeypatch):
     assert rerun(run(None)) == []
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_an_export_is_cached_and_gives_the_same_bytes_again(run):
     Path("m.py").write_text(

@@ -43,6 +43,7 @@ def least_snr(module, model, given):
     return min(snr(*pair) for outputs in pairs for pair in outputs)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("before", [(), ("optimize",)], ids=["alone", "after optimize"])
 @pytest.mark.parametrize(("name", "attention", "route"), EXPORTS)
 def test_every_layer_fuses_and_equals_torch(name, attention, route, before):

@@ -63,6 +63,7 @@ def is_right(result, expected, case):
     return np.allclose(*arrays, rtol=max(case.rtol, coarse), atol=max(case.atol, 1e-6), equal_nan=True)
 
 
+@pytest.mark.long
 def test_none_is_wrong_and_nine_in_ten_are_folded(cases):
     folded, wrong = 0, []
     for case, inputs, outputs in cases:

@@ -65,6 +65,7 @@ def test_a_dynamic_program_keeps_its_length(tmp_path):
     )
 
 
+@pytest.mark.long
 def test_ecapa_needs_few_partitions(tmp_path):
     from transformers.models.qwen2_5_omni import Qwen2_5OmniDiTConfig
     from transformers.models.qwen2_5_omni.modeling_qwen2_5_omni import ECAPA_TimeDelayNet

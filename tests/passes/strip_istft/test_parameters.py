@@ -73,6 +73,7 @@ def direct_istft(spectrum, n_fft, hop, window, trim):
         return (wave / envelope)[:, trim : samples - trim]
 
 
+@pytest.mark.long
 @settings(max_examples=60)
 @given(
     n_fft=st.integers(8, 130),
