@@ -146,7 +146,7 @@ class AtenProgram(Program):
     def deployed(self, threads: int | None) -> Session:
         if threads:
             torch.set_num_threads(threads)
-        return AtenSession(self.model, self.interface, Probe(), {})
+        return AtenSession(self.model, self.interface, Probe(), {}, keeps_state=True)
 
     def save(self, path: Path, *, external_data: bool) -> list[Path]:
         try:
@@ -163,16 +163,12 @@ class AtenProgram(Program):
 
     def _random_names(self) -> list[str]:
         """List the nodes that draw random numbers. A call of a subgraph counts as one, since it runs as a whole."""
-        module = self.model.graph_module
 
         def draws(node: torch.fx.Node) -> bool:
-            bodies = (getattr(module, each.target) for each in node.all_input_nodes if each.op == "get_attr")
-            inner = (
-                n for body in bodies if isinstance(body, torch.fx.GraphModule) for n in nodes.calls(body)
-            )
+            inner = (each for body in nodes.bodies(node).values() for each in nodes.calls(body))
             return any(map(nodes.is_random, (node, *inner)))
 
-        return [node.name for node in module.graph.nodes if draws(node)]
+        return [node.name for node in self.model.graph.nodes if draws(node)]
 
     @cached_property
     def _signature(self) -> Signature:
@@ -223,8 +219,7 @@ class EdgeProgram(AtenProgram):
 def _with_short_traces(model: ExportedProgram) -> ExportedProgram:
     """Copy a program with each stack trace cut to one line, since whole traces reveal the machine's folders."""
     model = rebuild.clone(model)
-    modules = (each for each in model.graph_module.modules() if isinstance(each, torch.fx.GraphModule))
-    for node in (node for module in modules for node in module.graph.nodes):
+    for node in (node for module in nodes.graph_modules(model.graph_module) for node in module.graph.nodes):
         place, code = nodes.source_line(node.meta.pop("stack_trace", None) or "")
         if place:
             file, _, line = place.rpartition(":")

@@ -15,9 +15,12 @@ from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.ports import Bounds, InputUse, Port, Signature
 from gsurg.surgery.private_api.executorch import deserialize_pte_binary, set_threads
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.runtimes.executorch import PteSession
+from gsurg.surgery.runtimes.executorch import PteSession, operator_of
 from gsurg.surgery.runtimes.probing import executorch_noise
 from gsurg.surgery.runtimes.session import Probe, Runtime, Session
+from gsurg.surgery.storage.meta import meta_path
+
+_SIDES = ("inputs", "outputs")
 
 
 @dataclass(frozen=True)
@@ -118,23 +121,23 @@ class PteProgram(Program):
             plan = next(each for each in plans if each.name == "forward")
         except Exception as error:
             raise InputError(f"{path} is damaged, or has no method 'forward': {brief(error)}.") from error
-        rows = [_row(plan, i, each.instr_args) for i, each in enumerate(plan.chains[0].instructions)]
-        rows = [row for row in rows if row.op]
+        called = enumerate(operator_of(plan, each.instr_args) for each in plan.chains[0].instructions)
+        rows = [Row(f"instruction_{i}", op, {}, [], [f"instruction_{i}"], [], {}) for i, op in called if op]
+        stateful = any(
+            row.op.endswith("_") for row in rows
+        )  # a buffer is written back in place, as by `copy_`
         random = any(row.op.startswith("rand") for row in rows)
         with suppress(stored.MetaError, KeyError, TypeError):
-            document = stored.read(path.with_name(f"{path.name}.meta.json"))
+            document = stored.read(meta_path(path))
             if stored.belongs_to(document, path):
                 sides = ([Port(p["name"], p["type"], tuple(p["shape"])) for p in document[k]] for k in _SIDES)
                 ranges = {name: (low, high) for name, (low, high) in document.get("dims", {}).items()}
-                return Outline(Signature(*map(tuple, sides)), ranges, rows, random=random)
+                return Outline(Signature(*map(tuple, sides)), ranges, rows, stateful=stateful, random=random)
         sides = (
             [_port(f"{k[:-1]}_{i}", plan.values[v].val) for i, v in enumerate(getattr(plan, k))]
             for k in _SIDES
         )
-        return Outline(Signature(*map(tuple, sides)), {}, rows, random=random)
-
-
-_SIDES = ("inputs", "outputs")
+        return Outline(Signature(*map(tuple, sides)), {}, rows, stateful=stateful, random=random)
 
 
 def _port(name: str, value: Any) -> Port:
@@ -142,12 +145,3 @@ def _port(name: str, value: Any) -> Port:
     if not isinstance(value, schema.Tensor):
         return Port(name, "unknown", ())
     return Port(name, str(get_scalar_type(value.scalar_type)).removeprefix("torch."), tuple(value.sizes))
-
-
-def _row(plan: Any, index: int, call: Any) -> Row:
-    name = ""
-    if isinstance(call, schema.KernelCall):
-        name = plan.operators[call.op_index].name.removeprefix("aten::")
-    elif isinstance(call, schema.DelegateCall):
-        name = plan.delegates[call.delegate_index].id
-    return Row(f"instruction_{index}", name, {}, [], [f"instruction_{index}"], [], {})

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from executorch.exir import schema
+
 from gsurg.surgery.errors import RunError, brief
 from gsurg.surgery.graph.aten.arrays import to_array, to_tensor
 from gsurg.surgery.graph.ports import Arrays, Bounds, Signature
@@ -17,6 +19,8 @@ _LOG_LINE = re.compile(r"^\[(?!program\.cpp|cpuinfo)[\w.]+:\d+\] (.+)$", re.MULT
 
 
 class PteSession:
+    """If `stateful`, each call loads the method again, and so starts from the stored buffers."""
+
     def __init__(
         self, data: bytes, signature: Signature, ranges: Mapping[str, Bounds], *, stateful: bool
     ) -> None:
@@ -46,6 +50,13 @@ class PteSession:
                 low, high = self._ranges.get(str(dim), (0, None))
                 if not low <= size <= (high or size):
                     raise RunError(f"{dim}={size} lies outside {low}..{high or ''}, for which it was lowered")
+
+
+def operator_of(plan: Any, call: Any) -> str:
+    """Name the kernel or delegate that an instruction of `plan` calls. Jumps and moves get an empty name."""
+    if isinstance(call, schema.KernelCall):
+        return str(plan.operators[call.op_index].name).removeprefix("aten::")
+    return str(plan.delegates[call.delegate_index].id) if isinstance(call, schema.DelegateCall) else ""
 
 
 def missing_kernels(data: bytes) -> list[str]:

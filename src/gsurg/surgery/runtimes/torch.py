@@ -12,7 +12,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.fx import Node
 
 from gsurg.surgery.errors import RunError, brief
-from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten import nodes, state
 from gsurg.surgery.graph.aten.arrays import to_array, to_value
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.nodes import compute
@@ -23,8 +23,16 @@ from gsurg.surgery.runtimes.session import MOST_HALF_ULPS, NUDGE, Probe
 
 
 class AtenSession:
+    """Each call starts from the stored buffers, or with `keeps_state` from those that the last call left."""
+
     def __init__(
-        self, program: ExportedProgram, interface: Interface, probe: Probe, seeds: Mapping[str, int]
+        self,
+        program: ExportedProgram,
+        interface: Interface,
+        probe: Probe,
+        seeds: Mapping[str, int],
+        *,
+        keeps_state: bool = False,
     ) -> None:
         self._program, self._interface, self._probe, self._seeds = program, interface, probe, seeds
         self._names = interface.names(program)
@@ -47,17 +55,26 @@ class AtenSession:
         }
 
         in_place = any(map(nodes.mutates, nodes.calls(program.graph_module)))
-        stateful = (InputKind.BUFFER, InputKind.CONSTANT_TENSOR) if in_place else ()
-        self._state = {node for node, spec in nodes.placeholders(program) if spec.kind in stateful}
+        # Some operators, such as `batch_norm` in training, write into a buffer without declaring that.
+        at_risk = (InputKind.BUFFER, InputKind.CONSTANT_TENSOR) if in_place else ()
+        self._copied = {node for node, spec in nodes.placeholders(program) if spec.kind in at_risk}
+        self._copied |= state.written_in_place(program) if in_place else set()
+        self._updates = state.updates(program)
+        self._kept_state: dict[Node, Any] | None = {} if keeps_state else None
         fetched = set(self._wanted.values())
         self._skipped = self._given.keys() - fetched
         needed = nodes.ancestors(fetched, self._skipped.__contains__)
         whole = in_place or probe.fetch is None
         self._order = [n for n in program.graph.nodes if n.op != "output" and (whole or n in needed)]
         self._last_reader = {each: node for node in self._order for each in node.all_input_nodes}
+        self._outlasting = {*self._copied, *self._updates.values()}
 
     def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
-        values: dict[Node, Any] = {}
+        return self._call(feeds, {} if self._kept_state is None else self._kept_state)
+
+    def _call(self, feeds: Mapping[str, Any], carried: dict[Node, Any]) -> Arrays:
+        """`carried` holds the state that earlier calls left, by placeholder, and gets that of this call."""
+        values = dict(carried)
         results: dict[Node, Any] = {}
         fetched = set(self._wanted.values())
         for index, node in enumerate(self._order):
@@ -77,8 +94,10 @@ class AtenSession:
                 raise RunError(f"the {nodes.describe_node(node)} fails: {brief(error)}") from error
             values[node] = value
             for each in node.all_input_nodes:
-                if self._last_reader[each] is node:
+                if self._last_reader[each] is node and each not in self._outlasting:
                     values.pop(each, None)
+        carried |= {node: values[node] for node in self._copied}
+        carried |= {node: values[update] for node, update in self._updates.items() if update in values}
         if self._probe.fetch is None:
             results = {node: to_array(value) for node, value in results.items()}
         # An output is another name for its node, and reads that as any later node would.
@@ -94,8 +113,10 @@ class AtenSession:
             name = self._names[node]
             self._interface.check_sizes(name, np.shape(feeds[name]))
             return to_value(feeds[name], nodes.example(node))
+        if node in values:
+            return values[node]
         if node.op == "placeholder":
-            return self._fixed[node].clone() if node in self._state else self._fixed.get(node)
+            return self._fixed[node].clone() if node in self._copied else self._fixed.get(node)
         if node.op == "get_attr":
             return operator.attrgetter(node.target)(self._program.graph_module)
         with FixedNoise(self._seeds[node.name]) if node.name in self._seeds else nullcontext():

@@ -204,14 +204,17 @@ def _is_plain(tree: ast.expr) -> bool:
 def _simplify_structures(signature: dict[str, Any]) -> None:
     """Replace each library's class in a call signature with a dict if it has keys, and else with a tuple."""
 
-    def simple(tree: dict[str, Any]) -> dict[str, Any]:
+    def simple(tree: dict[str, Any], is_input: bool) -> dict[str, Any]:
         if tree["type"] is None:
             return {"type": None, "context": None, "children_spec": []}
-        children = [simple(child) for child in tree["children_spec"]]
+        children = [simple(child, is_input) for child in tree["children_spec"]]
         keys = None
         with suppress(TypeError, ValueError):
             keys = json.loads(tree["context"])
-        plain = isinstance(keys, list) and all(type(k) is int or str(k).isidentifier() for k in keys)
+        # The keys of inputs go into generated source. Those of outputs stay data, and so may be any text.
+        plain = isinstance(keys, list) and all(
+            type(k) is int or str(k).isidentifier() or (type(k) is str and not is_input) for k in keys
+        )
         if plain and keys is not None and len(keys) == len(children):
             kind = tree["type"] if tree["type"] == "collections.OrderedDict" else "builtins.dict"
             return {"type": kind, "context": json.dumps(keys), "children_spec": children}
@@ -221,6 +224,6 @@ def _simplify_structures(signature: dict[str, Any]) -> None:
     for key in ("in_spec", "out_spec"):
         try:
             protocol, tree = json.loads(signature[key])
-            signature[key] = json.dumps([protocol, simple(tree)])
+            signature[key] = json.dumps([protocol, simple(tree, key == "in_spec")])
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise Damaged(f"its {key}, which says how a call's values nest, cannot be read") from error

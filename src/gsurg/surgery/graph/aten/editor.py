@@ -11,10 +11,10 @@ from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten import nodes, state
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.nodes import compute
-from gsurg.surgery.graph.aten.rebuild import drop_unused, fake_mode, make_parameters, set_outputs
+from gsurg.surgery.graph.aten.rebuild import drop_unused, fake_mode, make_parameter, set_outputs
 from gsurg.surgery.graph.aten.retrace import functional, tracing
 from gsurg.surgery.private_api.torch import pytree
 
@@ -31,16 +31,19 @@ class Editor:
     def __init__(self, program: ExportedProgram) -> None:
         self.program = functional(program)
         self.graph = self.program.graph
-        written = {spec.target for spec in self.program.graph_signature.output_specs}
-        state = {node for node, spec in nodes.placeholders(self.program) if spec.target in written}
+        changing = state.updates(self.program)
         self.weights = {
             node: tensor
             for node, tensor in nodes.weights(self.program).items()
-            if node not in state and isinstance(tensor, torch.Tensor)
+            if node not in changing and isinstance(tensor, torch.Tensor)
         }
         """The tensors that never change, by their placeholder."""
+        inputs = nodes.placeholders(self.program)
+        self._user_inputs = [node for node, spec in inputs if spec.kind == InputKind.USER_INPUT]
+        self._added: dict[Node, InputSpec] = {}
         self._by_content: dict[object, Node] = {}
         self._laid_out_anew: set[Node] = set()
+        """The nodes whose strides may differ from those that their readers were traced with."""
 
     def constant(self, tensor: torch.Tensor, name: str) -> Node:
         """Add a tensor as a weight, or return the equal one that was added before."""
@@ -49,16 +52,17 @@ class Editor:
         if (known := self._by_content.get(content)) and torch.equal(self.weights[known], tensor):
             return known
 
-        inputs = nodes.placeholders(self.program)
-        place = next((i for i, (_, spec) in enumerate(inputs) if spec.kind == InputKind.USER_INPUT), 0)
-        with self.graph.inserting_before(list(self.graph.nodes)[place]):
+        # torch wants the weights before the caller's inputs. With no such input, this goes first.
+        specs = self.program.graph_signature.input_specs
+        place = len(specs) - len(self._user_inputs) if self._user_inputs else 0
+        with self.graph.inserting_before(next(iter(self._user_inputs), None)):
             node = self.graph.placeholder(f"c_{name}")
         node.target = key = node.name
         while key in self.program.constants or key in self.program.state_dict:
             key += "_"
         node.meta["val"] = fake_mode(self.program).from_tensor(tensor, static_shapes=True)
-        spec = InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), key)
-        self.program.graph_signature.input_specs.insert(place, spec)
+        self._added[node] = InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), key)
+        specs.insert(place, self._added[node])
         self.program.constants[key] = self.weights[node] = tensor
         self._by_content[content] = node
         return node
@@ -66,7 +70,7 @@ class Editor:
     def parameter(self, tensor: torch.Tensor, name: str) -> Node:
         """Add a tensor as a parameter. ExecuTorch cannot lower a constant that several operators share."""
         node = self.constant(tensor, name)
-        make_parameters(self.program, [node])
+        make_parameter(self.program, self._added[node])
         return node
 
     def value(self, node: Node) -> Any:
@@ -76,7 +80,7 @@ class Editor:
             return None
         values: dict[Node, Any] = {}
         with torch.no_grad():
-            for each in filter(needed.__contains__, self.graph.nodes):
+            for each in sorted(needed):  # nodes compare by their place in the graph
                 values[each] = self.weights[each] if each in self.weights else compute(each, values)
         return values[node]
 

@@ -171,7 +171,8 @@ def _dim(size: Any, symbols: Mapping[sympy.Symbol, sympy.Symbol]) -> int | str |
 
 def _output_names(program: ExportedProgram) -> tuple[str, ...]:
     count, tree = len(nodes.user_outputs(program)), program.call_spec.out_spec
-    keys = tree.context if tree is not None and isinstance(tree.context, list) else []
+    is_flat = tree is not None and all(child.num_leaves == 1 for child in tree.children())
+    keys = tree.context if is_flat and isinstance(tree.context, list) else []
     if len(keys) == count and all(isinstance(key, str) for key in keys):
         taken = {node.name for node in nodes.user_inputs(program)}
         return tuple(f"{key}_out" if key in taken else key for key in keys)

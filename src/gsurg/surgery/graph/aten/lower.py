@@ -21,14 +21,14 @@ from torch.fx import GraphModule
 from gsurg.surgery.errors import CheckError, Error, brief
 from gsurg.surgery.graph.aten import bounded, nodes
 from gsurg.surgery.graph.aten.interface import SMALLEST_TRACED, Interface
-from gsurg.surgery.graph.aten.rebuild import clone, flatten_call, make_parameters
+from gsurg.surgery.graph.aten.rebuild import clone, flatten_call, make_parameter
 from gsurg.surgery.graph.aten.retrace import retraced, tracing
 from gsurg.surgery.graph.aten.values import largest
 from gsurg.surgery.private_api.executorch import compile_config, to_edge_for
 from gsurg.surgery.private_api.torch import pytree, set_range
 
 _MOST_AXES = 6
-"""Of a tensor in XNNPACK."""
+"""The highest rank that XNNPACK allows a tensor."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ def to_edge(program: ExportedProgram) -> ExportedProgram:
 def to_pte(program: ExportedProgram) -> Lowered:
     interface = Interface.of(program)
     # ExecuTorch copies a parameter for each partition that reads it, but fails on such a constant.
-    make_parameters(program, {node for node in nodes.weights(program) if len(node.users) > 1})
+    for node, spec in nodes.placeholders(program):
+        if len(node.users) > 1:
+            make_parameter(program, spec)
     with tracing(), _quiet_partitioner():
         manager = exir.EdgeProgramManager(program, compile_config=compile_config()).to_backend(_partitioner())
         partitioned = clone(manager.exported_program())
@@ -125,7 +127,7 @@ class _PlanForDeclaredSizes(ConstraintBasedSymShapeEvalPass):
                 known[size.node.expr] = largest(size)
             return known[size.node.expr] or size
 
-        graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
+        graphs = (each.graph for each in nodes.graph_modules(module))
         for spec in pytree.tree_leaves([node.meta.get("spec") for graph in graphs for node in graph.nodes]):
             if isinstance(spec, TensorSpec):
                 spec.shape, spec.stride = list(map(tight, spec.shape)), tuple(map(tight, spec.stride))

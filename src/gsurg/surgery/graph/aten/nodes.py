@@ -1,5 +1,6 @@
 """Small questions about an exported program and its nodes."""
 
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -14,8 +15,9 @@ from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.private_api.torch import pytree, schema_of
 
 _SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)[^\n]*(?:\n +(?!File ")([^\n]+))?')
-_PLUMBING = re.compile(r"(-packages[/\\]torch|[/\\]gsurg[/\\](exporters|surgery))[/\\]|^<")
+_LIBRARY_FILE = re.compile(r"(-packages[/\\]torch|[/\\]gsurg[/\\](exporters|surgery))[/\\]|^<")
 _ONLY_IN_TRAINING = ("train", "training", "dropout_p")
+"""An operator with one of these arguments draws no random numbers if that is false or 0."""
 _FOURIER = re.compile(r"_?fft_(?!.*(shift|freq))|i?stft$")
 
 
@@ -45,6 +47,8 @@ def permutation(node: Node) -> list[int] | None:
     if op(node) not in ("permute", "transpose"):
         return None
     given, rank = arguments(node), example(node).ndim
+    if rank == 0:
+        return []
     if "dims" in given:
         return [axis % rank for axis in given["dims"]]
     first, second = given["dim0"] % rank, given["dim1"] % rank
@@ -75,7 +79,7 @@ def is_random(node: Node) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
     given = arguments(node)
-    return all(given[name] for name in _ONLY_IN_TRAINING if name in given)
+    return all(given[name] for name in _ONLY_IN_TRAINING if given.get(name) is not None)
 
 
 def is_assertion(node: Node) -> bool:
@@ -87,11 +91,21 @@ def mutates(node: Node) -> bool:
     return bool(schema and schema.is_mutable)
 
 
+def graph_modules(module: GraphModule) -> Iterator[GraphModule]:
+    """Yield the module, and those of its branches and loops at any depth."""
+    return (each for each in module.modules() if isinstance(each, GraphModule))
+
+
 def calls(module: GraphModule) -> Iterator[Node]:
     """Yield every operator's node, those inside branches and loops too."""
-    for each in module.modules():
-        if isinstance(each, GraphModule):
-            yield from (node for node in each.graph.nodes if node.op == "call_function")
+    return (node for each in graph_modules(module) for node in each.graph.nodes if node.op == "call_function")
+
+
+def bodies(node: Node) -> dict[Node, GraphModule]:
+    """Map each operand that is a subgraph, such as a branch of `cond`, to its module."""
+    named = (each for each in node.all_input_nodes if each.op == "get_attr")
+    found = {each: operator.attrgetter(each.target)(node.graph.owning_module) for each in named}
+    return {each: body for each, body in found.items() if isinstance(body, GraphModule)}
 
 
 def ancestors(nodes: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> set[Node]:
@@ -144,7 +158,7 @@ def source_of(node: Node) -> str:
 
 def source_line(trace: str) -> tuple[str, str]:
     """Return a stack trace's innermost place outside torch and gsurg, as `file.py:12`, and the code there."""
-    own = [frame for frame in _SOURCE_LINE.finditer(trace) if not _PLUMBING.search(frame[1])]
+    own = [frame for frame in _SOURCE_LINE.finditer(trace) if not _LIBRARY_FILE.search(frame[1])]
     if not own:
         return "", ""
     file = re.split(r"[/\\]", own[-1][1])[-1]

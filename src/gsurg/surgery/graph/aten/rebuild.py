@@ -3,14 +3,21 @@
 import copy
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram, ExportGraphSignature, ModuleCallEntry, ModuleCallSignature
-from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind, OutputSpec, TensorArgument
+from torch.export.graph_signature import (
+    ConstantArgument,
+    InputKind,
+    InputSpec,
+    OutputKind,
+    OutputSpec,
+    TensorArgument,
+)
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from gsurg.surgery.graph.aten import nodes
@@ -50,8 +57,8 @@ def fake_mode(program: ExportedProgram) -> private.FakeTensorMode:
 def settle(program: ExportedProgram) -> None:
     """Infer the types of new nodes, and make the signature name the nodes that are now the outputs."""
     graph = program.graph
-    for node in graph.nodes:
-        if node.op == "call_function" and "val" not in node.meta and not nodes.is_assertion(node):
+    for node in nodes.calls(program.graph_module):
+        if "val" not in node.meta and not nodes.is_assertion(node):
             with fake_mode(program), private.enable_python_dispatcher():
                 node.meta["val"] = compute(node, {each: nodes.example(each) for each in node.all_input_nodes})
     for spec, node in zip(program.graph_signature.output_specs, graph.output_node().args[0], strict=True):
@@ -96,12 +103,11 @@ def drop_unused(program: ExportedProgram) -> int:
     return before - len(kept)
 
 
-def make_parameters(program: ExportedProgram, chosen: Collection[Node]) -> None:
-    """Store those of these placeholders that are constants as parameters."""
-    for node, spec in nodes.placeholders(program):
-        if node in chosen and spec.kind == InputKind.CONSTANT_TENSOR:
-            spec.kind = InputKind.PARAMETER
-            program.state_dict[spec.target] = torch.nn.Parameter(program.constants.pop(spec.target), False)
+def make_parameter(program: ExportedProgram, spec: InputSpec) -> None:
+    """Store this input of the program as a parameter, if it is a constant tensor."""
+    if spec.kind == InputKind.CONSTANT_TENSOR:
+        spec.kind = InputKind.PARAMETER
+        program.state_dict[spec.target] = torch.nn.Parameter(program.constants.pop(spec.target), False)
 
 
 def set_outputs(program: ExportedProgram, outputs: Sequence[Node]) -> None:
@@ -163,9 +169,11 @@ def hint(size: Any) -> Any:
 
 def without_ceil_and_floor(program: ExportedProgram) -> ExportedProgram:
     """Write the rounding of a symbolic float with `trunc`, which is the only one that a `.pt2` file can hold."""
-    graph = program.graph
-    for node in [node for node in graph.nodes if node.target in (math.ceil, math.floor)]:
-        low, high = (0, 1) if node.target is math.ceil else (-1, 0)
+    for node in [
+        node for node in nodes.calls(program.graph_module) if node.target in (math.ceil, math.floor)
+    ]:
+        # Scaled up, any fraction truncates to a whole number of its own sign, which is clamped to the step to add.
+        graph, (low, high) = node.graph, (0, 1) if node.target is math.ceil else (-1, 0)
         with graph.inserting_before(node):
             whole = graph.call_function(math.trunc, node.args)
             fraction = graph.call_function(operator.sub, (node.args[0], whole))

@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from gsurg.surgery.graph.aten import nodes
+from gsurg.surgery.graph.aten import nodes, state
 from gsurg.surgery.graph.aten.interface import Interface, port
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.private_api.torch import schema_of
@@ -24,6 +24,10 @@ def rows_of(program: ExportedProgram, interface: Interface) -> list[Row]:
     names = interface.names(program)
     constants = {node: describe_tensor(tensor) for node, tensor in nodes.weights(program).items()}
     rows = _rows(program.graph_module, names, constants, interface.symbols(program))
+    updated = {node.name: names[placeholder] for placeholder, node in state.updates(program).items()}
+    for row in rows:
+        if row.name in updated:
+            row.attributes["updates"] = updated[row.name]
     for output, node in zip(interface.signature(program).outputs, nodes.user_outputs(program), strict=True):
         fixed = {names[node]: constants[node]} if node in constants else {}
         where = nodes.scope_of(node), nodes.source_of(node)
@@ -40,30 +44,34 @@ def _rows(
         if node.op != "call_function":
             continue
         inputs = [each for each in node.all_input_nodes if each.op != "get_attr"]
-        bodies = [getattr(module, each.target) for each in node.all_input_nodes if each.op == "get_attr"]
+        bodies = nodes.bodies(node)
         rows.append(
             Row(
                 name=node.name,
                 op=nodes.op(node),
-                attributes=_attributes(node, inputs),
+                attributes=_attributes(node, inputs, bodies),
                 inputs=[names.get(each, each.name) for each in inputs],
                 outputs=[names.get(node, node.name)],
                 types=[_type(nodes.example(node), symbols)],
                 constants={names[each]: constants[each] for each in inputs if each in constants},
                 scope=nodes.scope_of(node),
                 source=nodes.source_of(node),
-                body=[r for b in bodies if isinstance(b, GraphModule) for r in _rows(b, {}, {}, symbols)],
+                body=[row for body in bodies.values() for row in _rows(body, {}, {}, symbols)],
             )
         )
     return rows
 
 
-def _attributes(node: Node, inputs: list[Node]) -> dict[str, Any]:
+def _attributes(node: Node, inputs: list[Node], bodies: Mapping[Node, GraphModule]) -> dict[str, Any]:
     """Return the arguments by name. Another node's value is written by its place among the inputs, as `%0`."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [plain(item) for item in value]
+        if isinstance(value, Node) and value in bodies:  # its rows do not say which of its values it returns
+            graph = bodies[value].graph
+            taken = ", ".join(each.name for each in graph.find_nodes(op="placeholder"))
+            return f"{value.target}({taken}) -> {graph.output_node().args[0]}"
         if isinstance(value, Node):
             return f"%{inputs.index(value)}" if value in inputs else value.target
         return value if value is None or isinstance(value, int | float | str) else str(value)

@@ -16,6 +16,7 @@ from gsurg.surgery.graph.values import CONTENT_ELEMENTS, Evaluator, Formula, Gua
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _MOST_TRIED = 1 << 21
+"""Combinations of sizes that `largest` evaluates at once, which takes 16 MB for each term of a formula."""
 
 
 def _over_all(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:

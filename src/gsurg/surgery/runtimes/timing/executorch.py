@@ -15,6 +15,7 @@ from executorch.exir import schema
 
 from gsurg.surgery.graph.aten.arrays import to_tensor
 from gsurg.surgery.private_api.executorch import deserialize_pte_binary, serialize_pte_binary, set_threads
+from gsurg.surgery.runtimes.executorch import operator_of
 from gsurg.surgery.runtimes.timing.runtime import OperatorTime, TimedRuntime
 
 # Extra calls of an operator: more lift its time further above the noise, and take longer.
@@ -33,7 +34,7 @@ class TimedExecuTorch(TimedRuntime):
         """Measure what it costs to repeat each operator's calls, since the published runtime has no profiler."""
         file = deserialize_pte_binary(self._path.read_bytes())
         plan = next(each for each in file.program.execution_plan if each.name == "forward")
-        names = [_operator(plan, each.instr_args) for each in plan.chains[0].instructions]
+        names = [operator_of(plan, each.instr_args) for each in plan.chains[0].instructions]
         calls = Counter(filter(None, names))
         file.program.execution_plan = [plan, *(_repeating(plan, op, names) for op in calls)]
         variants = folder / "repeating.pte"
@@ -51,13 +52,6 @@ class TimedExecuTorch(TimedRuntime):
     def _bound(self, path: Path, method: str) -> Callable[[], object]:
         program = runtime.Runtime.get().load_program(path)
         return partial(program.load_method(method).execute, [to_tensor(a) for a in self._feeds.values()])
-
-
-def _operator(plan: Any, call: Any) -> str:
-    """Name the kernel or delegate that an instruction calls. Jumps and moves get an empty name."""
-    if isinstance(call, schema.KernelCall):
-        return str(plan.operators[call.op_index].name).removeprefix("aten::")
-    return str(plan.delegates[call.delegate_index].id) if isinstance(call, schema.DelegateCall) else ""
 
 
 def _method_for(op: str) -> str:
