@@ -38,3 +38,20 @@ def test_models_and_inputs_in_memory():
 def test_bad_input(call, cause):
     with pytest.raises(gsurg.InputError, match=cause):
         call()
+
+
+def test_a_torch_program_in_memory_is_trusted_and_a_file_beside_it_is_not(tmp_path):
+    import torch
+
+    from support import torch_tools
+
+    library = torch.library.Library("queries", "DEF")
+    library.define("twice(Tensor x) -> Tensor")
+    library.impl("twice", lambda x: x * 2, "CompositeExplicitAutograd")
+    custom, plain = (
+        torch_tools.program_of(torch_tools.Lambda(function), torch.zeros(2))
+        for function in (lambda m, x: torch.ops.queries.twice(x), lambda m, x: x * 2)
+    )
+    assert gsurg.diff(custom, torch_tools.saved(plain, tmp_path / "plain.pt2"))["agree"]
+    with pytest.raises(gsurg.InputError, match=r"custom\.pt2 holds a call"):
+        gsurg.diff(plain, torch_tools.saved(custom, tmp_path / "custom.pt2"))

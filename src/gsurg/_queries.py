@@ -44,7 +44,8 @@ def diff(
 
     samples = SampleSettings.of(locals())
     with _as_file(a, "a", trust_pt2) as (first, trusts_a), _as_file(b, "b", trust_pt2) as (second, trusts_b):
-        request = WorkbenchSettings((first, second), samples, min_snr, trust_pt2=trusts_a and trusts_b)
+        trusted = [path for path, is_trusted in ((first, trusts_a), (second, trusts_b)) if is_trusted]
+        request = WorkbenchSettings((first, second), samples, min_snr, trusted_paths=trusted)
         return _plain(compare(request, lambda *_: None, blame=blame)[1])
 
 

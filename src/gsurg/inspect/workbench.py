@@ -49,6 +49,8 @@ class WorkbenchSettings:
     limits: Heard = NO_LIMITS
     runtime: Runtime | None = None
     """Where the last model runs. The others run on the CPU."""
+    trusted_paths: Sequence[Path] = ()
+    """The files that are trusted even without `trust_pt2`, such as one that was written from a model in memory."""
 
 
 def _quietly(*_: object) -> None:
@@ -200,7 +202,8 @@ class Workbench:
 
     def _load(self, path: Path) -> Program:
         if path not in self._programs:
-            self._programs[path] = load_program(path, self._scratch, trust_pt2=self._request.trust_pt2)
+            is_trusted = self._request.trust_pt2 or path in self._request.trusted_paths
+            self._programs[path] = load_program(path, self._scratch, trust_pt2=is_trusted)
         return self._programs[path]
 
     def _on_runtime(self, path: Path) -> Program:
