@@ -203,6 +203,24 @@ def _reduce_down(site: Site) -> None:
         site.set("noop_with_empty_axes", None)
 
 
+def _gemm_down(site: Site) -> None:
+    """Add a bias of zero, since it is optional only from opset 11."""
+    if operand(site.node, 2) is None and (dtype := site.known[site.node.inputs[0]].dtype) is not None:
+        site.set_input(2, site.write.constant([0], dtype))
+
+
+def _upsample_up(site: Site) -> None:
+    site.set_input(1, site.write.floats(attribute(site.node, "scales")))
+    site.set("scales", None)
+
+
+def _upsample_down(site: Site) -> None:
+    if (scales := site.known.small(site.node.inputs[1])) is None:
+        raise Unconvertible("its scales must be constant there")
+    site.set("scales", scales.tolist())
+    site.set_input(1, None)
+
+
 def _dft_up(site: Site) -> None:
     site.set_input(2, site.write.integers(attribute(site.node, "axis", 1)))
     site.set("axis", None)
@@ -353,11 +371,13 @@ CHANGES: dict[str, dict[int, Adapters]] = {
     "Clip": {11: _became_inputs("min", "max", floats=("min", "max"))},
     "Constant": {12: Adapters(down=_constant_down)},
     "DFT": {20: Adapters(_dft_up, _dft_down)},
-    "Dropout": {
-        12: Adapters(lambda site: site.set("ratio", None), _dropout_down)
-    },  # the ratio is for training
+    # The ratio matters only in training.
+    "Dropout": {12: Adapters(lambda site: site.set("ratio", None), _dropout_down)},
     "Gather": {11: Adapters(down=_gather_from_the_front)},
-    "Gemm": {29: Adapters(down=_refuse("it multiplies only matrices there", lambda site: site.rank() != 2))},
+    "Gemm": {
+        11: Adapters(down=_gemm_down),
+        29: Adapters(down=_refuse("it multiplies only matrices there", lambda site: site.rank() != 2)),
+    },
     "GridSample": {20: Adapters(_grid_sample_up, _grid_sample_down)},
     "GroupNormalization": {21: Adapters(_REGROUPED, _REGROUPED)},
     "HammingWindow": {
@@ -388,4 +408,5 @@ CHANGES: dict[str, dict[int, Adapters]] = {
     },
     "Split": {11: _NEGATIVE_AXES, 13: _became_inputs("split"), 18: Adapters(_split_up, _split_down)},
     "TopK": {10: _became_inputs("k", as_list=True), 11: _NEGATIVE_AXES},
+    "Upsample": {9: Adapters(_upsample_up, _upsample_down)},
 }

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
 from gsurg.surgery.graph.onnx.graphs import attribute, detach, operand, replace_value, subgraphs
+from gsurg.surgery.graph.onnx.opsets.changes import CHANGES
 from gsurg.surgery.graph.onnx.opsets.site import Site, Unconvertible
 from gsurg.surgery.graph.onnx.schemas import schema
 
@@ -42,9 +43,8 @@ def _sliced_shape(site: Site) -> list[ir.Value]:
 
 def _modernize(site: Site) -> None:
     """Turn a deprecated Upsample or Scatter into its successor."""
-    if (scales := attribute(site.node, "scales")) is not None:
-        site.set_input(1, site.write.floats(scales))
-        site.set("scales", None)
+    if "scales" in site.node.attributes:
+        CHANGES["Upsample"][9].up(site)
     site.node.op_type = "Resize" if site.node.op_type == "Upsample" else "ScatterElements"
 
 
