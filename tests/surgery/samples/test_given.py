@@ -13,6 +13,7 @@ from gsurg.surgery.graph.ports import Port
 from gsurg.surgery.samples.calibration import save_inputs
 from gsurg.surgery.samples.feeding import Taker
 from gsurg.surgery.samples.given import read_samples
+from gsurg.surgery.samples.pins import read_pins
 from gsurg.surgery.samples.settings import SampleSettings
 from support.onnx_tools import model, noise
 
@@ -244,3 +245,40 @@ def test_a_file_may_have_the_inputs_name_or_its_plain_form_but_never_fits_two():
     np.save("saved/000/past.0.npy", second)
     with pytest.raises(gsurg.InputError, match="both for the input"):
         read("saved", *ports)
+
+
+def test_plain_numbers_and_lists_take_the_inputs_type_and_must_fit_its_shape():
+    ports = port("B,2"), Port("gain", "float32", ())
+    [feeds], _ = read({"x": [[1, 2]], "gain": 0.5}, *ports)
+    assert feeds["x"].dtype == feeds["gain"].dtype == np.float32
+    with pytest.raises(gsurg.InputError, match="has the shape"):
+        read({"x": [[1, 2, 3]], "gain": 0.5}, *ports)
+    for unfit in ([[1], [2, 3]], [[0.5, 1]]):
+        with pytest.raises(gsurg.InputError, match="cannot become an array of int64"):
+            read({"x": unfit}, port("B,2", "int64"))
+
+
+def test_a_torch_tensor_may_need_a_gradient():
+    import torch
+
+    [feeds], _ = read({"x": torch.ones(1, 2, requires_grad=True)})
+    assert feeds["x"].tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "expected"),
+    [
+        (".5", "float32", [0.5]),
+        ("[1., +2, -inf]", "float32", [1, 2, -np.inf]),
+        ("True,False", "bool", [True, False]),
+        (str(2**53 + 1), "int64", [2**53 + 1]),
+    ],
+)
+def test_a_set_value_is_spelled_as_in_python(text, kind, expected):
+    assert read_pins({"x": text}, [port("N", kind)], "--set ")["x"].tolist() == expected
+
+
+@pytest.mark.parametrize("value", ["one", "1 2", "1e40", np.array([1j])])
+def test_a_set_value_that_would_change_is_refused(value):
+    with pytest.raises(gsurg.InputError, match="does not fit"):
+        read_pins({"x": value}, [port("N")], "--set ")

@@ -14,7 +14,7 @@ from gsurg.surgery.samples import audio
 from gsurg.surgery.samples.calibration import input_name
 from gsurg.surgery.samples.feeding import Feeder, Given, Taker
 from gsurg.surgery.samples.numpy_files import load
-from gsurg.surgery.samples.pins import agrees, pinned, read_pins
+from gsurg.surgery.samples.pins import agrees, pinned, read_pins, typed
 from gsurg.surgery.samples.sample import Sample, misfit
 from gsurg.surgery.samples.settings import SampleSettings
 
@@ -52,7 +52,7 @@ def read_arrays(settings: SampleSettings, ports: Sequence[Port]) -> list[Sample]
 
 class _InputReader:
     def __init__(self, settings: SampleSettings, model: Taker) -> None:
-        self._sources, self._names = settings.inputs, [port.name for port in model.ports]
+        self._sources, self._types = settings.inputs, {port.name: port.type for port in model.ports}
         unset = [port for port in model.ports if port.name not in model.pins]
         self._required = [port for port in unset if not port.optional] or unset
         self._feeder = Feeder(settings, model, self._remark)
@@ -64,8 +64,9 @@ class _InputReader:
             if isinstance(source, str | os.PathLike):
                 self._path(Path(source))
             elif isinstance(source, Mapping):
-                feeds = {name: v if isinstance(v, list) else np.asarray(v) for name, v in source.items()}
-                self._given.samples.append(Sample(f"inputs #{number}", feeds))
+                label = f"inputs #{number}"
+                feeds = {name: self._from_python(label, name, value) for name, value in source.items()}
+                self._given.samples.append(Sample(label, feeds))
             else:
                 raise InputError(
                     f"inputs are paths or dicts of arrays by name, not a {type(source).__name__}."
@@ -83,6 +84,22 @@ class _InputReader:
 
     def _remark(self, path: Path, text: str) -> None:
         self._remarks.setdefault(text, []).append(str(path))
+
+    def _from_python(self, label: str, name: str, value: Any) -> Any:
+        """Convert a value to an array. A plain number or list has no type of its own, and takes the input's."""
+        wanted = self._types.get(name, "unknown")
+        if isinstance(value, list) and "sequence<" in wanted:
+            return value
+        try:
+            array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+            is_plain = type(value) in (int, float, list, tuple) and array.dtype.kind in "if"
+            if is_plain and wanted in np.sctypeDict:
+                return typed(array, wanted)
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"{label}: {name!r} cannot become an array of {wanted}. Give a NumPy array."
+            ) from error
+        return array
 
     def _path(self, path: Path) -> None:
         if not path.exists():
@@ -119,13 +136,13 @@ class _InputReader:
         """Tell whether a folder's files are `INPUT.npy`, one for each input."""
         if any(file.suffix.lower() != ".npy" for file in files):
             return False
-        is_named = [input_name(file.stem, self._names) is not None for file in files]
+        is_named = [input_name(file.stem, self._types) is not None for file in files]
         return any(is_named) if len(self._required) > 1 else len(files) > 1 and all(is_named)
 
     def _by_name(self, files: Sequence[Path]) -> Arrays:
         sources: dict[str, Path] = {}
         for file in files:
-            name = input_name(file.stem, self._names) or file.stem
+            name = input_name(file.stem, self._types) or file.stem
             if sources.setdefault(name, file) != file:
                 raise InputError(f"{sources[name]} and {file} are both for the input {name!r}. Keep one.")
         return {name: load(file) for name, file in sources.items()}

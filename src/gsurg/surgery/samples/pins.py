@@ -1,6 +1,7 @@
 """The values that `--set` and `set-input` give to inputs."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def read_pins(values: Mapping[str, Any], ports: Sequence[Port], flag: str) -> Ar
         if name not in by_name:
             raise InputError(f"{flag}{name}: the model has no input {name!r}. {suggest(name, by_name)}")
         try:
-            pins[name] = _shaped(_typed(value, by_name[name]), by_name[name])
+            pins[name] = _shaped(typed(value, by_name[name].type), by_name[name])
         except (ValueError, TypeError, OverflowError):
             given = f"the shape {list(np.shape(value))}" if isinstance(value, np.ndarray) else value
             raise InputError(
@@ -52,20 +53,35 @@ def agrees(feeds: Arrays, pins: Pins) -> bool:
         return False
 
 
-def _typed(value: Any, port: Port) -> Any:
+def typed(value: Any, kind: str) -> Any:
+    """Make an array of this type. Raise ValueError or TypeError if that changes a number by more than rounding."""
     if isinstance(value, str | Path) and str(value).lower().endswith(".npy"):
         value = load(Path(value))
-    elif isinstance(value, str) and port.type != "string":
-        value = json.loads(f"[{value}]" if "," in value and "[" not in value else value.lower())
-    if port.type == "string":
+    elif isinstance(value, str) and kind != "string":
+        value = _parsed(value)
+    if kind == "string":
         return np.asarray(value, str).astype(object)
     given = np.asarray(value)
+    if given.dtype.kind == "c":  # `astype` would drop the imaginary parts
+        raise TypeError
     with np.errstate(all="ignore"):
-        array = given.astype(port.type)
-    is_kept = np.isfinite(array) == np.isfinite(given) if "float" in port.type else array == given
+        array = given.astype(kind)
+    is_kept = np.isfinite(array) == np.isfinite(given) if "float" in kind else array == given
     if not is_kept.all():
         raise ValueError
     return array
+
+
+def _parsed(text: str) -> Any:
+    """Read a number, true or false, or a list of them. Unlike in JSON, `.5`, `-inf` and `True` are allowed."""
+
+    def as_json(found: re.Match[str]) -> str:
+        if (word := found[0].lower()) in ("true", "false"):
+            return word
+        return json.dumps(int(word) if word.lstrip("+-").isdecimal() else float(word))
+
+    text = re.sub(r"[^\s,\[\]]+", as_json, text)
+    return json.loads(f"[{text}]" if "," in text and "[" not in text else text)
 
 
 def _shaped(array: Any, port: Port) -> Any:
