@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import pickle
 import signal
 import sys
 from pathlib import Path
@@ -91,3 +92,8 @@ def test_a_crash_is_named_and_the_next_call_starts_anew(child):
         with pytest.raises(WorkerDied, match=signal.SIGSEGV.name):
             worker.call(child.crash)
         assert worker.call(child.add, 2) == [2]
+
+
+def test_a_crash_can_be_passed_on_by_another_worker():
+    passed_on = pickle.loads(pickle.dumps(WorkerDied(3)))
+    assert (passed_on.cause, str(passed_on)) == ("exit code 3", str(WorkerDied(3)))

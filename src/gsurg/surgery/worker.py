@@ -32,10 +32,14 @@ class WorkerDied(RunError):
     """The child ended during a call. `cause` is a signal's name, or `exit code N`."""
 
     def __init__(self, code: int) -> None:
-        self.cause = f"exit code {code}"
+        self._code, self.cause = code, f"exit code {code}"
         with suppress(ValueError):
             self.cause = signal.Signals(-code).name
         super().__init__(f"the runtime crashed or ran out of memory ({self.cause})")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Let it be pickled, as it is when the process that met it is itself a worker."""
+        return type(self), (self._code,), vars(self) | {"args": self.args}
 
 
 class Worker:

@@ -101,7 +101,7 @@ class _Driver:
             process.stdin.flush()
             header, size = _SIZES.unpack(process.stdout.read(_SIZES.size))
             return _unpacked(json.loads(process.stdout.read(header)), process.stdout.read(size))
-        except (OSError, struct.error):
+        except (OSError, struct.error, ValueError):  # the last two mean that the answer is cut short
             self.stop()
             return {"error": "its process crashed, or ran out of memory"}, {}
         except BaseException:  # the answer that is on its way must not be taken for the next one's
