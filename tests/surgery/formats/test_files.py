@@ -298,3 +298,14 @@ def test_a_full_disk_leaves_the_old_output(cli, monkeypatch):
     outcome = cli("apply", "in.onnx", "--no-verify")
     assert outcome.code == 2 and "No space left" in outcome.err
     assert (Path("in.out.onnx").read_bytes(), Path("in.out.meta.json").read_bytes()) == before
+
+
+def test_a_renamed_output_keeps_its_data_file(tmp_path):
+    output, other = (
+        tmp_path / "m.onnx",
+        model("g (float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", w=X.T @ X),
+    )
+    gsurg.apply(two_layers(), [], output=output, external_data=True, verify=False)
+    output.rename(tmp_path / "earlier.onnx")
+    gsurg.apply(other, [], output=output, external_data=True, verify=False)
+    assert computes_two_layers(tmp_path / "earlier.onnx")

@@ -1,5 +1,6 @@
 """Puts a model in place so that a kill at any moment leaves the old one or the new one, whole."""
 
+import mmap
 import os
 import shutil
 import sys
@@ -75,6 +76,19 @@ def publish(model: Path, data: Sequence[Path], output: Path, keep: Collection[Pa
 
     in_use = {path.resolve() for path in keep} | {output.with_name(path.name).resolve() for path in data}
     for old in named_by_content(output):
-        if old.resolve() not in in_use:
+        if old.resolve() not in in_use and not _is_named_by_a_model(old):
             with suppress(OSError):
                 old.unlink()
+
+
+def _is_named_by_a_model(file: Path) -> bool:
+    """Tell whether an ONNX file in the same folder needs this one, as a renamed copy of an earlier output does."""
+    for model in filter(Path.is_file, file.parent.glob("*.onnx")):
+        with (
+            suppress(OSError, ValueError),  # an empty file cannot be mapped
+            model.open("rb") as stream,
+            mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ):
+            if content.find(os.fsencode(file.name)) >= 0:
+                return True
+    return False
