@@ -33,6 +33,8 @@ class Setting:
         """Return the field's value for what the user gave. Raises InputError."""
         if self.choices and given not in self.choices:
             raise InputError(f"there is no {self.flag[2:]} {given!r}. {suggest(str(given), self.choices)}")
+        if self.repeats and isinstance(given, str):
+            given = [given]
         if self.parse is not None:
             return self.parse(given)
         if self.repeats:

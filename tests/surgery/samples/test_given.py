@@ -282,3 +282,8 @@ def test_a_set_value_is_spelled_as_in_python(text, kind, expected):
 def test_a_set_value_that_would_change_is_refused(value):
     with pytest.raises(gsurg.InputError, match="does not fit"):
         read_pins({"x": value}, [port("N")], "--set ")
+
+
+def test_one_text_stands_for_a_list_of_one():
+    settings = SampleSettings.of({"dims": "T=8..100", "set": "sr=8000"})
+    assert (settings.dims, settings.set) == ({"T": (8, 100)}, {"sr": "8000"})

@@ -18,7 +18,7 @@ def _pairs(flag: str, form: str, given: Any) -> dict[str, Any]:
     if isinstance(given, Mapping):
         return dict(given)
     pairs: dict[str, Any] = {}
-    for text in [given] if isinstance(given, str) else given:
+    for text in given:
         name, _, value = (part.strip() for part in str(text).partition("="))
         if not (name and value):
             raise InputError(f"{flag} {text}: expected {form}.")
