@@ -54,12 +54,25 @@ def test_add_mel_finds_the_layout(shape):
     assert list(run(result, audio=noise(1, 640))["y"].shape) == sizes
 
 
+@pytest.mark.parametrize("option", ["center=false", "n_fft=401"])
+def test_a_changed_whisper_preset_still_gives_the_fixed_frames(option):
+    result = gsurg.apply(features_model("1,20,50"), f"add-mel:preset=whisper,{option}", verify=False).model
+    assert run(result, audio=noise(1, 9000))["y"].shape == (1, 20, 50)
+
+
+def test_too_few_fixed_frames_to_reflect():
+    with pytest.raises(gsurg.InputError, match="center=false"):
+        gsurg.apply(features_model("1,20,2"), "add-mel:sample_rate=16000,n_mels=20,hop_length=160")
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         ("n_fft=64", "sample_rate="),
         ("sample_rate=8000,n_mels=21", "no axis of 21"),
         ("sample_rate=8000,top_db=80", "log=db"),
+        ("sample_rate=8000,log=db,top_db=-80", "negative"),
+        ("sample_rate=0", "sample_rate and n_mels must be positive"),
     ],
 )
 def test_add_mel_never_guesses(options, cause):

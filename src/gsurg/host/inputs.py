@@ -4,19 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gsurg.host.formula import Array
+from gsurg.host.arrays import resized
 
 
 def fit(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
     """Pad an input with zeros, or cut it, to a fixed length."""
     x = np.asarray(arrays[step["input"]])
-    return arrays | {step["input"]: pad_or_cut(x, step["axis"], step["length"])}
-
-
-def pad_or_cut(array: Array, axis: int, length: int) -> Array:
-    kept = array.take(range(min(length, array.shape[axis])), axis)
-    widths = [(0, length - kept.shape[axis]) if each == axis else (0, 0) for each in range(array.ndim)]
-    return np.pad(kept, widths)
+    return arrays | {step["input"]: np.ascontiguousarray(resized(x, step["axis"], step["length"]))}
 
 
 def normalize(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:

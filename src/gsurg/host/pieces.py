@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gsurg.host.arrays import between, resized
 from gsurg.host.formula import Array, needs_whole_clip
-from gsurg.host.stepper import between, resized
 from gsurg.host.stream import IstftStream
 
 Axes = dict[str, int | None]

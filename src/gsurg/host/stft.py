@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from gsurg.host.arrays import resized
 from gsurg.host.condition import emphasised
 from gsurg.host.formula import Array, evaluate
-from gsurg.host.inputs import pad_or_cut
 
 
 def stft(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
@@ -44,5 +44,5 @@ def bands(step: dict[str, Any], audio: Array) -> Array:
 
 
 def padded(step: dict[str, Any], clips: Array) -> Array:
-    clips = clips if step["length"] is None else pad_or_cut(clips, 1, step["length"])
+    clips = clips if step["length"] is None else resized(clips, 1, step["length"])
     return np.pad(clips, ((0, 0), step["pad"]), step["pad_mode"])

@@ -1,1 +1,1 @@
-"""`add-mel`: puts a mel front end, torchaudio's or Whisper's, before a graph that takes features."""
+"""`add-mel`: puts a mel front end, torchaudio's or a preset's, before a graph that takes features."""

@@ -69,7 +69,7 @@ def _front_end(
 
 def _normalised(x: torch.Tensor, settings: MelSettings) -> torch.Tensor:
     x = x[..., :-1] if settings.is_nemo else x
-    x = x - x[..., :1]  # which leaves exact zeros of silence
+    x = x - x[..., :1]  # silence then gives exact zeros, where the mean alone would leave its rounding error
     x = x - x.mean(2, keepdim=True)
     x = x / (x.std(2, keepdim=True) + DEVIATION_EPSILON) if settings.normalize == "deviation" else x
     return functional.pad(x, [0, 1]) if settings.is_nemo else x

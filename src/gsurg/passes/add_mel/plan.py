@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gsurg.host import stft
+from gsurg.host.arrays import resized
 from gsurg.host.bands import normalize_bands
 from gsurg.host.condition import emphasised
-from gsurg.host.inputs import pad_or_cut
 from gsurg.passes._shared.spectral import LOGARITHM_BUDGET
 from gsurg.passes.add_mel.settings import DEVIATION_EPSILON, MelSettings
 from gsurg.surgery.errors import InputError, suggest
@@ -36,6 +36,11 @@ class MelPlan:
             given["sample_rate"] = given["sample_rate"] or int(rate)
         settings, frames = MelSettings.of(preset, n_mels, given), (port.shape or ())[roles.index("frames")]
         length = settings.samples_for(frames) if isinstance(frames, int) else None
+        if length is not None and settings.pad_mode == "reflect" and length <= settings.edge:
+            raise InputError(
+                f"add-mel: {port.name!r} is {port}, which takes {length} samples, too few to centre frames "
+                "by reflection. Set center=false."
+            )
         plan = cls(settings, port, roles, audio, length)
         plan._announce(context)
         return plan
@@ -58,7 +63,7 @@ class MelPlan:
         """Compute the features with an FFT, by the host's steps."""
         settings, samples = self.settings, self.length or inputs[self.audio].shape[1]
         conditioning = {"remove_dc": settings.remove_dc, "preemphasis": settings.preemphasis}
-        audio = inputs[self.audio] if self.length is None else pad_or_cut(inputs[self.audio], 1, self.length)
+        audio = inputs[self.audio] if self.length is None else resized(inputs[self.audio], 1, self.length)
         if not settings.is_kaldi:
             audio = emphasised(audio.astype(np.float64), settings.remove_dc, settings.preemphasis, "constant")
         transform = self._transform() | (

@@ -46,8 +46,8 @@ _PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 _FRAME_MS, _HOP_MS = 25, 10  # Kaldi's and NeMo's, at any rate
-_PCM = 32768
-DEVIATION_EPSILON = 1e-5
+_INT16_RANGE = 32768
+DEVIATION_EPSILON = 1e-5  # what NeMo adds to each band's standard deviation
 _WINDOWS: dict[str, Callable[[int], Array]] = {
     "hann": np.hanning,
     "hamming": np.hamming,
@@ -87,11 +87,12 @@ class MelSettings:
     offset: float = 0.0
     drops_last_frame: bool = False
     is_symmetric: bool = False
-    """Whether the window is, instead of periodic."""
+    """Whether the window is symmetric instead of periodic."""
     is_kaldi: bool = False
-    """Kaldi takes int16's range, conditions each frame by itself, pads it at its end, and has triangles in mels."""
+    """Kaldi scales audio to int16's range, removes DC and pre-emphasises frame by frame, pads each frame at its end,
+    and makes its filters triangular on the mel scale instead of in hertz."""
     is_nemo: bool = False
-    """NeMo pads with zeros, adds its floor, and takes the last frame for padding."""
+    """NeMo pads with zeros, adds the floor instead of clamping to it, and leaves the last frame out of its norm."""
 
     @classmethod
     def of(cls, preset: str | None, n_mels: int, given: dict[str, Any]) -> "MelSettings":
@@ -119,6 +120,8 @@ class MelSettings:
         return settings
 
     def _broken_rule(self) -> str | None:
+        if not (self.sample_rate > 0 and self.n_mels > 0):
+            return "sample_rate and n_mels must be positive"
         if not 2 <= self.win_length <= self.n_fft <= _LARGEST_FFT:
             return f"win_length must be from 2 to n_fft, and n_fft at most {_LARGEST_FFT}"
         if not (self.hop_length > 0 and self.power > 0 and self.floor > 0):
@@ -127,12 +130,14 @@ class MelSettings:
             return "preemphasis must be from 0 to 1"
         if not 0 <= self.f_min < self.f_max <= self.sample_rate / 2:
             return "f_min and f_max must rise from 0 to half the rate"
+        if self.top_db is not None and self.top_db < 0:
+            return "top_db must not be negative"
         return None if self.top_db is None or self.log == "db" else "top_db needs log=db"
 
     def frame_window(self) -> Array:
         """Make the window that a frame is multiplied with. A frame has n_fft samples, or with Kaldi win_length."""
         window = _WINDOWS[self.window](self.win_length + (not self.is_symmetric))[: self.win_length]
-        return _PCM * window if self.is_kaldi else dft.centred(window, self.n_fft)
+        return _INT16_RANGE * window if self.is_kaldi else dft.centred(window, self.n_fft)
 
     def kernel(self) -> Array:
         """Make the [2 * bins, 1, frame] kernel of the STFT, with what Kaldi does to each frame folded in."""
@@ -164,9 +169,9 @@ class MelSettings:
         return {"log": 1.0, "log10": 1 / math.log(10), "db": 20 / self.power / math.log(10)}[self.log]
 
     def samples_for(self, frames: int) -> int:
-        if self.drops_last_frame:
-            return frames * self.hop_length
-        return (frames - 1) * self.hop_length + len(self.frame_window()) - 2 * self.edge
+        """Count the fewest samples that give this many frames of features."""
+        hops = frames if self.drops_last_frame else frames - 1
+        return hops * self.hop_length + len(self.frame_window()) - 2 * self.edge
 
     def _to_mels(self, hertz: float) -> float:
         if self.mel_scale == "htk":
