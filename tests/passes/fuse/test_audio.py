@@ -136,3 +136,12 @@ def test_an_stft_becomes_a_convolution():
     fused = fuse(source)
     assert fused.rewrites == {"stft": 1}
     assert_same(source, fused, {"x": noise(2, 50, 1)})
+
+
+@pytest.mark.parametrize(
+    ("n_fft", "said"), [(16, []), (256, ["0.26 MB, for a dense Fourier basis; skip=stft"])]
+)
+def test_a_run_that_makes_the_file_larger_says_so(n_fft, said):
+    source = model(f"g (float[B,{n_fft},1] x) => (float[] y) {{ y = DFT<onesided=1>(x) }}")
+    notes = gsurg.apply(source, "fuse", verify=False).report["stages"][1]["notes"]
+    assert notes[1:] == [f"the weights grow by {each} avoids that" for each in said]

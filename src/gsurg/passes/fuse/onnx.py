@@ -22,9 +22,10 @@ from gsurg.passes.fuse import (
 )
 from gsurg.passes.fuse.families import ONNXRUNTIME, choose, report
 from gsurg.surgery.errors import CheckError
+from gsurg.surgery.graph.growth import ALLOWANCE_BYTES
 from gsurg.surgery.graph.onnx import opsets
 from gsurg.surgery.graph.onnx.analysis.contrib import DOMAIN
-from gsurg.surgery.graph.onnx.graphs import clone, inline_functions, op
+from gsurg.surgery.graph.onnx.graphs import all_graphs, clone, constant, inline_functions, op, values_of
 from gsurg.surgery.graph.onnx.rewrite import Decline, Editor, Replacement, RuleSet, rewrite
 from gsurg.surgery.graph.onnx.rewrite.rules import Rule
 from gsurg.surgery.run.context import Context, PassContext
@@ -51,6 +52,8 @@ _ROUNDS = (
 )
 _HELPERS = ("keys_as_projected", "channel_scale_into_convolution", "stay_planar")
 """Rules that complete another's rewrite, and so are not counted."""
+_STORES_MORE = {"stft": "a dense Fourier basis", "polyphase": "kernels padded to a multiple of the stride"}
+"""The rewrites that can make the file larger, and what each adds."""
 _OLDEST_OPSET, _LAYER_NORM_OPSET = 11, 17
 
 
@@ -78,6 +81,7 @@ def run(
     rewrite(model, clean_up, tally, max_growth_mb=0, merge=True)
     if "layer-norm" in chosen:
         model = _with_opset_for_layer_norm(model, context)
+    stored = _stored_bytes(model)
     for families in _ROUNDS:
         own = [tally.watch(name, rules) for name, rules in families.items() if name in chosen]
         rewrite(model, RuleSet(*own, clean_up), tally, max_growth_mb=0, merge=True)
@@ -86,7 +90,22 @@ def run(
     if any(node.domain == DOMAIN for node in model.graph.all_nodes()):
         model.opset_imports.setdefault(DOMAIN, 1)
     report(tally.counts, target, context)
+    _note_growth(_stored_bytes(model) - stored, tally.counts, context)
     return model
+
+
+def _stored_bytes(model: ir.Model) -> int:
+    values = {value for graph in all_graphs(model) for value in values_of(graph)}
+    return sum(tensor.nbytes for tensor in map(constant, values) if tensor is not None)
+
+
+def _note_growth(added: int, counts: Counter[str], context: Context) -> None:
+    causes = [name for name in _STORES_MORE if counts[name]]
+    if causes and added > ALLOWANCE_BYTES:
+        what = " and ".join(_STORES_MORE[name] for name in causes)
+        context.note(
+            f"the weights grow by {added / 1e6:.2f} MB, for {what}; skip={','.join(causes)} avoids that"
+        )
 
 
 def _has_cache(model: ir.Model) -> bool:
