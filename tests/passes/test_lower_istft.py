@@ -7,7 +7,7 @@ import gsurg
 from support import onnx_tools, torch_heads
 from support.complex_heads import SPELLINGS, WIDTH, Enhancer, FoldHead, IstftNet
 from support.torch_heads import OneConvolution, Vocoder
-from support.torch_tools import has_complex, matches, noise, ops, program_of, runner, stage
+from support.torch_tools import Lambda, has_complex, matches, noise, ops, program_of, runner, stage
 
 pytestmark = pytest.mark.slow
 
@@ -101,3 +101,23 @@ def test_a_learned_upsampler_is_no_istft(level, tmp_path):
     assert stage(gsurg.apply(model, "lower-istft"), "lower-istft")["status"] == "unchanged"
     with pytest.raises(gsurg.CheckError, match="no iSTFT head"):
         gsurg.apply(model, "strip-istft")
+
+
+@pytest.mark.filterwarnings("ignore:The length of signal is shorter")
+def test_a_fixed_length_is_reached_from_few_frames():
+    window = torch.hamming_window(16)
+    module = Lambda(lambda _, x: torch.istft(torch.complex(x, -x), 16, 4, window=window, length=210))
+    lowered = gsurg.apply(program_of(module, noise(1, 9, 51), axis=2), "lower-istft", verify=False).model
+    assert matches(module, lambda x: [lowered.module()(x)], (1, 9), (8, 51))
+
+
+def test_a_float64_istft_stays_in_onnx():
+    source = onnx_tools.model(
+        """g (double[1,T,16,2] x) => (double[1,S] y) {
+            d = DFT<inverse=1, axis=2>(x)  r = Gather<axis=3>(d, zero)  y = Reshape(r, flat) }""",
+        zero=0,
+        flat=[1, -1],
+    )
+    result = gsurg.apply(source, "lower-istft", verify=False)
+    assert "DFT" in onnx_tools.ops(result.model)
+    assert "float64" in stage(result, "lower-istft")["declined"][0]["reason"]

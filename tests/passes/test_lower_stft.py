@@ -76,6 +76,7 @@ def test_torch_lowers_the_start_of_a_clip():
     program = program_of(Lambda(lambda _, x: torch.fft.rfft(x, 8, norm="ortho").abs()), CLIP)
     lowered = gsurg.apply(program, "lower-stft", verify=False).model
     assert "fft_rfft" not in torch_tools.ops(lowered)
+    assert all(each.numel() < 100 for each in (*lowered.state_dict.values(), *lowered.constants.values()))
     assert torch_tools.snr(np.abs(np.fft.rfft(CLIP.numpy(), 8, norm="ortho")), lowered.module()(CLIP)) > 100
 
 
@@ -85,3 +86,37 @@ def test_onnx_lowers_the_start_of_a_clip():
     [found] = session(lowered)({"x": CLIP.numpy()[..., None]}).values()
     assert "DFT" not in ops(lowered)
     assert torch_tools.snr(torch.fft.fft(CLIP, 8), found) > 100
+
+
+@pytest.mark.parametrize(("node", "parts"), [("DFT(x, n)", 1), ("DFT<inverse=1, onesided=1>(x, n)", 2)])
+def test_the_basis_covers_only_what_a_dft_reads(node, parts):
+    source = model(f"g (float[1,4000,{parts}] x) => (float[] y) {{ y = {node} }}", n=np.int64(8))
+    lowered, x = gsurg.apply(source, "lower-stft", verify=False).model, noise(1, 4000, parts)
+    spectrum = np.fft.fft(x[..., 0], 8)
+    expected = np.stack([spectrum.real, spectrum.imag], -1)
+    expected = expected if parts == 1 else np.fft.irfft(x @ [1, 1j], 8)[..., None]
+    assert lowered.ByteSize() < 2000 and snr(expected, session(lowered)({"x": x})["y"]) > 100
+
+
+@pytest.mark.parametrize("name", ["lower-stft", "fuse"])
+def test_a_float64_stft_stays(name):
+    text = 'g (double[1,64,1] x) => (double[1,13,9,2] y) { y = STFT(x, hop, "", n) }'
+    result = gsurg.apply(model(text, hop=np.int64(4), n=np.int64(16)), name, verify=False)
+    assert ops(result.model) == ["STFT"] and "float64" in stage(result, name)["declined"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (
+            lambda x: torch.stft(x, 16, center=False, return_complex=True, align_to_window=True),
+            "align_to_window",
+        ),
+        (lambda x: torch.stft(x, 16, window=x[0, :16], return_complex=True), "its window"),
+        (lambda x: torch.fft.fft(x * 1j), "real signal"),
+    ],
+)
+def test_torch_says_what_it_declines_for(function, reason):
+    program = program_of(Lambda(lambda _, x: function(x).abs()), CLIP[:, :64].clone())
+    [declined] = stage(gsurg.apply(program, "lower-stft", verify=False), "lower-stft")["declined"]
+    assert reason in declined["reason"]

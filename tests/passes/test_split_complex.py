@@ -116,6 +116,11 @@ CASES = {
         fft.irfft(z, n, 1, norm) for n, norm in ((None, None), (7, "ortho"), (16, "forward"))
     ],
     "hermitian": lambda z, x: [fft.hfft(z, dim=1), fft.ihfft(x, dim=1), fft.fftshift(z, 1)],
+    "hermitian on several axes": lambda z, x: [
+        fft.hfft2(z, dim=(0, 1)),
+        fft.ihfftn(x, dim=(0, 1), norm="ortho"),
+    ],
+    "small arguments": lambda z, x: [(z * 1e-6).sin().imag, (z * 1e-6).sinh().real, z.cosh()],
     "several axes": lambda z, x: [
         fft.fft2(z, dim=(0, 1)),
         fft.rfft2(x, dim=(0, 1)),
@@ -260,3 +265,25 @@ def test_a_view_of_a_spectrum_that_is_laid_out_anew_converts(tmp_path):
     result = gsurg.apply(program_of(module, x := noise(2, 64)), ["split-complex", "to-onnx"])
     [found] = onnx_tools.session(result.model)({"inputs_0": x.numpy()}).values()
     assert snr(module(x), found) > 100
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda z: 0**z, "base is zero"),
+        (lambda z: z.index_add(0, torch.arange(3), z, alpha=2j), "alpha is complex"),
+    ],
+)
+def test_an_argument_with_no_real_form_is_named(function, reason):
+    program = program_of(Lambda(lambda _, z: function(z)), noise(3, dtype=torch.complex64))
+    with pytest.raises(gsurg.CheckError, match=f"no real form, since its {reason}"):
+        gsurg.apply(program, "split-complex", verify=False)
+
+
+def test_onnx_that_cannot_be_unpacked_gains_no_nodes():
+    source = onnx_tools.model(
+        """g (float[N,1] a, float[N,1] b, float[N,2] z) => (float[N] y) {
+            p = Concat<axis=-1>(a, b)  n = Neg(p)  s = Add(n, z)  r = Gather<axis=-1>(s, zero)  y = Exp(r) }""",
+        zero=0,
+    )
+    assert onnx_tools.ops(gsurg.apply(source, "split-complex", verify=False).model) == onnx_tools.ops(source)

@@ -8,6 +8,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.nn import functional
 
+from gsurg.passes._shared.complex_numbers.fourier import window_of
+from gsurg.passes._shared.complex_numbers.pair import Unsupported
 from gsurg.passes._shared.spectral import dft
 from gsurg.passes._shared.spectral.dense_dft import objection
 from gsurg.passes._shared.spectral.torch_stft import settings_of
@@ -15,8 +17,6 @@ from gsurg.surgery.graph.aten import nodes
 from gsurg.surgery.graph.aten.arrays import constant
 from gsurg.surgery.graph.aten.editor import Editor
 from gsurg.surgery.run.context import PassContext
-
-_REQUIREMENTS = "it needs a real signal, a constant window and a fixed length"
 
 Lowered = tuple[int, Callable[[torch.Tensor], torch.Tensor]]
 """A transform's size, and its new code. The basis is made only when that runs, since it may be huge."""
@@ -26,22 +26,24 @@ def run(program: ExportedProgram, context: PassContext, *, force: bool) -> Expor
     editor = Editor(program)
     for node in [node for node in editor.graph.nodes if nodes.op(node) in _LOWERINGS]:
         x = node.args[0]
-        lowered = None if nodes.is_complex(x) else _LOWERINGS[nodes.op(node)](node, editor)
-        if lowered is None:
-            context.decline(nodes.describe_node(node), _REQUIREMENTS)
-        elif not force and (reason := objection(node, lowered[0], nodes.op, lambda each: each.users)):
+        try:
+            if not nodes.example(x).is_floating_point():
+                raise Unsupported("it needs a real signal of floats")
+            n_fft, lowered = _LOWERINGS[nodes.op(node)](node, editor)
+        except Unsupported as error:
+            context.decline(nodes.describe_node(node), str(error))
+            continue
+        if not force and (reason := objection(node, n_fft, nodes.op, lambda each: each.users)):
             context.decline(nodes.describe_node(node), reason)
         else:
             context.changed("stft-as-convolution", [node.name])
-            editor.replace(node, editor.trace(lowered[1], x, at=node))
+            editor.replace(node, editor.trace(lowered, x, at=node))
     return editor.finish()
 
 
-def _stft(node: Node, editor: Editor) -> Lowered | None:
+def _stft(node: Node, editor: Editor) -> Lowered:
     given = settings_of(node, editor)
-    n_fft, window = given["n_fft"], given["window"]
-    if window is None or given.get("align_to_window"):
-        return None
+    n_fft, window = given["n_fft"], window_of(given)
 
     def stft(x: torch.Tensor) -> torch.Tensor:
         scaled, one_sided = window / n_fft ** (0.5 * given["normalized"]), given["onesided"] is not False
@@ -55,16 +57,18 @@ def _stft(node: Node, editor: Editor) -> Lowered | None:
     return n_fft, stft
 
 
-def _real_fft(node: Node, editor: Editor) -> Lowered | None:
+def _real_fft(node: Node, editor: Editor) -> Lowered:
     given, example = nodes.arguments(node), nodes.example(node.args[0])
     size = example.shape[given["dim"]]
     n_fft = given["n"] or size
-    if not isinstance(size, int) or not isinstance(n_fft, int) or not example.is_floating_point():
-        return None
+    if not isinstance(size, int) or not isinstance(n_fft, int):
+        raise Unsupported("its length, or the size of its input along that axis, is not fixed")
     transform = np.fft.rfft if nodes.op(node) == "fft_rfft" else np.fft.fft
 
     def fft(x: torch.Tensor) -> torch.Tensor:
-        waves, rows = transform(np.eye(size, n_fft), norm=given["norm"]), x.transpose(given["dim"], -1)
+        waves = transform(np.eye(min(size, n_fft), n_fft), norm=given["norm"])
+        rows = x.transpose(given["dim"], -1)
+        rows = rows[..., :n_fft] if size > n_fft else rows
         spectrum = torch.complex(rows @ constant(waves.real, x), rows @ constant(waves.imag, x))
         return spectrum.transpose(given["dim"], -1)
 

@@ -29,8 +29,11 @@ def run(model: ir.Model, context: PassContext) -> None:
         return
     before = len(graph)
     changed = _Unpacker(graph).rewrite()
-    if changed:
+    if (
+        changed or len(graph) != before
+    ):  # unpacking may write nodes for one operand, and then fail on the other
         prune(graph)
+    if changed:
         context.changed("split-complex", changed)
         context.note(f"removed packing and products with zero: {before:,} nodes became {len(graph):,}")
 

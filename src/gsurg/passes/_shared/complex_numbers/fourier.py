@@ -118,7 +118,10 @@ def _decomposed(operator: Any, given: dict[str, Any]) -> Any:
     return _transform(given["self"], dims, sizes, kind, sign, given["normalization"] / 2)
 
 
-def _window(given: dict[str, Any]) -> Any:
+def window_of(given: dict[str, Any]) -> Any:
+    """Return the window among an STFT's or iSTFT's settings. Raises Unsupported if no fixed kernel can hold it."""
+    if given.get("align_to_window"):
+        raise Unsupported("align_to_window is set")
     if given["window"] is None:
         raise Unsupported("its window is complex, or depends on the model's inputs")
     return given["window"]
@@ -126,10 +129,8 @@ def _window(given: dict[str, Any]) -> Any:
 
 def _stft(_: Any, given: dict[str, Any]) -> Any:
     n_fft, is_complex, z = given["n_fft"], isinstance(given["self"], Pair), Pair.of(given["self"])
-    if given.get("align_to_window"):
-        raise Unsupported("align_to_window is set")
     one_sided = not is_complex if given["onesided"] is None else given["onesided"]
-    basis = dft.analysis(_window(given), one_sided=one_sided) / n_fft ** (0.5 * given["normalized"])
+    basis = dft.analysis(window_of(given), one_sided=one_sided) / n_fft ** (0.5 * given["normalized"])
 
     def analyse(wave: torch.Tensor, part: Any) -> torch.Tensor:
         clips = wave.reshape(1, 1, -1) if wave.ndim == 1 else wave.unsqueeze(1)
@@ -145,7 +146,7 @@ def _stft(_: Any, given: dict[str, Any]) -> Any:
 
 def describe_istft(given: dict[str, Any], bins: int, imaginary: bool = False) -> synthesis.Synthesis:
     """Describe `torch.istft` of real parts followed by imaginary ones. `imaginary` picks that part of its result."""
-    n_fft, window = given["n_fft"], _window(given)
+    n_fft, window = given["n_fft"], window_of(given)
     basis = dft.roots(bins, n_fft, n_fft, 1) * window / n_fft ** (0.5 if given["normalized"] else 1)
     if given["return_complex"]:
         basis = basis * (-1j if imaginary else 1)
@@ -168,11 +169,14 @@ def istft(_: Any, given: dict[str, Any], form: str = "polyphase") -> Any:
     return Pair(*parts) if given["return_complex"] else parts[0]
 
 
+# For each function of `torch.fft`: its kind, the sign of its exponent, and whether it is scaled as an inverse.
 _FAMILIES = {
     "fft": ("c2c", -1, False),
     "ifft": ("c2c", 1, True),
     "rfft": ("r2c", -1, False),
     "irfft": ("c2r", 1, True),
+    "hfft": ("c2r", -1, False),
+    "ihfft": ("r2c", 1, True),
 }
 
 RULES: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
@@ -180,8 +184,6 @@ RULES: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
         f"fft_{name}{axes}": _public(*family) for name, family in _FAMILIES.items() for axes in ("", "2", "n")
     },
     **dict.fromkeys(("_fft_r2c", "_fft_c2c", "_fft_c2r"), _decomposed),
-    "fft_hfft": _public("c2r", -1, False),
-    "fft_ihfft": _public("r2c", 1, True),
     "stft": _stft,
     "istft": istft,
 }

@@ -119,7 +119,8 @@ def log(z: Pair) -> Pair:
 
 def power(base: Pair, exponent: Pair) -> Pair:
     if not isinstance(base.tensor, torch.Tensor):
-        number = complex(*base)
+        if not (number := complex(*base)):
+            raise Unsupported("its base is zero")
         return exp(multiply(exponent, Pair(math.log(abs(number)), math.atan2(number.imag, number.real))))
     if all(isinstance(part, int | float) for part in exponent) and complex(*exponent) in (1, 2, 3, 4):
         result = base
@@ -132,11 +133,14 @@ def power(base: Pair, exponent: Pair) -> Pair:
 
 
 def cosh(z: Pair) -> Pair:
-    return divide(add(exp(z), exp(subtract(Pair.of(0.0), z))), Pair.of(2.0))
+    re, im = z.dense()
+    return Pair(re.cosh() * im.cos(), re.sinh() * im.sin())
 
 
 def sinh(z: Pair) -> Pair:
-    return divide(subtract(exp(z), exp(subtract(Pair.of(0.0), z))), Pair.of(2.0))
+    """Compute it part by part, since `exp(z) - exp(-z)` cancels for a small `z`."""
+    re, im = z.dense()
+    return Pair(re.sinh() * im.cos(), re.cosh() * im.sin())
 
 
 def rotate(z: Pair, quarters: int) -> Pair:

@@ -36,6 +36,8 @@ def _part_by_part(operator: Any, arguments: Arguments) -> Any:
     """Apply an operator that moves or adds up elements to each part by itself."""
     if arguments.get("reduce") == "multiply":
         raise Unsupported("it multiplies as it scatters")
+    if isinstance(arguments.get("alpha"), complex):
+        raise Unsupported("its alpha is complex")
 
     def part(name: str, index: int, value: Any) -> Any:
         is_data = isinstance(value, torch.Tensor) and (value.is_floating_point() or name in _DATA)

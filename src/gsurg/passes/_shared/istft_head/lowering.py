@@ -6,25 +6,29 @@ import onnx_ir as ir
 from gsurg.host.formula import Array
 from gsurg.passes._shared.istft_head import linear
 from gsurg.passes._shared.istft_head.head import Head
+from gsurg.passes._shared.spectral.dense_dft import NO_DOUBLE_CONVOLUTION
 from gsurg.passes._shared.spectral.synthesis import SMALLEST_ENVELOPE, Synthesis
+from gsurg.surgery.graph.onnx.analysis.slices import TO_THE_END
 from gsurg.surgery.graph.onnx.builder import Builder
 from gsurg.surgery.graph.onnx.dead_code import prune
-from gsurg.surgery.graph.onnx.graphs import replace_value
+from gsurg.surgery.graph.onnx.graphs import name_of, replace_value
 from gsurg.surgery.run.context import PassContext
 
 FIRST_OPSET = 11  # from here on, Pad takes computed amounts
-_END = np.iinfo(np.int64).max
 
 
 def lower_all(model: ir.Model, context: PassContext, form: str, *, is_asked: bool = True) -> bool:
-    """Replace each iSTFT of a model without functions, and tell whether there was one."""
-    found = linear.find(context, context.program.succeeded_by(model), is_asked=is_asked)
-    builder = Builder(model.graph)
-    for head in found:
+    """Replace each iSTFT of a model without functions, and tell whether one was replaced."""
+    builder, changed = Builder(model.graph), False
+    for head in linear.find(context, context.program.succeeded_by(model), is_asked=is_asked):
+        if head.examples[0].dtype == np.float64:
+            context.decline(name_of(head.output), NO_DOUBLE_CONVOLUTION)
+            continue
         _Synthesizer(head, linear.lower(head, form, context), form, builder).replace()
-    if found:
+        changed = True
+    if changed:
         prune(model.graph)
-    return bool(found)
+    return changed
 
 
 class _Synthesizer:
@@ -78,7 +82,7 @@ class _Synthesizer:
         if min(start, end) < 0:
             wave = self._op("Pad", wave, [0, max(-start, 0), 0, max(-end, 0)])
         if max(start, end) > 0:
-            wave = self._op("Slice", wave, [max(start, 0)], [-end if end > 0 else _END], [1])
+            wave = self._op("Slice", wave, [max(start, 0)], [-end if end > 0 else TO_THE_END], [1])
         return wave
 
     def _with_edges(self, wave: ir.Value) -> ir.Value:
@@ -88,7 +92,7 @@ class _Synthesizer:
                 samples = self._size(wave, 1)
                 pads = self._op("Concat", *((samples, [0]) if at_end else ([0], samples)), axis=0)
                 padded = self._op("Pad", factors.astype(self._dtype), pads, np.ones((), self._dtype))
-                bounds = ([len(factors)], [_END]) if at_end else ([0], samples)
+                bounds = ([len(factors)], [TO_THE_END]) if at_end else ([0], samples)
                 wave = self._op("Mul", wave, self._op("Slice", padded, *bounds))
         return wave
 

@@ -5,8 +5,10 @@ from typing import TypeVar
 
 Node = TypeVar("Node")
 
+NO_DOUBLE_CONVOLUTION = "it is float64, and onnxruntime has no convolution of that type"
 _OVERRIDE = "lower-stft:force=true overrides"
-_LARGEST_FAST, _LARGEST_UNEVEN = 1024, 4096
+# The largest n_fft at which a dense basis, whose cost is its square, beats the FFT. That is fastest at a power of two.
+_LARGEST_POWER_OF_TWO, _LARGEST_OTHER = 1024, 4096
 # Each names ONNX's operators, and then ATen's.
 _ARCTANGENTS = {"Atan"} | {"angle", "atan", "atan2"}
 _ENDS_THE_SPECTRUM = {"Conv", "ConvTranspose", "DFT", "Gemm", "Log", "MatMul", "Shape", "Sqrt"}
@@ -17,8 +19,7 @@ def objection(
     node: Node, n_fft: int, op: Callable[[Node], str], readers: Callable[[Node], Iterable[Node]]
 ) -> str | None:
     """Say why this transform should stay an FFT unless the user insists, or return None."""
-    # A dense basis costs n_fft squared. It wins for longer where the FFT has no power of two to work with.
-    if n_fft > (_LARGEST_UNEVEN if n_fft & (n_fft - 1) else _LARGEST_FAST):
+    if n_fft > (_LARGEST_OTHER if n_fft & (n_fft - 1) else _LARGEST_POWER_OF_TWO):
         return f"at n_fft {n_fft} a dense basis is slower than the FFT; {_OVERRIDE}"
     if _reaches_arctangent(node, op, readers):
         return f"an arctangent reads it, and rounding at DC and Nyquist would flip the phase by 2 pi; {_OVERRIDE}"

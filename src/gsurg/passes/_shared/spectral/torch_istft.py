@@ -38,8 +38,10 @@ def synthesize(spectrum: torch.Tensor, synthesis: Synthesis, form: str, length: 
     wave = _with_edges(wave, synthesis)
     if length is None:
         return wave
-    # Padding by a fixed amount avoids comparing sizes, which tracing would turn into a guard.
-    is_near = hint(length) <= hint(wave.shape[1]) + synthesis.n_fft
+    # Padding by a fixed amount avoids comparing sizes, which tracing would turn into a guard. A little is enough
+    # where the length stays near the waveform's own, which a fixed one does not if the frames vary.
+    move_together = isinstance(length, int) == isinstance(wave.shape[1], int)
+    is_near = move_together and hint(length) <= hint(wave.shape[1]) + synthesis.n_fft
     return functional.pad(wave, (0, 2 * synthesis.n_fft if is_near else length)).narrow(1, 0, length)
 
 
