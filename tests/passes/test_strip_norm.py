@@ -12,7 +12,7 @@ import gsurg
 from gsurg import host
 from support import torch_heads
 from support.front_ends import clips
-from support.onnx_tools import noise, ops, run, snr
+from support.onnx_tools import model, noise, ops, run, snr
 from support.torch_tools import eager
 
 pytestmark = pytest.mark.slow
@@ -70,3 +70,43 @@ def test_strip_norm_near_misses(normalize, tmp_path):
     )
     with pytest.raises(gsurg.CheckError, match="no input is divided"):
         gsurg.apply(source, ["strip-norm"])
+
+
+def spelled_out(before, deviation, **constants):
+    return model(
+        f"""g (float[B,T] x) => (float[B,1,T] y) {{
+            p = {before}  m = ReduceMean(p, one)  c = Sub(p, m)  q = Mul(c, c)  v = ReduceMean(q, one)
+            {deviation}  n = Div(c, d)  u = Unsqueeze(n, one)  y = Conv(u, w) }}""",
+        one=[1],
+        w=noise(1, 1, 1),
+        **constants,
+    )
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        spelled_out("Identity(x)", "s = Sqrt(v)  d = Add(s, e)", e=1e-12),
+        spelled_out("Div(x, k)", "s = Add(v, e)  d = Sqrt(s)", e=1e-7, k=32768.0),
+    ],
+    ids=["a tiny epsilon", "after scaling from int16"],
+)
+def test_strip_norm_finds_an_epsilon_of_any_size(source, tmp_path):
+    gsurg.apply(source, "strip-norm", tmp_path / "out.onnx", verify=False)
+    for level in (0, 1e-11, 1, 3e4):
+        x = noise(2, 50) * np.float32(level)
+        got = run(tmp_path / "out.onnx", **host.load(tmp_path / "out.meta.json").before({"x": x}))["y"]
+        assert snr(run(source, x=x)["y"], got) > 100
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        spelled_out("Identity(x)", "s = Sqrt(v)  d = Max(s, e)", e=1e-5),
+        spelled_out("Min(x, k)", "s = Add(v, e)  d = Sqrt(s)", e=1e-5, k=50.0),
+    ],
+    ids=["of the deviation", "of the signal"],
+)
+def test_strip_norm_leaves_a_clamp(source):
+    with pytest.raises(gsurg.CheckError, match="it is normalised, but"):
+        gsurg.apply(source, "strip-norm", verify=False)

@@ -21,11 +21,29 @@ from gsurg.surgery.verify.metrics import compare
 
 _LAYERS = ("conv", "gemm", "gru", "linear", "lstm", "matmul", "stft", "dft", "fft")
 _MOST_CUTS = 24  # more than a normalisation has, and each is a value to fetch and compare
-_LOUDNESS = (1e-12, 1e-8, 1e-6, 1e-4, 1e-2, 1.0)  # from far below any usual epsilon to far above
+_LOUDNESS = (
+    1e-12,
+    1e-8,
+    1e-6,
+    1e-4,
+    1e-2,
+    1.0,
+    1e2,
+    1e4,
+)  # from below any usual epsilon to the range of int16
 _MIN_SNR = 90.0  # dB; strict, since the forms of a norm differ only slightly
-_LARGEST_SCALE = 0.5  # beyond it, an "epsilon" is just a constant divisor
-_EPSILON_DOMINATES = 10  # a divisor this many times the signal's deviation must come from an epsilon
+_LARGEST_DIVISOR = (
+    _LOUDNESS[-1] / 10
+)  # of a quiet signal; no probe could tell a larger epsilon from a constant scale
 _DIGITS = (3, 7)  # of an epsilon: first as a person would write it, then as float32 holds it
+_NEAR_MISS = (
+    "it is normalised, but on very quiet or very loud signals the result is not a division by the deviation "
+    "with an epsilon added, as happens with a clamp"
+)
+
+
+class _NearMiss(Exception):
+    """The input is normalised at an ordinary loudness, but not at every one."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +58,19 @@ class Norm:
 def find(context: PassContext) -> list[Norm]:
     """Record a host step for each normalised input, and return what each replaces. Raises CheckError if none is."""
     program = context.program
-    signature, found = program.signature(), []
+    signature, found, near_misses = program.signature(), [], []
     outputs = [each.name for each in signature.outputs]
     for port in signature.inputs:
         if port.type != "float32" or port.optional or not port.shape:
             continue
         candidates = cut_points(program.rows(), port.name, outputs, _is_layer)
-        if candidates and (match := _match(context, port.name, candidates[:_MOST_CUTS])):
+        try:
+            match = _match(context, port.name, candidates[:_MOST_CUTS]) if candidates else None
+        except _NearMiss:
+            context.decline(port.name, _NEAR_MISS)
+            near_misses.append(port.name)
+            continue
+        if match:
             norm, step = match
             found.append(norm)
             context.bridge.before.append(step)
@@ -55,6 +79,8 @@ def find(context: PassContext) -> list[Norm]:
                 f"moved the normalisation of {port.name!r} to the host: "
                 f"axes {step['axes']}, epsilon {step['epsilon']:g}"
             )
+    if near_misses and not found:
+        raise CheckError(f"{near_misses[0]!r} stays: {_NEAR_MISS}. Leave strip-norm out.")
     if not found:
         raise CheckError(
             "no input is divided by its own deviation before the first layer, with nothing else reading it. "
@@ -79,6 +105,7 @@ def _match(context: PassContext, name: str, candidates: list[str]) -> tuple[Norm
     probes = [signal * np.float32(loudness) for loudness in _LOUDNESS]
     recordings = [run(feeds | {name: probe}) for probe in probes]
 
+    ordinary, is_near = _LOUDNESS.index(1), False
     for value in candidates:
         results = [recorded[value] for recorded in recordings]
         new_axes = added_ones(getattr(results[0], "shape", ()), shape)
@@ -86,10 +113,19 @@ def _match(context: PassContext, name: str, candidates: list[str]) -> tuple[Norm
             continue
         results = [result.reshape(shape) for result in results]
         for step in _hypotheses(name, probes[0], results[0]):
-            expected = (normalize(step, {name: probe})[name] for probe in probes)
-            if all(compare("", "", a, b).snr > _MIN_SNR for a, b in zip(results, expected, strict=True)):
+            if not _reproduces(step, probes[ordinary], results[ordinary]):
+                continue
+            if all(_reproduces(step, *pair) for pair in zip(probes, results, strict=True)):
                 return Norm(name, value, new_axes), step
+            is_near |= step["epsilon"] < 1  # with a larger one, a constant scale would pass too
+    if is_near:
+        raise _NearMiss
     return None
+
+
+def _reproduces(step: dict[str, Any], probe: Any, result: Any) -> bool:
+    name = step["input"]
+    return bool(compare("", "", result, normalize(step, {name: probe})[name]).snr > _MIN_SNR)
 
 
 def _hypotheses(name: str, quiet: Any, result: Any) -> Iterator[dict[str, Any]]:
@@ -98,11 +134,15 @@ def _hypotheses(name: str, quiet: Any, result: Any) -> Iterator[dict[str, Any]]:
     spans = [*((axis,) for axis in range(rank - 1, 0, -1)), tuple(range(1, rank)), tuple(range(rank))]
     spans = list(filter(None, dict.fromkeys(spans)))
     for axes, center, under_root, ddof in itertools.product(spans, (True, False), (True, False), (0, 1)):
-        deviation = quiet.astype(np.float64) - (quiet.mean(axes, keepdims=True) if center else 0)
+        # One clip or band is enough to read the divisor off, and from that the epsilon.
+        first = tuple(slice(None) if axis in axes else 0 for axis in range(rank))
+        signal = quiet[first].astype(np.float64)
+        power = np.sum((signal - (signal.mean() if center else 0)) ** 2)
         with np.errstate(all="ignore"):
-            scale = float(np.linalg.norm(deviation) / np.linalg.norm(result.astype(np.float64)))
-        limits_the_gain = _EPSILON_DOMINATES * deviation.std() < scale < _LARGEST_SCALE
-        rest = scale**2 - deviation.var() if under_root else scale - deviation.std()
+            divisor = np.sqrt(power / np.sum(result[first].astype(np.float64) ** 2))
+            variance = power / (signal.size - ddof)
+        rest = divisor**2 - variance if under_root else divisor - np.sqrt(variance)
+        has_epsilon = rest > 0 and divisor < _LARGEST_DIVISOR
         step = {"step": "normalize", "input": name, "axes": list(axes), "center": center, "ddof": ddof}
-        for epsilon in [float(f"{rest:.{digits}g}") for digits in _DIGITS] if limits_the_gain else [0.0]:
+        for epsilon in (0.0, *(float(f"{rest:.{digits}g}") for digits in _DIGITS if has_epsilon)):
             yield step | {"epsilon": epsilon, "epsilon_under_root": under_root}
