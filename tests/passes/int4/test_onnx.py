@@ -136,6 +136,10 @@ LEFT = {
         "s = Constant<value_ints=[1,64,-1]>()  r = Reshape(x, s)  y = Conv(r, w)",
         noise(8, 64, 1),
     ),
+    "computed from constants": (
+        "s = Constant<value_ints=[1,64,-1]>()  r = Reshape(x, s)  n = Neg(w)  y = Conv(r, n)",
+        noise(8, 64, 1),
+    ),
     "embeddings=true": ("i = ArgMax(x)  y = Gather(w, i)", noise(64, 64)),
 }
 

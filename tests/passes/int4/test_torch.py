@@ -1,11 +1,13 @@
 """`int4` on torch programs. Eager torch is the truth."""
 
 import pytest
+import torch
 
 import gsurg
 from gsurg.surgery.errors import InputError
 from support.onnx_tools import noise, snr
 from support.precision_modules import Block, Products, eager, export, in_executorch, kernels, shared
+from support.torch_tools import Lambda, program_of, stage
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +24,7 @@ pytestmark = pytest.mark.slow
 def test_int4_reaches_xnnpack(passes, least, tmp_path):
     module, x = shared(Products, beta=0.5, alpha=2), noise(1, 33, 64)
     report = gsurg.apply(export(module), passes, tmp_path / "out.pte").report
-    assert next(stage for stage in report["stages"] if stage["name"] == "int4")["figures"]["matrices"] == 3
+    assert next(each for each in report["stages"] if each["name"] == "int4")["figures"]["matrices"] == 3
     assert not [name for name in kernels(tmp_path / "out.pte") if "mm" in name or "affine" in name]
     assert snr(eager(module, x), in_executorch(tmp_path / "out.pte", x)) > least
 
@@ -54,3 +56,11 @@ def test_int4_meets_a_budget():
 def test_int4_refuses_what_xnnpack_cannot_run(option):
     with pytest.raises(InputError, match=f"no kernel for {option}"):
         gsurg.apply(export(shared(Products)), f"int4:{option}")
+
+
+def test_int4_looks_through_a_transpose_but_not_through_a_cast_to_integers():
+    weight, x = torch.from_numpy(3 * noise(64, 64)), noise(4, 64)
+    module = Lambda(lambda m, x: x @ m.a.mT + x @ m.b.int().float(), a=weight, b=weight.clone())
+    result = gsurg.apply(program_of(module, torch.from_numpy(x)), "int4:bits=8", verify=False)
+    assert [each["subject"] for each in stage(result, "int4")["declined"]] == ["matmul_1"]
+    assert snr(eager(module, x), eager(result.model.module(), x)) > 33

@@ -211,9 +211,12 @@ def _widen_within(limit: float, versions: _Versions, gauge: Gauge) -> set[Matrix
 
 def _check_size(measure: Callable[[], int], request: Int4Options, when: str) -> None:
     if request.max_mb is not None and (size := measure()) > request.max_mb * _MB:
+        remedies = "a larger block_size or fp16 first"
+        if not (request.embeddings or request.for_xnnpack):
+            remedies = f"embeddings=true, {remedies}"
         raise CheckError(
             f"max_mb={request.max_mb:g} is out of reach: {when}, the model has {size / _MB:.4g} MB. "
-            "Raise max_mb, or try embeddings=true, a larger block_size or fp16 first."
+            f"Raise max_mb, or try {remedies}."
         )
 
 

@@ -30,8 +30,7 @@ def report_logits(context: PassContext, truth: Runs, runs: Runs) -> None:
 
 
 def _are_logits(name: str, array: Any) -> bool:
-    """Recognise logits by their name, or by a last axis as long as a vocabulary and values too large for
-    audio."""
+    """Recognise logits by their name, or by a last axis as long as a vocabulary with values too large for audio."""
     if not isinstance(array, np.ndarray) or array.dtype.kind != "f" or not array.ndim or array.shape[-1] < 2:
         return False
     is_wide = array.shape[-1] >= _SMALLEST_VOCABULARY and array.size > 0 and np.abs(array).max() > _LOUD_AUDIO

@@ -57,20 +57,22 @@ def _matrices_of(
         if attribute(node, "axis", 0) not in (0, -2):
             raise Unquantizable("it looks up columns, and packed tables give rows")
         yield stored.matrix(node, Layout(stored.shape, (0, 1)), None)
-    elif kind in CONVOLUTIONS and not convolutions:
-        if any(stored_behind(value, types) for value in node.inputs):
+    elif kind in CONVOLUTIONS:
+        if (stored := stored_behind(node.inputs[1], types)) is None:
+            explain_unstored(node.inputs[1])
+        elif convolutions:
+            yield kernel_matrix(node, stored, graph)
+        else:
             raise Unquantizable(
                 f"MatMulNBits cannot stand for {kind}; convolutions=true stores its weight in 4 bits"
             )
-    elif kind in ("MatMul", "Gemm", *CONVOLUTIONS):
+    elif kind in ("MatMul", "Gemm"):
         if (stored := stored_behind(node.inputs[1], types)) is None:
             if stored_behind(node.inputs[0], types):
                 raise Unquantizable(
                     "its constant is the left operand, and MatMulNBits takes only a right one"
                 )
             explain_unstored(node.inputs[1])
-        elif kind in CONVOLUTIONS:
-            yield kernel_matrix(node, stored, graph)
         elif len(stored.shape) != 2:
             raise Unquantizable(f"its weight has {len(stored.shape)} dimensions, not 2")
         else:

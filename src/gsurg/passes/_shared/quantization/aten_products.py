@@ -28,7 +28,8 @@ _OPERANDS = {
     "addmm": ("mat1", "mat2", "self"),
 }
 _OTHER_WEIGHT_USERS = ("conv", "embedding", "lstm", "gru", "rnn", "einsum", "bmm")
-_TRANSPOSES_AND_COPIES = CASTS | {"t", "numpy_T", "transpose", "permute", "clone", "contiguous", "detach"}
+_ALWAYS_SWAP = frozenset({"t", "numpy_T", "mT"})
+_TRANSPOSES_AND_COPIES = CASTS | _ALWAYS_SWAP | {"transpose", "permute", "clone", "contiguous", "detach"}
 
 
 def operands(product: Node) -> tuple[Node, Node, Node | None]:
@@ -53,7 +54,7 @@ def product_matrices(node: Node, editor: Editor, names: Mapping[Node, str]) -> I
     signal, weight, _ = operands(node)
     transposed = nodes.op(node) != "linear"
     stored, flipped = weight, transposed
-    while nodes.op(stored) in _TRANSPOSES_AND_COPIES:
+    while nodes.op(stored) in _TRANSPOSES_AND_COPIES and is_float(stored):  # a cast to integers would round
         flipped ^= _swaps_axes(stored)
         stored = stored.args[0]
     if stored not in editor.weights or not is_float(stored):
@@ -79,7 +80,7 @@ def _swaps_axes(node: Node) -> bool:
     kind = nodes.op(node)
     if kind == "transpose":
         return bool((node.args[1] - node.args[2]) % 2)
-    return bool(node.args[1][0] % 2) if kind == "permute" else kind in ("t", "numpy_T")
+    return bool(node.args[1][0] % 2) if kind == "permute" else kind in _ALWAYS_SWAP
 
 
 def _is_constant(node: Node, editor: Editor, depth: int = CONSTANT_DEPTH) -> bool:
@@ -97,7 +98,7 @@ def load(tensor: torch.Tensor) -> Floats:
 def replace_products(
     editor: Editor, twins: Mapping[Node, Node], matrix: Matrix, quantized: Quantized
 ) -> None:
-    """`twins` has the editor's node for each node that the matrix was found in."""
+    """Rewrite each product that reads the matrix. `twins` maps the nodes of its uses to the editor's copies."""
     stored = [editor.parameter(tensor, f"{matrix.name}_{kind}") for kind, tensor in _tensors(quantized)]
     for node in (twins[use.node] for use in matrix.uses):
         signal, _, bias = operands(node)
