@@ -4,10 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from gsurg.passes._shared.cutting import (
-    keep_between,
-    needed_values,
-)
+from gsurg.passes._shared.cutting import keep_between, needed_values
 from gsurg.passes._shared.inside_branch import inside
 from gsurg.surgery.errors import CheckError, InputError, suggest
 from gsurg.surgery.graph.onnx.graphs import name_of, op, reads, subgraphs, values_of
@@ -103,7 +100,7 @@ def _resolve(wanted: str, scopes: Iterable[str], hidden: Mapping[str, ir.Node]) 
     matches = [wanted] if wanted in paths else [path for path in paths if path.endswith(f".{wanted}")]
     # Each branch may have its own copy of a module, and naming one of those would not help.
     if len(matches) > 1 and not all(any(_is_in(scope, path) for scope in hidden) for path in matches):
-        raise InputError(f"extract: scope={wanted} fits {len(matches)} modules. {suggest('', matches)}")
+        raise InputError(f"extract: {wanted!r} fits {len(matches)} modules. {suggest('', matches)}")
     if not paths:
         raise CheckError("the model records no module paths. Cut it with inputs= and outputs= instead.")
     if not matches:

@@ -1,4 +1,4 @@
-"""Removes the branches that a fixed input or size has made dead. They may be invalid by now, and then nothing loads."""
+"""Removes the branches that a fixed input or size has made dead. An invalid one would keep the model from loading."""
 
 import onnx_ir as ir
 

@@ -19,10 +19,13 @@ from gsurg.surgery.private_api.torch import schema_of
 Rule = Callable[[str, dict[str, Any]], Any]
 """Computes a node's value in plain torch, from its operator's name and its arguments."""
 
-_LOW_SIZES, _DRAWS, _OPEN_RANGE = 64, 256, 1 << 20
+_LOW_SIZES, _DRAWS = 64, 256
+"""A formula's sign is tested at the smallest sizes, where an offset outweighs them, and at random ones."""
+_OPEN_RANGE = 1 << 20  # stands for the largest size of an axis that has no upper bound
 
 
 def rewritten(program: ExportedProgram, rule_for: Callable[[Node, "Signs"], Rule | None]) -> ExportedProgram:
+    """Replace each node for which `rule_for` gives a rule by the trace of that rule."""
     signs = Signs(program)
     if not any(rule_for(node, signs) for node in program.graph.nodes):
         return program

@@ -29,9 +29,9 @@ _WAVES = frozenset({"Sin", "Cos"})
 _COMPRESSORS = _WAVES | {"Sqrt", "Log", "Tanh", "Sigmoid"}
 """These bring a count, however large, back to an ordinary size."""
 _LARGEST_EPSILON = 2 * HALF_TINY
-"""Takes in 1e-4, the largest epsilon in common use."""
+"""Large enough to include 1e-4, the largest epsilon in common use."""
 _SMALLEST_MASK = HALF_MAX / 8
-"""Takes in the -10,000 that BERT adds to masked scores."""
+"""Small enough to include the -10,000 that BERT adds to masked scores."""
 
 
 def reasons(ops: Sequence[Op]) -> dict[Op, str]:

@@ -18,7 +18,8 @@ BROKEN_SNR = 3.0
 _SEARCH_SAMPLES = 2
 """Each step of a search runs only this many samples. The chosen version is then run on all."""
 AIM = 0.95
-"""A search stays this far within a listener's limit, since the runtime's optimizer draws the same loss anew."""
+"""The share of a perceptual limit that a search may use. The runtime's optimizer changes the rounding errors, so the
+final check measures a slightly different loss."""
 _UNUSABLE = 1e30
 """The harm of a version that does not run."""
 
@@ -80,8 +81,9 @@ class Budget:
     def __init__(self, gauge: Gauge, targets: Reading, limits: Heard = NO_LIMITS) -> None:
         self.gauge, self.targets, self.limits = gauge, targets, limits
         self.reading: Reading = {}
+        """The SNRs of the version that was checked last."""
         self.heard = Heard()
-        """Like `reading`, of the version that was checked last."""
+        """The perceptual figures of the version that was checked last."""
 
     @classmethod
     def asked(cls, gauge: Gauge, min_snr: float | None, limits: Heard = NO_LIMITS) -> "Budget":
@@ -194,7 +196,7 @@ def audible(reading: Reading) -> Reading:
 
 
 def _left(allowed: float, spent: float) -> float:
-    """Subtract error powers, leaving enough to divide by."""
+    """Return the error power that a budget has left, but at least a tenth of it, since errors are divided by this."""
     return max(allowed - spent, allowed / 10, 1e-30)
 
 

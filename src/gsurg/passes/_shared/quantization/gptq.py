@@ -25,7 +25,8 @@ _BATCH = 64
 _DAMPING = 0.01
 """The share of the mean power that is added to the Hessian's diagonal, as in the GPTQ paper."""
 _SHRINKAGE = 0.5
-"""How fast few rows weaken the feedback. More guards against overfitting, and gains less from the data."""
+"""How strongly the Hessian is pulled toward its diagonal when there are few calibration rows for each column.
+More guards against overfitting, and gains less from the data."""
 _REFIT = 0.5
 """The share of the least-squares correction that is applied. All of it would fit the samples' noise too."""
 
@@ -71,8 +72,10 @@ class Moments:
     def _hessian(self) -> np.ndarray:
         """The regularized Hessian. Few rows say little about correlations, so it then tends to a diagonal."""
         hessian: np.ndarray = self._own.astype(self._precision)
-        power, doubt = np.diag(hessian), len(hessian) / self.rows
-        hessian[np.diag_indices_from(hessian)] += _DAMPING * power.mean() + _SHRINKAGE * doubt * power
+        power, columns_per_row = np.diag(hessian), len(hessian) / self.rows
+        hessian[np.diag_indices_from(hessian)] += (
+            _DAMPING * power.mean() + _SHRINKAGE * columns_per_row * power
+        )
         return hessian
 
     @cached_property
@@ -83,8 +86,7 @@ class Moments:
 
     @cached_property
     def _feedback(self) -> tuple[np.ndarray, Floats]:
-        """The columns from strongest to weakest, and the share of each one's error that later ones make up
-        for."""
+        """The columns in order of falling activation power, and how much of each one's error each later one takes."""
         weakest_first = np.argsort(np.diag(self._hessian), kind="stable")
         factor = np.linalg.cholesky(self._hessian[np.ix_(weakest_first, weakest_first)])
         return weakest_first[::-1], np.ascontiguousarray((factor / np.diag(factor))[::-1, ::-1].T, np.float32)
@@ -95,9 +97,8 @@ def _round_with_feedback(weights: Floats, grid: Grid, order: np.ndarray, shares:
     scales, zeros = np.ascontiguousarray(grid.scales.T), np.ascontiguousarray(grid.zeros.T)
     inverses, blocks = inverse(scales), order // grid.scheme.block_size
     scheme, errors = grid.scheme, np.empty_like(columns)
-    codes = np.full(
-        (len(columns) + 1, len(weights)), scheme.middle, np.uint8
-    )  # the last column may have no partner
+    # A spare row, since `_room` reads the other column of each pair, and an odd last column has none.
+    codes = np.full((len(columns) + 1, len(weights)), scheme.middle, np.uint8)
     for start in range(0, len(order), _BATCH):
         batch = columns[start : start + _BATCH] + shares[start : start + _BATCH, :start] @ errors[:start]
         for at, wanted in enumerate(batch, start):

@@ -20,6 +20,8 @@ PAIR_LIMIT = 128
 255, so no input can do that if the positive codes of a pair add up to at most this, and the negative ones too."""
 _STEPS_OF_SLACK = (-0.6, -0.3, 0.3, 0.6, 1.0, 1.4, 1.9, 2.5)
 """The search places a block's extreme this many steps beyond the last level. Each try costs one rounding."""
+_MIRRORED_STEPS_OF_SLACK = (-0.3, 0, 0.3, 0.7, 1.2)
+"""The same for a scale of the opposite sign, which puts the extreme on the side that has one level fewer."""
 
 
 @dataclass(frozen=True)
@@ -195,7 +197,7 @@ def _search(blocks: Floats, counts: Floats | None, scheme: Scheme) -> tuple[Floa
         shifted = [np.clip(centre + shift, 0, scheme.top) for shift in (-1, 1)]
         tries += [(gain, zeros) for gain, _ in tries[::2] for zeros in shifted]
     elif not scheme.for_xnnpack:
-        tries += [(-(1 + (slack - 1) / scheme.middle), centre) for slack in (-0.3, 0, 0.3, 0.7, 1.2)]
+        tries += [(-(1 + (slack - 1) / scheme.middle), centre) for slack in _MIRRORED_STEPS_OF_SLACK]
 
     best, best_scales, best_zeros = np.zeros_like(plain), np.ones_like(plain), centre.copy()
     for gain, zeros in tries:

@@ -16,7 +16,7 @@ from gsurg.surgery.run.context import Context
 
 Node = TypeVar("Node")
 CONSTANT_DEPTH = 12
-"""How many nodes back a level looks to tell that a weight is computed from constants. Further would take long."""
+"""How many nodes back to search for the constants that a weight is computed from. The search branches at each."""
 
 
 class Unquantizable(Exception):
@@ -48,7 +48,7 @@ class Use:
     """The name of the value that the node reads, which may be a transpose or a cast of the stored matrix."""
     dtype: np.dtype[Any]
     layout: Layout
-    """The operand's."""
+    """How the operand's axes make the matrix."""
     signal: Signal | None
     """None for a lookup, and inside a subgraph, where values cannot be recorded."""
 

@@ -22,7 +22,7 @@ class Stored:
 
     operand: ir.Value
     dtype: ir.DataType
-    """The operand's."""
+    """The type in which the node reads it, after any Casts."""
     value: ir.Value
     tensor: ir.TensorProtocol
     flipped: bool
@@ -30,7 +30,7 @@ class Stored:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The operand's."""
+        """The shape in which the node reads it, after any Transposes."""
         return tuple(self.tensor.shape.numpy()[:: -1 if self.flipped else 1])
 
     def matrix(self, node: ir.Node, layout: Layout, signal: Signal | None) -> tuple[ir.Value, Matrix]:
@@ -80,7 +80,7 @@ def kernel_matrix(node: ir.Node, stored: Stored, graph: ir.Graph) -> tuple[ir.Va
 
 
 def explain_unstored(weight: ir.Value | None) -> None:
-    """Raise Unquantizable if this operand is a weight, although no stored one."""
+    """Raise Unquantizable with the reason, if an operand that is not a stored constant is still a weight."""
     if weight is not None and weight.is_graph_input() and weight.is_initializer():
         raise Unquantizable("its weight is an input with a default, which a caller may replace")
     if weight is not None and _is_computed_from_constants(weight):
