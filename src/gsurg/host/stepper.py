@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gsurg.host.arrays import between as between
-from gsurg.host.arrays import resized as resized
+from gsurg.host.arrays import between, resized
 from gsurg.host.formula import Array
 
 UNKNOWN_LENGTH = -1

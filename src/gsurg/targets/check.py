@@ -165,5 +165,5 @@ class _Rehearsed(Target):
             finding.problem = replace(finding.problem, fixes=fixes)
         self.left = left
         if self.runs and state.verifier is not None and not left.having("fail"):
-            runs = running.run_on(self.name, written, state.verifier.samples_for_target())
+            runs = running.run_on(self.name, written, state.verifier.baseline.samples_for_target())
             self.left = replace(left, ran=True, runs=runs)

@@ -85,7 +85,7 @@ class Target:
         if failing := assessment.having("fail"):
             raise CheckError(f"it would not run on {self.name}:\n{_listing(failing)}\n{_advice(failing)}")
         if self.runs and state.verifier is not None:
-            runs = running.run_on(self.name, written, state.verifier.samples_for_target())
+            runs = running.run_on(self.name, written, state.verifier.baseline.samples_for_target())
             assessment = replace(assessment, ran=True, runs=runs)
             stage.figures["target"] |= assessment.to_json()
         stage.notes.append(f"fit for {self.name}: {assessment.basis()}")

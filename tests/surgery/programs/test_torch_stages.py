@@ -117,3 +117,21 @@ def test_outputs_keep_their_keys_and_take_no_others(function, names, tmp_path):
     result = gsurg.apply(source, [], verify=False).model
     assert result.module()(torch.zeros(2)).keys() == function(None, X).keys()
     assert [port["name"] for port in gsurg.info(source)["outputs"]] == names
+
+
+def test_a_wrong_update_of_a_buffer_shows_on_later_calls():
+    def slower_decay(program):
+        for node in program.graph.nodes:
+            if "mul" in node.name:
+                node.args = (node.args[0], 0.9)
+
+    with pytest.raises(gsurg.CheckError, match="after 8 calls"):
+        gsurg.apply(stateful(), [slower_decay])
+
+
+@pytest.mark.slow
+def test_buffers_survive_lowering_and_an_onnx_file_cannot_hold_them(tmp_path):
+    report = gsurg.apply(stateful(), [], output=tmp_path / "m.pte").report
+    assert report["verified"] and any("after 8 calls" in each for each in report["further_samples"])
+    with pytest.raises(gsurg.CheckError, match="update the model's buffers"):
+        gsurg.apply(stateful(), [], output=tmp_path / "m.onnx")

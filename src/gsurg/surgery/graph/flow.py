@@ -16,6 +16,7 @@ BRANCHES = _kinds("if cond")
 CASTS = _kinds("cast castlike to type_as to_dim_order")
 COMPARISONS = _kinds("equal less lessorequal greater greaterorequal eq ne lt le gt ge")
 CLIPS = _kinds("clip min max clamp clamp_min clamp_max minimum maximum hardtanh threshold thresholdedrelu")
+FILLS = _kinds("constantofshape eyelike eye ones ones_like new_ones full full_like new_full")
 LOOKUPS = _kinds("gather gatherelements gathernd embedding index index_select slice narrow")
 LAYERS = _kinds(
     "conv convtranspose matmul gemm linear addmm mm bmm convolution conv1d conv2d conv_transpose1d conv_transpose2d"

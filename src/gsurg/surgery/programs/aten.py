@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 
 from gsurg.surgery.errors import CheckError, InputError, brief
 from gsurg.surgery.formats.aten import read
-from gsurg.surgery.graph.aten import nodes, rebuild, rows
+from gsurg.surgery.graph.aten import nodes, rebuild, rows, state
 from gsurg.surgery.graph.aten.interface import Interface
 from gsurg.surgery.graph.aten.uses import input_use
 from gsurg.surgery.graph.aten.values import describe_values, recorded_guards
@@ -61,6 +61,9 @@ class AtenProgram(Program):
     def is_complex(self) -> bool:
         values = (*self.model.graph.find_nodes(op="placeholder"), *nodes.calls(self.model.graph_module))
         return any(nodes.is_complex(node) or nodes.is_fourier(node) for node in values)
+
+    def updates_buffers(self) -> bool:
+        return self._updates_buffers
 
     def module_tree(self) -> list[dict[str, Any]]:
         tests = {"fft": nodes.is_fourier, "complex": nodes.is_complex, "random": nodes.is_random}
@@ -169,6 +172,10 @@ class AtenProgram(Program):
             return any(map(nodes.is_random, (node, *inner)))
 
         return [node.name for node in self.model.graph.nodes if draws(node)]
+
+    @cached_property
+    def _updates_buffers(self) -> bool:
+        return bool(state.updates(self.model) or state.written_in_place(self.model))
 
     @cached_property
     def _signature(self) -> Signature:

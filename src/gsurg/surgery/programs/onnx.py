@@ -56,6 +56,7 @@ class OnnxProgram(Program):
         self._seeds: dict[str, int] = {}
         self._may_fall_back = True
         self._kept: dict[Runtime, Session] | None = None
+        self._runnables: dict[tuple[bool, bool], tuple[onnx.ModelProto, bool]] = {}
 
     @staticmethod
     def of(model: ir.Model, store: WeightStore, sources: list[tensors.WeightFile]) -> "OnnxProgram":
@@ -164,7 +165,7 @@ class OnnxProgram(Program):
         return successor
 
     def follow(self, earlier: Self) -> None:
-        self._seeds, self.runtime = earlier._seeds, earlier.runtime
+        self._seeds, self.runtime, self._runnables = earlier._seeds, earlier.runtime, {}
         self._may_fall_back = earlier.runtime != ONNXRUNTIME
 
     def remember_runs(self) -> None:
@@ -172,6 +173,12 @@ class OnnxProgram(Program):
 
     def is_paged(self) -> bool:
         return self.size() > limits.whole_bytes()
+
+    def can_run_ahead(self, runtime: Runtime | None) -> bool:
+        # Making the skeleton swaps the model's weights for a moment, so it must be made here and not in that thread.
+        fits = self._skeleton.size() <= limits.whole_bytes()
+        is_on_cpu = (runtime or self.own_runtime) in (None, LITERAL, SHIPPED)
+        return fits and is_on_cpu and self.runtime == ONNXRUNTIME and not self.streaming()
 
     def session(self, probe: Probe | None = None, runtime: Runtime | None = None) -> Session:
         probe, runtime = probe or Probe(), runtime or self.own_runtime or LITERAL
@@ -199,19 +206,10 @@ class OnnxProgram(Program):
         return runtime.load(self._model_file(probe, runtime))
 
     def _model_file(self, probe: Probe, runtime: Runtime) -> ModelFile:
-        proto, opset = self._runnable(), self.model.opset_imports.get("", 0)
-        random_values = [node.output[0] for node in noise.random_nodes(proto.graph.node)]
-        self._seeds = assign_seeds(random_values, self._seeds)
-        is_seeded = bool(self._seeds) and noise.pin(proto.graph, self._seeds, opset)
-        if runtime.is_literal and (fourier := self._float32_fourier_values):
-            probes.widen_fourier_ops(proto.graph, fourier)
-        if runtime.is_literal and self._half_values:
-            for body in (proto.graph, *proto.functions):
-                half.force_rounding(body, self._half_values)
-        if is_spelt_out := runtime.name == ONNXRUNTIME and self.runtime_shortfall() is not None:
-            for body in (proto.graph, *proto.functions):
-                irfft.spell_out(body, opset)
-        outputs = probes.vary(proto.graph, probe, opset)
+        is_spelt_out = runtime.name == ONNXRUNTIME and self.runtime_shortfall() is not None
+        plain, is_seeded = self._runnable(runtime.is_literal, is_spelt_out)
+        (proto := onnx.ModelProto()).CopyFrom(plain)
+        outputs = probes.vary(proto.graph, probe, self.model.opset_imports.get("", 0))
 
         is_unvaried = not (runtime.is_literal or is_spelt_out or self._seeds) and probe == Probe()
         is_own = is_unvaried and self._is_its_file() and (runtime.is_in_process or not self.files[1:])
@@ -298,14 +296,33 @@ class OnnxProgram(Program):
         unchanged = self._stored_size is not None and not self.repairs
         return unchanged and self.files[0].suffix == ".onnx" and not any(f.is_symlink() for f in self.files)
 
-    def _runnable(self) -> onnx.ModelProto:
-        proto = self._skeleton.copy_proto()
+    def _runnable(self, is_literal: bool, is_spelt_out: bool) -> tuple[onnx.ModelProto, bool]:
+        """Return the model that all probes for one kind of runtime start from, and whether its noise is only seeded."""
+        if (key := (is_literal, is_spelt_out)) in self._runnables:
+            return self._runnables[key]
+        proto, opset = self._skeleton.copy_proto(), self.model.opset_imports.get("", 0)
         if any(next(noise.random_nodes(function.node), None) for function in proto.functions):
-            return onnx.inliner.inline_local_functions(proto)  # each call needs noise of its own
-        return proto
+            proto = onnx.inliner.inline_local_functions(proto)  # each call needs noise of its own
+        probes.drop_annotations(proto.graph)
+        random_values = [node.output[0] for node in noise.random_nodes(proto.graph.node)]
+        self._seeds = assign_seeds(random_values, self._seeds)
+        types = self._element_types if self._seeds and opset < noise.FIRST_CAST_LIKE_OPSET else {}
+        is_seeded = bool(self._seeds) and noise.pin(proto.graph, self._seeds, types, opset)
+        if is_literal and (fourier := self._float32_fourier_values):
+            probes.widen_fourier_ops(proto.graph, fourier)
+        for body in (proto.graph, *proto.functions):
+            if is_literal and self._half_values:
+                half.force_rounding(body, self._half_values)
+            if is_spelt_out:
+                irfft.spell_out(body, opset)
+        return self._runnables.setdefault(key, (proto, is_seeded))
+
+    @cached_property
+    def _element_types(self) -> dict[str, ir.DataType]:
+        return {graphs.name_of(value): dtype for value, dtype in element_types(self.model.graph).items()}
 
     @cached_property
     def _float32_fourier_values(self) -> list[str]:
-        results = [node.outputs[0] for node in self.model.graph if graphs.op(node) in ("DFT", "STFT")]
-        types = element_types(self.model.graph) if results else {}
-        return [graphs.name_of(value) for value in results if types.get(value) == ir.DataType.FLOAT]
+        nodes = (node for node in self.model.graph if graphs.op(node) in ("DFT", "STFT"))
+        results = (graphs.name_of(node.outputs[0]) for node in nodes)
+        return [name for name in results if self._element_types.get(name) == ir.DataType.FLOAT]

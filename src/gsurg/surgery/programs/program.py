@@ -59,6 +59,14 @@ class Program(ABC):
         """Tell whether it is so large that its sessions load a few layers at a time."""
         return False
 
+    def can_run_ahead(self, runtime: Runtime | None) -> bool:
+        """Tell whether another thread may load and run it in this runtime, while this thread goes on using it."""
+        return False
+
+    def updates_buffers(self) -> bool:
+        """Tell whether it keeps state inside itself, so that one call changes what the next gives."""
+        return False
+
     def has_free_noise(self) -> bool:
         """Tell whether it has random operators that cannot be seeded in its runtime."""
         return False

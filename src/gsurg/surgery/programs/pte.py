@@ -61,6 +61,9 @@ class PteProgram(Program):
     def ranges(self) -> dict[str, Bounds]:
         return self._outline.ranges
 
+    def updates_buffers(self) -> bool:
+        return self._outline.stateful
+
     def has_free_noise(self) -> bool:
         return self._outline.random
 

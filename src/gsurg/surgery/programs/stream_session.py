@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gsurg.host.arrays import between, resized
 from gsurg.host.formula import Array, evaluate
-from gsurg.host.stepper import Stepper, between, join, resized
+from gsurg.host.stepper import Stepper, join
 from gsurg.surgery.errors import RunError, brief
 from gsurg.surgery.graph.onnx.graphs import RANDOM_OPS, name_of, op
 from gsurg.surgery.graph.ports import Arrays

@@ -3,6 +3,8 @@
 A runtime maps every weight that it reads, and its optimizer makes a packed copy of each.
 """
 
+import ctypes
+import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -87,9 +89,16 @@ def paged(
             given = {name: held[name] for name in page.reads}
             if index not in files:
                 files[index] = write(Probe(page.gives, {**probe.override, **given}, probe.nudge))
+            _return_freed_memory()
             held |= runtime.load(files[index])({**feeds, **given})
             needed = set(fetch).union(*(later.reads for later in pages[index + 1 :]))
             held = {name: each for name, each in held.items() if name in needed}
         return {name: held[name] for name in fetch}
 
     return run
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps much of what the last page freed, which would add to the next page's peak."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -26,7 +26,7 @@ from gsurg.surgery.run.report import Listener, Report, Stage, progress_bar
 from gsurg.surgery.run.spelling import spell
 from gsurg.surgery.run.stage import run_pass
 from gsurg.surgery.run.state import RunState
-from gsurg.surgery.runtimes.background import finish_loading
+from gsurg.surgery.runtimes.background import abandon_tasks
 from gsurg.surgery.samples import saved
 from gsurg.surgery.samples.calibration import save_inputs
 from gsurg.surgery.samples.sample import Gap
@@ -52,6 +52,8 @@ def run(job: Job, listener: Listener) -> Finished:
             raise InputError(
                 f"cannot write or read {where}: {error.strerror}. Check the folder's permissions and free space."
             ) from error
+        finally:
+            abandon_tasks()  # before the files that they read are removed
 
 
 class _Run:
@@ -61,7 +63,6 @@ class _Run:
         self._started = time.perf_counter()
         listener.working(f"loading {job.label or job.path or 'the model'}")
         self._scratch = cleanup.enter_context(Scratch())
-        cleanup.callback(finish_loading)
         self._delivery = Delivery(job, listener, self._scratch, cleanup)
         program = self._load(job.model)
         if job.output is not None:
@@ -69,6 +70,7 @@ class _Run:
         goal = job.target.level if job.target else job.goal
         calls = route.plan(job.calls, program.level, job.output, job.conversions, goal)
         self._plan = route.with_fits(calls) if job.target else list[route.Leg](calls)
+        self._last_call = calls[-1] if calls else None
         self._is_lowered = any(call.lowers for call in calls)
         self._notes = [*job.notes, *(f"repaired: {line}" for line in program.repairs)]
         self._now = self._beginning(program)
@@ -147,7 +149,7 @@ class _Run:
         """Return the user's inputs as the final graph takes them. After a cut, only the verifier has those."""
         now = self._now
         followed = (
-            [case.sample.feeds for case in now.verifier.current if case.sample.role == "given"]
+            [case.sample.feeds for case in now.verifier.baseline.current if case.sample.role == "given"]
             if now.verifier
             else []
         )
@@ -216,7 +218,9 @@ class _Run:
             progress=progress,
         )
         if now.verifier is not None:
-            context.deciding = [case.sample.feeds for case in now.verifier.current if case.sample.decides]
+            context.deciding = [
+                case.sample.feeds for case in now.verifier.baseline.current if case.sample.decides
+            ]
             context.clips = now.verifier.clips.samples
         if picked_for is not None:
             context.figures["picked_for"] = picked_for
@@ -232,6 +236,8 @@ class _Run:
                 context.sampler = now.sampler = Sampler(after, self._job.settings.samples, self._job.pins)
             if now.verifier is not None and stage.status == "changed":
                 self._listener.working(f"checking {call.name}")
+                if call is self._last_call:
+                    self._delivery.write_early(after, now.verifier)
                 now.verifier.on_sample = lambda label: self._listener.working(
                     f"checking {call.name} on {label}"
                 )
@@ -270,7 +276,7 @@ class _Run:
         if folder := self._keeping:
             now, index = self._now, len(self._now.stages) - 1
             folder.keep_model(index, stage, now.program, now.steps)
-            samples = (case.sample for case in (now.verifier.current if now.verifier else ()))
+            samples = (case.sample for case in (now.verifier.baseline.current if now.verifier else ()))
             folder.keep_samples(index, stage, [each for each in samples if each.decides])
 
     @property
@@ -290,7 +296,7 @@ class _Run:
         report.run_dir = str(self._folder.path) if self._folder else None
         if now.verifier is not None:
             report.runtime = self._delivery.runtime or now.program.runtime
-            samples = [case.sample for case in now.verifier.current]
+            samples = [case.sample for case in now.verifier.baseline.current]
             samples += now.verifier.clips.samples
             report.samples = [sample.label for sample in samples]
             report.given_samples = sum(sample.role == "given" for sample in samples)

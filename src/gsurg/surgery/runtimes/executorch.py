@@ -14,6 +14,7 @@ from gsurg.surgery.errors import RunError, brief
 from gsurg.surgery.graph.aten.arrays import to_array, to_tensor
 from gsurg.surgery.graph.ports import Arrays, Bounds, Signature
 from gsurg.surgery.private_api.executorch import deserialize_pte_binary
+from gsurg.surgery.runtimes.session import CONTINUES
 
 _LOG_LINE = re.compile(r"^\[(?!program\.cpp|cpuinfo)[\w.]+:\d+\] (.+)$", re.MULTILINE)
 
@@ -36,7 +37,7 @@ class PteSession:
 
     def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
         self._check_sizes(feeds)
-        if self._stateful:
+        if self._stateful and CONTINUES not in feeds:
             self._load()
         with _explained():
             results = self._method.execute([to_tensor(feeds[port.name]) for port in self._signature.inputs])

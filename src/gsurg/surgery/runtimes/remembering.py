@@ -10,7 +10,7 @@ import numpy as np
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.runtimes.session import Session
 
-_MOST_BYTES = 64 << 20
+_MOST_BYTES = 16 << 20
 """The first samples are those that are asked for again, so later ones are simply not kept."""
 
 

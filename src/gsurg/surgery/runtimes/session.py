@@ -12,6 +12,8 @@ Session = Callable[[Mapping[str, Any]], Arrays]
 """Runs a model on feeds, of which it takes those that it needs. Raises RunError."""
 NUDGE = "gsurg::nudge"
 """The feed that says by how many ulps a probe's nudged values shrink. A negative number makes them grow."""
+CONTINUES = "gsurg::continues"
+"""With this among its feeds, a call starts from the buffers that the last call left, and not from the stored ones."""
 MOST_HALF_ULPS = 4
 """The largest nudge of a 16-bit float. It is already 1%, and a larger one would excuse real faults."""
 

@@ -19,7 +19,7 @@ from gsurg.surgery.graph.aten.nodes import compute
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.runtimes.probing.seeds import nudge_steps
 from gsurg.surgery.runtimes.probing.torch_noise import FixedNoise
-from gsurg.surgery.runtimes.session import MOST_HALF_ULPS, NUDGE, Probe
+from gsurg.surgery.runtimes.session import CONTINUES, MOST_HALF_ULPS, NUDGE, Probe
 
 
 class AtenSession:
@@ -60,7 +60,7 @@ class AtenSession:
         self._copied = {node for node, spec in nodes.placeholders(program) if spec.kind in at_risk}
         self._copied |= state.written_in_place(program) if in_place else set()
         self._updates = state.updates(program)
-        self._kept_state: dict[Node, Any] | None = {} if keeps_state else None
+        self._keeps_state, self._carried = keeps_state, dict[Node, Any]()
         fetched = set(self._wanted.values())
         self._skipped = self._given.keys() - fetched
         needed = nodes.ancestors(fetched, self._skipped.__contains__)
@@ -70,7 +70,9 @@ class AtenSession:
         self._outlasting = {*self._copied, *self._updates.values()}
 
     def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
-        return self._call(feeds, {} if self._kept_state is None else self._kept_state)
+        if not (self._keeps_state or CONTINUES in feeds):
+            self._carried = {}
+        return self._call(feeds, self._carried)
 
     def _call(self, feeds: Mapping[str, Any], carried: dict[Node, Any]) -> Arrays:
         """`carried` holds the state that earlier calls left, by placeholder, and gets that of this call."""

@@ -78,6 +78,7 @@ class Explorer:
             yield Case(replace(self.first.sample, role="edge"), self.first.outputs)
         yield from self._named_sizes(search, new_bounds)
         yield from self._rolled_forward(extremes)
+        yield from self._called_in_turn(extremes)
         yield from self._neighbours([1], [2])
         yield from self._varied(levels[:2], "extreme")
         yield from self._varied(controls, "edge")
@@ -208,6 +209,23 @@ class Explorer:
         label = f"{sample.label}, after {steps} steps with its state fed back"
         yield from self.case_of(
             Sample(label, sample.feeds, "extreme", feedback=Feedback(links, signals, steps))
+        )
+
+    def _called_in_turn(self, is_wanted: bool) -> Iterator[Case]:
+        """Call a program that updates its own buffers several times. Two may be all that its cache has room for."""
+        if not self.program.updates_buffers():
+            return
+        sample, signals = self.first.sample, tuple(self.variations.signals)
+        for steps in (_STATE_STEPS[0], 2) if is_wanted else ():
+            label = f"{sample.label}, after {steps} calls that update the model's buffers"
+            played = Sample(label, sample.feeds, "extreme", feedback=Feedback({}, signals, steps))
+            if case := next(self.case_of(played), None):
+                yield case
+                return
+        self._miss(
+            "a second call, which reads the buffers that the first updates",
+            "make those inputs and outputs of the model",
+            STATE_OVER_TIME,
         )
 
     def _varied(self, variations: Iterable[Variation], role: Role) -> Iterator[Case]:

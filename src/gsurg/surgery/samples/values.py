@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+import ml_dtypes
 import numpy as np
 
 from gsurg.surgery.graph.ports import Arrays, InputUse, Port
@@ -106,7 +107,7 @@ class Filler:
             case "flag":
                 return np.full(shape, self.style != "zeros" and self.seed % 2 == 0)
             case "additive mask":
-                return np.where(self._causal(shape), 0, np.finfo(element_type(port)).min / 2)
+                return np.where(self._causal(shape), 0, ml_dtypes.finfo(element_type(port)).min / 2)
             case "mask":
                 mask = self._causal(shape) if len(shape) == 4 else self._padding_mask(shape)
                 return np.logical_not(mask) if self.style == "inverted masks" else mask

@@ -95,14 +95,18 @@ def is_foreign(path: Path) -> bool:
 
 
 def write(
-    path: Path, model: Path, program: Program, steps: Steps, assumptions: Sequence[Assumption] = ()
+    path: Path,
+    fingerprint: dict[str, Any],
+    program: Program,
+    steps: Steps,
+    assumptions: Sequence[Assumption] = (),
 ) -> None:
     host, signature = describe(steps), program.signature()
     document = {
         "format": stored.FORMAT,
         "version": stored.VERSION,
         "gsurg": gsurg.__version__,
-        "model": stored.fingerprint(model),
+        "model": fingerprint,
         "inputs": [port.to_json() for port in signature.inputs],
         "outputs": [port.to_json() for port in signature.outputs],
         **({"dims": program.ranges()} if program.ranges() else {}),

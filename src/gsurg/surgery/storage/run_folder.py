@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gsurg.host.meta import fingerprint
 from gsurg.host.steps import Steps, describe
 from gsurg.surgery.errors import InputError
 from gsurg.surgery.graph.lineage import Change, Row
@@ -52,7 +53,7 @@ class RunFolder:
         stage.model = f"{_STAGES}/{_stem(index, stage.name)}.{program.header()['format']}"
         program.save(staged := self._staged(stage.model), external_data=False)
         if any(describe(steps).values()) or program.streaming():
-            meta.write(meta.meta_path(staged), staged, program, steps)
+            meta.write(meta.meta_path(staged), fingerprint(staged), program, steps)
         return self.path / stage.model
 
     def keep_samples(self, index: int, stage: Stage, samples: Sequence[Sample]) -> None:

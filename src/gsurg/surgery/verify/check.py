@@ -1,6 +1,6 @@
 """Decides whether a candidate gives the reference's outputs. Every command that compares models asks here."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -18,6 +18,7 @@ from gsurg.surgery.verify.decisions import HeldDecisions, is_tipped
 from gsurg.surgery.verify.floor import MOST_ULPS, Floor, Measured
 from gsurg.surgery.verify.metrics import (
     EXACT_SNR,
+    ROUNDING_SNR,
     Comparison,
     compare_outputs,
     heavy_losses,
@@ -32,6 +33,7 @@ from gsurg.surgery.verify.verdict import BrokenPromise, Verdict, differs
 
 # With no regions to compare, a floor is the only evidence, and a deep one would excuse a wrong kernel.
 _BLIND_ULPS, _LOWEST_BLIND_SNR = 4, 20.0
+_FAR_SNR = ROUNDING_SNR - 2 * MARGIN
 
 
 class Check:
@@ -59,8 +61,15 @@ class Check:
         """All that were judged."""
         self.all_rounding: set[str] = set()
         """The labels of the silent samples on which the outputs are mostly rounding error."""
+        self.rounded_to: dict[tuple[str, str], float] = {}
+        """The SNR of each output that rounding alone was shown to have moved, by sample label and name."""
         self._usual: dict[str, float] = {}
         self._made_up_snr: float | None = None
+
+    @property
+    def is_far_off(self) -> bool:
+        """Whether rounding has moved an output so far that every other sample is likely to differ too."""
+        return any(snr < _FAR_SNR for snr in self.rounded_to.values())
 
     def run(self, case: Case) -> RunResult:
         self._on_sample(case.sample.label)
@@ -71,6 +80,10 @@ class Check:
             raise BrokenPromise(
                 message, self.verdict if self.verdict.previous else None, case.sample
             ) from error
+
+    def run_all(self, cases: Sequence[Case]) -> list[RunResult]:
+        self.candidate.run_ahead(case.sample for case in cases)
+        return [self.run(case) for case in cases]
 
     def judge_all(
         self,
@@ -90,14 +103,14 @@ class Check:
         if any(case.sample.role == "typical" for case in cases):
             self._made_up_snr = tolerance.min_snr
         self.samples += [case.sample for case in cases]
-        judged = {
-            index: self._judge(case, results[index], table[index], tolerance)
-            for index, case in enumerate(cases)
-            if index not in excused
-        }
+        judged = []
+        for index in (index for index in range(len(cases)) if index not in excused):
+            for following in cases[index + 1 : index + 2]:
+                self._trace_ahead(following.sample)
+            judged.append(self._judge(cases[index], results[index], table[index], tolerance))
         self.verdict.leave_out(self.all_rounding)
         if tolerance.is_loss:
-            heard = (each for each in judged.values() if each[0].sample.label not in self.all_rounding)
+            heard = (each for each in judged if each[0].sample.label not in self.all_rounding)
             pairs = [(case.outputs, result) for case, result in heard if case.sample.decides]
             self.verdict.heavy_losses += heavy_losses(pairs).items()
 
@@ -127,7 +140,7 @@ class Check:
                 (self.reference.program, list(edit.removed)),
                 (self.candidate.program, list(edit.added)),
             ]
-        for case in explorer.cases(changed, extremes=not tolerance.is_loss):
+        for case in self._one_ahead(explorer.cases(changed, extremes=not tolerance.is_loss)):
             # Another runtime has its own limits at the very smallest sizes, and says so rather than miscompute.
             if result := self.run_further(
                 case, may_refuse=is_conversion and explorer.is_shorter(case.sample)
@@ -137,6 +150,21 @@ class Check:
                     edges.append((case, result))
         self.verdict.miss(*explorer.gaps)
         return edges
+
+    def _one_ahead(self, cases: Iterable[Case]) -> Iterator[Case]:
+        """Yield each case after the next is made, so that the two models run at the same time."""
+        held: list[Case] = []
+        for case in cases:
+            self.candidate.run_ahead([case.sample])
+            if case.sample.role == "edge":
+                self._trace_ahead(case.sample)
+            yield from held
+            held = [case]
+        yield from held
+
+    def _trace_ahead(self, sample: Sample) -> None:
+        if self.regions and self.is_far_off:
+            self.regions.trace_ahead(sample)
 
     def run_further(self, case: Case, *, may_refuse: bool = False) -> RunResult | None:
         """Run a made-up case. Where the reference computes nothing on it, a clean error is reported and allowed."""
@@ -212,6 +240,20 @@ class Check:
         self._floor.load_ahead(sample)
         if is_ordinary and (wrong := self._first_wrong(sample, differences, tolerance)):
             self.fail(sample, differences, wrong)
+        is_proved = is_ordinary and self._has_whole_edit and not sample.feedback
+        if is_proved:
+            self.rounded_to |= {
+                (sample.label, each.value): each.snr
+                for each in self.compare(case, result)
+                if not each.problem
+            }
+        if (
+            is_proved
+            and not sample.is_silent
+            and self._floor.has_seen_worse(case.outputs, result, differences)
+        ):
+            self._note_spectrogram(case, result)
+            return
         # On silence a normalisation divides rounding error by its epsilon, which says nothing of other input.
         is_blind = is_ordinary and not (sample.is_silent or self.amplifies or (self.edit and self.edit.pairs))
         floor = self._measure_floor(case, result, differences, _BLIND_ULPS if is_blind else MOST_ULPS)
@@ -227,7 +269,8 @@ class Check:
                 "on silence its outputs are mostly rounding error, so the figures leave that sample out"
             )
         elif is_gross and sample.decides:
-            self._note_floor(case, result, floor)
+            self._note_floor(floor)
+            self._note_spectrogram(case, result)
 
     def _first_wrong(
         self, sample: Sample, differences: list[Comparison], tolerance: Tolerance
@@ -255,14 +298,16 @@ class Check:
     def _note(self, text: str) -> None:
         self.verdict.notes += [] if text in self.verdict.notes else [text]
 
-    def _note_floor(self, case: Case, result: Arrays, floor: Measured) -> None:
+    def _note_floor(self, floor: Measured) -> None:
         verdict, self.amplifies = self.verdict, True
-        spectra = [spectrogram_snr(each, result.get(name)) for name, each in case.outputs.items()]
-        verdict.spectrogram_snr = min(
-            (s for s in (*spectra, verdict.spectrogram_snr) if s is not None), default=None
-        )
         if verdict.floor_snr is None or floor.snr < verdict.floor_snr:
             verdict.floor_snr, verdict.floor_ulps = floor.snr, floor.ulps
+
+    def _note_spectrogram(self, case: Case, result: Arrays) -> None:
+        found = [spectrogram_snr(each, result.get(name)) for name, each in case.outputs.items()]
+        figures = (each for each in (*found, self.verdict.spectrogram_snr) if each is not None)
+        if case.sample.decides:
+            self.verdict.spectrogram_snr = min(figures, default=None)
 
     def fail(
         self, sample: Sample, outputs: Iterable[Comparison], first: Comparison | None = None
@@ -287,6 +332,12 @@ class Check:
             source = f", from the {row.describe()}" if row else ""
             lines.append(f"First diverging value: {first.value!r} ({first.describe()}){source}.")
         raise BrokenPromise("\n".join(lines), verdict, sample, first, row)
+
+    @cached_property
+    def _has_whole_edit(self) -> bool:
+        """Whether the edit's nodes are all that changed. Another opset or level may change what any node means."""
+        first, second = (each.program.header().get("opsets") for each in (self.reference, self.candidate))
+        return bool(self.edit and first and second and first.items() <= second.items())
 
     @cached_property
     def _floor(self) -> Floor:

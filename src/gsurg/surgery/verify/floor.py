@@ -12,8 +12,9 @@ import numpy as np
 from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph import flow
 from gsurg.surgery.graph.edit import Edit
+from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.ports import Arrays
-from gsurg.surgery.graph.values import CONTENT_ELEMENTS, Evaluator
+from gsurg.surgery.graph.values import CONTENT_ELEMENTS, Evaluator, Values
 from gsurg.surgery.programs.program import Program
 from gsurg.surgery.runtimes.probing.seeds import nudge_steps
 from gsurg.surgery.runtimes.session import MOST_HALF_ULPS
@@ -37,6 +38,7 @@ _PEAK_FACTOR = 10.0
 _KEEP_WHOLE = (
     flow.MOVES | flow.CASTS | flow.CLIPS | {"add", "sub", "rsub", "mul", "neg", "abs", "where", "cumsum"}
 )
+_EQUALITIES = frozenset({"equal", "eq", "ne", "nonzero", "logical_not"})
 _LARGEST_NUDGED_WEIGHT = 1 << 22
 """Nudging a value takes a copy of it. The results of a larger computed weight are nudged anyway."""
 _NUDGED_TYPES = ("float16", "bfloat16", "float32", "float64")
@@ -91,6 +93,8 @@ class Floor:
         self.step_gains = _step_gains(program) if in_integers else {}
         """For each value that is quantized, the ulps by which its largest elements move half a step."""
         self._reference, self._subjects = reference, dict[float, Subject]()
+        self._lowest: dict[str, tuple[float, float]] = {}
+        """For each value, the lowest SNR and spectrogram SNR that rounding has accounted for on a deciding sample."""
 
     def _subject(self, sample: Sample) -> Subject:
         """Return the reference with its nudges built in. Those of running sums grow with the sample's length."""
@@ -106,6 +110,17 @@ class Floor:
 
     def load_ahead(self, sample: Sample) -> None:
         self._subject(sample).load_ahead(sample)
+
+    def has_seen_worse(self, expected: Arrays, result: Arrays, differences: Sequence[Comparison]) -> bool:
+        """Tell whether rounding has already accounted for larger differences in all of these values."""
+
+        def is_within(each: Comparison) -> bool:
+            snr, spectral = self._lowest.get(each.value, (EXACT_SNR, EXACT_SNR))
+            found = spectrogram_snr(expected[each.value], result.get(each.value))
+            is_spread = each.peak_snr >= snr - MARGIN and not each.quiet_channel
+            return each.snr >= snr and is_spread and (found is None or found >= spectral)
+
+        return all(map(is_within, differences))
 
     def measure(
         self,
@@ -151,7 +166,17 @@ class Floor:
             ]
             if not left:
                 break
+        if not left and sample.decides and not sample.is_silent:
+            for each in (each for each in differences if not (each.problem or noises[each.value].is_tipped)):
+                self._keep_lowest(
+                    each, spectrogram_snr(expected[each.value], result[each.value]), noises[each.value]
+                )
         return Measured(left, min((noise.snr for noise in noises.values()), default=EXACT_SNR), abs(ulps))
+
+    def _keep_lowest(self, found: Comparison, spectral: float | None, noise: "_Noise") -> None:
+        figures = [(found.snr, spectral or EXACT_SNR), (noise.snr, noise.spectrogram_snr)]
+        snrs, spectrals = zip(*figures, self._lowest.get(found.value, figures[0]), strict=True)
+        self._lowest[found.value] = min(snrs), min(spectrals)
 
     def _nudged(self, sample: Sample, ulps: float) -> Sample:
         """Nudge the values that are fed, which a probe does not reach."""
@@ -173,10 +198,15 @@ class _Noise:
 
     def __init__(self, own: Any) -> None:
         self._own = own
-        self.snr, self._spectrogram_snr = EXACT_SNR, EXACT_SNR
+        self.snr, self.spectrogram_snr = EXACT_SNR, EXACT_SNR
         self._mean_error = self._max_error = 0.0
         self._spread: Any = None
         self._tipped, self._is_reshaped, self._is_non_finite = 0, False, False
+
+    @property
+    def is_tipped(self) -> bool:
+        """Whether a draw changed a shape or an index, which says nothing of how far other samples may move."""
+        return self._is_reshaped or bool(self._tipped)
 
     def add(self, drawn: Any) -> None:
         found = compare("", "", self._own, drawn)
@@ -189,7 +219,7 @@ class _Noise:
         elif found.max_error:
             self._mean_error = max(self._mean_error, found.mean_error)
             self._max_error = max(self._max_error, found.max_error)
-            self._spectrogram_snr = min(self._spectrogram_snr, spectrogram_snr(self._own, drawn) or EXACT_SNR)
+            self.spectrogram_snr = min(self.spectrogram_snr, spectrogram_snr(self._own, drawn) or EXACT_SNR)
             if isinstance(drawn, np.ndarray) and drawn.dtype.kind == "f":
                 with np.errstate(all="ignore"):
                     error = np.nan_to_num(np.abs(drawn - self._own), posinf=0)
@@ -213,7 +243,7 @@ class _Noise:
         return (
             found.mean_error <= _FACTOR * self._mean_error
             and found.max_error <= _PEAK_FACTOR * self._max_error
-            and (spectral is None or spectral >= self._spectrogram_snr - MARGIN)
+            and (spectral is None or spectral >= self.spectrogram_snr - MARGIN)
         )
 
 
@@ -258,7 +288,7 @@ def _real_values(program: Program) -> set[str]:
         )
 
     for row in rows:
-        is_whole = flow.kind(row) in flow.ROUNDINGS - {"topk"} or (
+        is_whole = flow.kind(row) in (flow.ROUNDINGS - {"topk"}) | flow.FILLS or (
             flow.kind(row) in _KEEP_WHOLE
             and not any(map(is_fractional, row.inputs))
             and all(not isinstance(each, float) or each % 1 == 0 for each in row.attributes.values())
@@ -270,4 +300,15 @@ def _real_values(program: Program) -> set[str]:
             )
             if is_wanted and values[name].type in _NUDGED_TYPES:
                 real.add(name)
-    return real
+    return real - _tested_for_equality(rows, values)
+
+
+def _tested_for_equality(rows: Sequence[Row], values: Values) -> set[str]:
+    """Find the floats that a model compares exactly, as in a cast of `1 - mask` to bool, and their sources."""
+    tested: set[str] = set()
+    for row in reversed(rows):
+        kind = flow.kind(row)
+        is_test = kind in _EQUALITIES or (kind in flow.CASTS and values[row.outputs[0]].type == "bool")
+        if is_test or (kind in _KEEP_WHOLE and not tested.isdisjoint(row.outputs)):
+            tested.update(name for name in row.inputs if values[name].is_float)
+    return tested

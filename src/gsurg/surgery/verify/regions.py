@@ -41,7 +41,7 @@ class InnerValues:
         self, sample: Sample, tolerance: Tolerance, most_ulps: float, expected: Arrays | None = None
     ) -> list[Comparison]:
         """List the values that differ by more than rounding explains. Raise RunError if the reference fails."""
-        self._candidate.load_ahead(sample)
+        self._candidate.run_ahead([sample])
         expected = self._reference.run(sample) if expected is None else expected
         try:
             result = self._candidate.run(sample)
@@ -99,6 +99,11 @@ class Regions:
         """The worst of each value that a region computes, in the order of the graph."""
         return list(self._inner.worst.values())
 
+    def trace_ahead(self, sample: Sample) -> None:
+        """Start to compute the reference's tensors in the background."""
+        if self._outputs:
+            self._trace.run_ahead([sample])
+
     def first_wrong(self, sample: Sample, tolerance: Tolerance) -> Comparison | None:
         """Raise RunError if the reference's tensors cannot be had."""
         if not self._outputs:
@@ -119,7 +124,7 @@ class Regions:
     def _wrong(self, sample: Sample, tolerance: Tolerance, free: Set[str]) -> list[Comparison]:
         """Run the regions on the reference's tensors. The candidate computes those in `free` by itself."""
         injected = {name: each for name, each in sample.injected.items() if name not in free}
-        truth = self._trace.run(replace(sample, injected=injected))
+        truth = self._trace.run(replace(sample, injected=injected) if sample.injected else sample)
         forced = {name: truth[name] for name in self._inputs if name not in free} | injected
         return self._inner.wrong(replace(sample, injected=forced), tolerance, _REGION_ULPS, truth)
 

@@ -1,7 +1,6 @@
 """One side of a check: a program, the runtime that runs it, and the way in which it is driven."""
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,14 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gsurg.host.steps import Steps
+from gsurg.surgery.errors import RunError
 from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
-from gsurg.surgery.runtimes.background import load_in_background
+from gsurg.surgery.runtimes.background import Task
 from gsurg.surgery.runtimes.isolation import CAN_ISOLATE, run_isolated
-from gsurg.surgery.runtimes.onnxruntime import SHIPPED
-from gsurg.surgery.runtimes.session import NUDGE, Probe, Runtime, Session
+from gsurg.surgery.runtimes.session import CONTINUES, NUDGE, Probe, Runtime, Session
 from gsurg.surgery.samples.playback import on_host
 from gsurg.surgery.samples.sample import Sample
+
+_MOST_ELEMENTS_AHEAD = 1 << 19
+"""In all inputs of a sample. A longer run keeps several cores busy by itself, and two at once need twice the memory."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,11 @@ class Subject:
     nudged: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     stand_in: Session | None = None
     """What runs in the program's place, as a torch module does for its captured graph."""
-    _sessions: dict[Any, Session | Future[Session]] = field(default_factory=dict, repr=False, compare=False)
+    _sessions: dict[Any, Session | Task[Session]] = field(default_factory=dict, repr=False, compare=False)
+    _ahead: dict[int, tuple[Sample, Task[RunResult]]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+    """The runs that were started early, by the identity of their sample."""
 
     def watching(self, names: Sequence[str], *, outputs: bool = False) -> "Subject":
         """Return a subject that gives these inner values, and computes only what they need unless `outputs`."""
@@ -75,24 +81,48 @@ class Subject:
         return replace(self, nudged=nudged, _sessions={})
 
     def load_ahead(self, sample: Sample) -> None:
-        """Start to load the session that this sample will need, if onnxruntime runs it on the CPU."""
-        program, injected = self.program, self._injected(sample)
-        on_cpu = program.level == "onnx" and (self.runtime or program.own_runtime) in (None, SHIPPED)
-        if on_cpu and not (self.stand_in or self.inner_inputs or frozenset(injected) in self._sessions):
-            load = partial(program.session, Probe(self._wanted()[2], injected, self.nudged), self.runtime)
-            self._sessions[frozenset(injected)] = load_in_background(load)
+        """Start to load the session that this sample will need, where that can be done in the background."""
+        injected = self._injected(sample)
+        if self._can_run_ahead() and frozenset(injected) not in self._sessions:
+            load = partial(
+                self.program.session, Probe(self._wanted()[2], injected, self.nudged), self.runtime
+            )
+            self._sessions[frozenset(injected)] = Task(load)
+
+    def run_ahead(self, samples: Iterable[Sample]) -> None:
+        """Start to run the short ones among these samples in the background. `result` picks up each run once."""
+        for sample in samples if self._can_run_ahead() else ():
+            self.load_ahead(sample)
+            # Only the main thread forks. A few tokens of the user's may stand for minutes of audio.
+            is_short = (
+                sample.role != "given" and sum(map(np.size, sample.feeds.values())) <= _MOST_ELEMENTS_AHEAD
+            )
+            if is_short and not (sample.may_crash or sample.feedback or id(sample) in self._ahead):
+                self._ahead[id(sample)] = sample, Task(partial(self._result, sample, 0))
+
+    def _can_run_ahead(self) -> bool:
+        is_one_call = type(self.drive) is Drive and not (self.stand_in or self.inner_inputs)
+        return is_one_call and self.program.can_run_ahead(self.runtime)
 
     def run(self, sample: Sample, ulps: float = 0) -> Arrays:
         """Raise RunError if it does not run."""
         return self.result(sample, ulps).outputs
 
     def result(self, sample: Sample, ulps: float = 0) -> RunResult:
+        started = None if ulps else self._ahead.pop(id(sample), None)
+        return started[1].result() if started else self._result(sample, ulps)
+
+    def _result(self, sample: Sample, ulps: float) -> RunResult:
         injected = self._injected(sample)
         extra = injected | ({NUDGE: np.array(ulps, np.float32)} if self.nudged else {})
         outputs, watched, fetch = self._wanted()
         last: list[Arrays] = [{}, {}]
 
         def call(feeds: Mapping[str, Any]) -> Arrays:
+            if last[1] and self.program.updates_buffers():
+                if self.stand_in:
+                    raise RunError("the torch module starts afresh on each call")
+                extra[CONTINUES] = np.True_
             session = self._session(fetch, injected | {name: feeds[name] for name in self.inner_inputs})
             is_risky = sample.may_crash and CAN_ISOLATE and self.program.level == "onnx" and not self.stand_in
             runtime = self.runtime or self.program.own_runtime
@@ -128,4 +158,4 @@ class Subject:
         if key not in self._sessions:
             self._sessions[key] = self.program.session(Probe(fetch, override, self.nudged), self.runtime)
         found = self._sessions[key]
-        return found.result() if isinstance(found, Future) else found
+        return found.result() if isinstance(found, Task) else found

@@ -7,24 +7,22 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gsurg.host.steps import Steps, describe, nest
 from gsurg.surgery.errors import InputError, RunError
 from gsurg.surgery.formats.onnx.limits import WHOLE_MB
 from gsurg.surgery.graph.edit import Edit
-from gsurg.surgery.graph.ports import Arrays, Port
+from gsurg.surgery.graph.ports import Arrays
 from gsurg.surgery.programs.program import Program
+from gsurg.surgery.runtimes.background import Task
 from gsurg.surgery.runtimes.onnxruntime import SHIPPED
 from gsurg.surgery.runtimes.session import Runtime, Session
 from gsurg.surgery.samples.invent import is_informative
-from gsurg.surgery.samples.pins import agrees, pinned
 from gsurg.surgery.samples.sample import Case, Gap, Sample, misfit
 from gsurg.surgery.samples.sampler import Sampler
 from gsurg.surgery.verify import interfaces
+from gsurg.surgery.verify.baseline import Baseline, cases_of
 from gsurg.surgery.verify.check import Check
 from gsurg.surgery.verify.clips import Clips
-from gsurg.surgery.verify.hearing import Heard
 from gsurg.surgery.verify.inside import look_inside
 from gsurg.surgery.verify.listening import from_original, hold, of_stage
 from gsurg.surgery.verify.metrics import Comparison, worst
@@ -37,8 +35,6 @@ from gsurg.surgery.verify.verdict import BrokenPromise, Verdict
 if TYPE_CHECKING:
     from gsurg.surgery.run.context import PassContext
 
-_TARGET_EDGES = 2
-"""WebGPU in software is slow, and compiles its shaders again for many a new size."""
 _WHOLE_FILE = Gap(
     "the file loaded whole, since to save memory it was run a few layers at a time",
     f"set {WHOLE_MB} above its size",
@@ -54,32 +50,23 @@ class Verifier:
         """What all stages so far may have lost together."""
         self.amplifies = self._has_chirps = False
         self._subject: Subject | None = None
+        self._coming_file: Task[Program | None] | None = None
+        self._file: Subject | None = None
         self.on_sample: Callable[[str], None] | None = None
         """Shows progress, by the label of the sample in hand."""
         program.remember_runs()
-        self._start_from(Original(program, sampler.cases(program)))
+        self.baseline = Baseline(Original(program, sampler.cases(program)))
         self.clips = Clips(sampler.clips, Subject(program))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave the loaded session and the callback out of a checkpoint."""
-        return vars(self) | {"_subject": None, "on_sample": None}
-
-    def _start_from(self, original: Original, current: list[Case] | None = None) -> None:
-        self.original = original
-        self.current = list(original.cases) if current is None else current
-        """The original's cases as the current stage takes them, with that stage's own outputs."""
-        self._edges: list[Case] = []
-        """The same for the samples of ordinary values that were made for the last change."""
-        self._unchanged = original.program, [case.sample for case in original.cases]
-        """The first program at the current level, with the samples as it takes them."""
-        self._limits = Heard()
-        """The limits on the listener's figures of the file, against the original."""
+        """Leave the loaded sessions and the callback out of a checkpoint."""
+        return vars(self) | dict.fromkeys(("_subject", "_coming_file", "_file", "on_sample"))
 
     def check_capture(self, module: Session, further: Sequence[Sample]) -> tuple[Verdict, list[Case]]:
         """Hold the captured graph to the torch module. Also return the module's outputs on all ordinary samples."""
-        graph = self._subject_of(self.original.program)
+        graph = self._subject_of(self.baseline.original.program)
         eager, pairs = replace(graph, stand_in=module), []
-        for case in self.current:
+        for case in self.baseline.current:
             try:
                 pairs.append((Case(case.sample, eager.run(case.sample)), case.outputs))
             except RunError:
@@ -87,7 +74,7 @@ class Verifier:
         cases = [case for case, _ in pairs]
         check = Check(graph, graph)
         check.judge_all(cases, [outputs for _, outputs in pairs], CAPTURE)
-        explorer = self._sampler.explorer(graph.program, eager.run, cases or self.current)
+        explorer = self._sampler.explorer(graph.program, eager.run, cases or self.baseline.current)
         labels = {case.sample.label for case in cases}
         for case in (case for each in further if each.label not in labels for case in explorer.case_of(each)):
             if result := check.run_further(case, may_refuse=explorer.is_shorter(case.sample)):
@@ -99,18 +86,11 @@ class Verifier:
 
     def adopt(self, eager: Sequence[Case]) -> list[Comparison]:
         """Make eager torch's outputs the truth. Return how far the graph is from them on shared samples."""
-        original, by_sample = self.original, {id(case.sample): case for case in eager}
-        shared = {id(case.sample) for case in original.cases}
-        original.cases = [by_sample.get(id(case.sample), case) for case in original.cases]
-        original.exported = [
-            Case(replace(case.sample, role="edge"), case.outputs)
-            for case in eager
-            if id(case.sample) not in shared and self._sampler.admits(case.sample.feeds, original.program)
-        ]
-        is_shared = any(id(case.sample) in shared for case in eager)
-        return (
-            original.figures(original.compare([case.outputs for case in self.current])) if is_shared else []
-        )
+        return self.baseline.adopt(eager, self._sampler)
+
+    def expect_file(self, written: Task[Program | None]) -> None:
+        """Take the file of the stage that is checked next, to run it in the background on that stage's samples."""
+        self._coming_file = written
 
     def check(
         self, before: Program, after: Program, context: PassContext, tolerance: Tolerance, *, may_narrow: bool
@@ -120,10 +100,11 @@ class Verifier:
         with self._for_reproduction():
             if bridge.cut or bridge.reference:
                 return self._check_cut(before, after, context, tolerance)
-            self._pin(before, bridge.pins)
-            notes = self._narrow(before, after, bridge.before) if may_narrow else []
-            if after.has_free_noise() and self._start_with_chirps(before):
-                before, after = self.original.program, after.with_chirps()
+            self.baseline.pin(before, bridge.pins, self._sampler)
+            notes = self.baseline.narrow(before, after, bridge.before, self._sampler) if may_narrow else []
+            if after.has_free_noise() and self.baseline.start_with_chirps(before):
+                self._has_chirps = True
+                before, after = self.baseline.original.program, after.with_chirps()
                 notes.append(
                     "this runtime's noise cannot be seeded, so both sides were run with a chirp in its place"
                 )
@@ -134,13 +115,15 @@ class Verifier:
     def _check_same_interface(
         self, before: Program, after: Program, context: PassContext, tolerance: Tolerance, may_narrow: bool
     ) -> Verdict:
-        bridge, original = context.bridge, self.original
+        bridge, original = context.bridge, self.baseline.original
         local, is_conversion = Steps(bridge.before, bridge.after), after.level != before.level
-        reference, cases = self._subject_of(before), self.current
+        reference, cases = self._subject_of(before), self.baseline.current
         if bridge.runtime is not None:
             reference = Subject(before, runtime=bridge.runtime)
-            cases = _cases_of(reference, [case.sample for case in cases])
+            cases = cases_of(reference, [case.sample for case in cases])
         subject = Subject(after)
+        if not bridge.before:
+            subject.load_ahead(cases[0].sample)
         edit = None if after.level == "pte" else Edit.between(before.rows(), after.rows())
         check = Check(
             reference,
@@ -150,8 +133,9 @@ class Verifier:
             on_sample=self.on_sample,
         )
 
-        results = [check.run(case) for case in cases]
-        outputs = [result.outputs for result in results]
+        results = check.run_all(cases)
+        outputs, current = [result.outputs for result in results], list(map(_as_run, cases, results))
+        self._run_file_ahead(current)
         table = original.compare(outputs)
         check.verdict.original = original.figures(table)
         excused: list[int] = []
@@ -171,25 +155,29 @@ class Verifier:
                 of_stage(check, original, cases, outputs, played_before, self.clips),
                 tolerance.heard,
             )
-            earlier = [case.outputs for case in self.current]
-            self._limits = tolerance.heard and tolerance.heard.plus(
+            earlier = [case.outputs for case in self.baseline.current]
+            self.baseline.limits = tolerance.heard and tolerance.heard.plus(
                 from_original(check.reference, original, earlier, played_before, self.clips)
             )
         self.clips.advance(local)
+        if self._file and (check.is_far_off or check.verdict.heard.mel_gap):
+            # The file will differ from the original, which is then run with the optimizer too.
+            Subject(original.program, runtime=SHIPPED).load_ahead(original.cases[0].sample)
 
         ports = after.signature().inputs if may_narrow and not bridge.before else None
         explorer = self._sampler.explorer(before, reference.run, cases, ports)
-        is_rebuilt = type(after) is not type(
-            before
-        )  # as by a conversion, so any part of the graph may be at fault
-        edges = check.explore(explorer, self._loss if excused else tolerance, is_conversion=is_rebuilt)
+        # After a conversion or the like, any part of the graph may be at fault.
+        is_rebuilt = type(after) is not type(before)
+        at_edges = self._loss if excused else tolerance
+        edges = [_as_run(*each) for each in check.explore(explorer, at_edges, is_conversion=is_rebuilt)]
+        self._run_file_ahead(edges)
         if not is_conversion:
             look_inside(check, explorer, tolerance)
 
         original.steps = nest(original.steps, local)
-        self.current = list(map(_as_run, cases, results))
+        self.baseline.current = current
         if is_conversion:
-            self._unchanged = after, [case.sample for case in self.current]
+            self.baseline.unchanged = after, [case.sample for case in self.baseline.current]
         return self._advance(check, subject, edges, tolerance)
 
     def _check_cut(
@@ -198,17 +186,17 @@ class Verifier:
         """Check that a part of the graph gives what the whole gave inside."""
         bridge, before = context.bridge, context.bridge.reference or before
         reference, candidate = interfaces.cut(before, after, Steps(bridge.before))
-        cases = _cases_of(reference, [case.sample for case in self.current])
+        cases = cases_of(reference, [case.sample for case in self.baseline.current])
         check = Check(
             reference, candidate, Edit.between(before.rows(), after.rows()), amplifies=self.amplifies
         )
-        results = [check.run(case) for case in cases]
+        results = check.run_all(cases)
         check.judge_all(cases, [result.outputs for result in results], tolerance)
         edges = check.explore(self._sampler.explorer(before, reference.run, cases), tolerance)
 
         truths = None
-        if bridge.reference is None and not ROUNDING.admits(self._distance()):
-            truths = interfaces.inner_truths(self.original, after, results)
+        if bridge.reference is None and not ROUNDING.admits(self.baseline.distance()):
+            truths = interfaces.inner_truths(self.baseline.original, after, results)
         return self._rebase(check, cases, results, edges, tolerance, truths)
 
     def check_new_inputs(
@@ -220,7 +208,7 @@ class Verifier:
         if not (bridge.adapt or bridge.then) and (self._sampler.is_made_up or bridge.before):
             return None
         reference = interfaces.fed_like(
-            after, before, bridge.adapt, self.current[0].sample.feeds, bool(bridge.after)
+            after, before, bridge.adapt, self.baseline.current[0].sample.feeds, bool(bridge.after)
         )
         if bridge.then is not None:
             reference = Subject(before, interfaces.Continued(then=bridge.then))
@@ -232,7 +220,7 @@ class Verifier:
                 return None
             raise
         check = Check(reference, candidate, amplifies=self.amplifies)
-        results = [check.run(case) for case in cases]
+        results = check.run_all(cases)
         check.judge_all(cases, [result.outputs for result in results], tolerance)
 
         def run_reference(sample: Sample) -> Arrays:
@@ -241,7 +229,7 @@ class Verifier:
 
         edges = check.explore(self._sampler.explorer(after, run_reference, cases), tolerance)
         verdict = self._rebase(check, cases, results, edges, tolerance)
-        self.original.steps = Steps(after=bridge.after)
+        self.baseline.original.steps = Steps(after=bridge.after)
         self.clips = Clips(self._sampler.clips, reference)
         self.clips.judge(check, tolerance)
         self.clips.advance(Steps(after=bridge.after))
@@ -249,45 +237,38 @@ class Verifier:
 
     def _cases_for_new_inputs(self, after: Program, reference: Subject) -> list[Case]:
         try:
-            return _cases_of(reference, [case.sample for case in self._sampler.cases(after)])
+            return cases_of(reference, [case.sample for case in self._sampler.cases(after)])
         except InputError:
             # The result may run on nothing because it is wrong. The old samples show that, if it takes them.
-            old = [case.sample for case in self.current if self._sampler.admits(case.sample.feeds, after)]
-            cases = _cases_of(reference, old) if self._sampler.is_made_up else []
+            old = [
+                case.sample
+                for case in self.baseline.current
+                if self._sampler.admits(case.sample.feeds, after)
+            ]
+            cases = cases_of(reference, old) if self._sampler.is_made_up else []
             if cases := [case for case in cases if is_informative(case.sample.feeds, case.outputs)]:
                 return cases
             raise
 
     def check_file(self, last: Program, written: Program, runtime: Runtime) -> Verdict:
         """Run the file as a user would, and hold it to the last stage, or else to the budget."""
-        file = Subject(written, runtime=runtime)
+        file = (
+            self._file if self._file and self._file.program is written else Subject(written, runtime=runtime)
+        )
+        baseline, self._file = self.baseline, None
         with self._for_reproduction():
             if self._has_chirps:
-                Check(file, file).run(self.current[0])
-                last, file = (
-                    last.with_chirps(),
-                    Subject(written.with_chirps(), runtime=runtime),
-                )
-            shipped = ShippedCheck(
-                self._subject_of(last), file, self._unchanged, self.amplifies, self.on_sample
-            )
-            verdict = shipped.run(self.original, self.current, self._edges, self._loss, self.clips)
-            heard = from_original(file, self.original, shipped.results, self.clips.cases(), self.clips)
-            hold(verdict, heard, self._limits, is_shown=self._loss.is_loss)
+                Check(file, file).run(baseline.current[0])
+                last, file = last.with_chirps(), Subject(written.with_chirps(), runtime=runtime)
+            check = Check(self._subject_of(last), file, amplifies=self.amplifies, on_sample=self.on_sample)
+            shipped = ShippedCheck(check, baseline)
+            verdict = shipped.run(self._loss, self.clips)
+            heard = from_original(file, baseline.original, shipped.results, self.clips.cases(), self.clips)
+            hold(verdict, heard, baseline.limits, is_shown=self._loss.is_loss)
         if written.is_paged() and runtime == SHIPPED:
             verdict.miss(_WHOLE_FILE)
         self.amplifies |= verdict.floor_snr is not None
         return verdict
-
-    def samples_for_target(self) -> list[Sample]:
-        """List the samples to run on a target's own runtime: those that decide, and a few at other small sizes."""
-        deciding = [case.sample for case in self.current if case.sample.decides]
-        most = max(sum(map(np.size, each.feeds.values())) for each in deciding or [self.current[0].sample])
-        edges = (case.sample for case in self._edges if not case.sample.may_crash)
-        return (
-            deciding
-            + [each for each in edges if sum(map(np.size, each.feeds.values())) <= most][:_TARGET_EDGES]
-        )
 
     def _rebase(
         self,
@@ -299,26 +280,21 @@ class Verifier:
         truths: list[Arrays] | None = None,
     ) -> Verdict:
         """Make the candidate the original. Unless there are `truths` from the old one, its distance carries over."""
-        carried = self.original.carried if truths else [each for each in self._distance() if not each.holds()]
+        carried = self.baseline.original.carried if truths else self.baseline.lost()
         check.verdict.miss(*self.clips.drop())
         current = list(map(_as_run, cases, results))
         expected = truths or [case.outputs for case in cases]
         original = Original(check.candidate.program, list(map(Case, (c.sample for c in current), expected)))
         original.carried = carried
-        self._start_from(original, current)
+        self.baseline.start_from(original, current)
         check.verdict.original = original.figures(original.compare([result.outputs for result in results]))
-        return self._advance(check, Subject(original.program), edges, tolerance)
+        return self._advance(check, Subject(original.program), [_as_run(*each) for each in edges], tolerance)
 
-    def _advance(
-        self, check: Check, subject: Subject, edges: list[tuple[Case, RunResult]], tolerance: Tolerance
-    ) -> Verdict:
+    def _advance(self, check: Check, subject: Subject, edges: list[Case], tolerance: Tolerance) -> Verdict:
         self._subject = subject
         check.verdict.leave_out(check.all_rounding)
-        for cases in (self.original.cases, self.current):
-            cases[:] = [
-                each.as_extreme() if each.sample.label in check.all_rounding else each for each in cases
-            ]
-        self._edges = [_as_run(*each) for each in edges]
+        self.baseline.leave_out(check.all_rounding)
+        self.baseline.edges, self.baseline.rounded_to = edges, check.rounded_to
         self.amplifies = check.amplifies
         self._loss = self._loss.plus(tolerance)
         # A budget is stated for the graph's own outputs. Host steps, a cut or amplified rounding can make more of it.
@@ -327,72 +303,11 @@ class Verifier:
             self._loss = Tolerance.loss(lowest.snr - RUNTIME_MARGIN)
         return check.verdict
 
-    def _start_with_chirps(self, program: Program) -> bool:
-        """Make this stage the original, with chirps for its noise. Return False if it cannot do without noise."""
-        twin = program.with_chirps()
-        try:
-            cases = _cases_of(Subject(twin), [case.sample for case in self.current])
-        except BrokenPromise:
-            return False
-        self._has_chirps = is_informative(cases[0].sample.feeds, cases[0].outputs)
-        if self._has_chirps:
-            self._start_from(Original(twin, cases, carried=self._distance()))
-        return self._has_chirps
-
-    def _pin(self, program: Program, pins: Arrays) -> None:
-        """Give inputs the values that a pass is fixing. The samples have them, unless an input is new."""
-        self._sampler.pin(pins)
-        if not all(agrees(case.sample.feeds, pins) for case in self.current):
-            ports = program.signature().inputs
-            samples = [
-                replace(case.sample, feeds=pinned(case.sample.feeds, pins, ports)) for case in self.current
-            ]
-            carried = [each for each in self._distance() if not each.holds()]
-            try:
-                cases = _cases_of(Subject(program), samples)
-            except BrokenPromise:  # another value may need other sizes
-                cases = self._sampler.invent(program, program.session())
-            self._start_from(Original(program, cases, carried=carried))
-
-    def _narrow(self, before: Program, after: Program, steps: Sequence[Any]) -> list[str]:
-        """Replace the samples that a pass has made invalid by fixing a dimension. Return notes for the user."""
-        ports, original = after.signature().inputs, self.original
-        fits = [misfit(Steps(steps).before(case.sample.feeds), ports) is None for case in self.current]
-        if all(fits):
-            return []
-        original.exported, self._limits = [], Heard()  # those limits were measured on other samples
-        if any(fit and case.sample.role == "given" for fit, case in zip(fits, self.current, strict=True)):
-            original.cases, self.current = (
-                [case for case, fit in zip(cases, fits, strict=True) if fit]
-                for cases in (original.cases, self.current)
-            )
-        else:
-            self._invent_for(before, ports)
-        self._unchanged = before, [case.sample for case in self.current]
-        is_lost = not self._sampler.is_made_up and all(case.sample.role != "given" for case in self.current)
-        return (
-            ["none of the given inputs fits the new shapes, so made-up ones take their place"]
-            if is_lost
-            else []
-        )
-
-    def _invent_for(self, before: Program, ports: Sequence[Port]) -> None:
-        try:
-            cases = self._sampler.invent(before, before.session(), ports)
-        except InputError as error:
-            raise BrokenPromise(f"the model does not run at the new shapes: {error}") from error
-        original, samples = self.original, [case.sample for case in cases]
-        takes_them = not any(misfit(sample.feeds, original.program.signature().inputs) for sample in samples)
-        if before is not original.program and takes_them and not describe(original.steps)["before"]:
-            original.cases, self.current = _cases_of(Subject(original.program), samples), cases
-        else:
-            self._start_from(
-                Original(before, cases, carried=[each for each in self._distance() if not each.holds()])
-            )
-
-    def _distance(self) -> list[Comparison]:
-        """Compare the current stage with the model that the run began with."""
-        return self.original.figures(self.original.compare([case.outputs for case in self.current]))
+    def _run_file_ahead(self, cases: Sequence[Case]) -> None:
+        if self._coming_file and (written := self._coming_file.result()):
+            self._coming_file, self._file = None, Subject(written, runtime=SHIPPED)
+        if self._file:
+            self._file.run_ahead(case.sample for case in cases)
 
     def _subject_of(self, program: Program) -> Subject:
         """Reuse the session in which the last check ran this program."""
@@ -408,9 +323,14 @@ class Verifier:
         except BrokenPromise as error:
             if (sample := error.sample) is not None:
                 known = next(
-                    (case.sample for case in self.original.cases if case.sample.label == sample.label), None
+                    (
+                        case.sample
+                        for case in self.baseline.original.cases
+                        if case.sample.label == sample.label
+                    ),
+                    None,
                 )
-                sample = known or (None if describe(self.original.steps)["before"] else sample)
+                sample = known or (None if describe(self.baseline.original.steps)["before"] else sample)
                 is_plain = sample is not None and not (sample.injected or sample.feedback)
                 error.sample = (
                     sample if sample and is_plain and not misfit(sample.feeds, self._ports) else None
@@ -420,14 +340,3 @@ class Verifier:
 
 def _as_run(case: Case, result: RunResult) -> Case:
     return Case(replace(case.sample, feeds=result.feeds), result.raw)
-
-
-def _cases_of(subject: Subject, samples: Sequence[Sample]) -> list[Case]:
-    cases = []
-    for sample in samples:
-        try:
-            cases.append(Case(sample, subject.run(sample)))
-        except RunError as error:
-            message = f"the graph before it gives nothing to compare with on {sample.label}: {error}."
-            raise BrokenPromise(message, None, sample) from error
-    return cases

@@ -3,13 +3,14 @@
 import itertools
 import re
 import zlib
+from functools import reduce
 from typing import Any
 
 import onnx_ir as ir
 
 from gsurg.surgery.graph.lineage import Row
 from gsurg.surgery.graph.onnx.graphs import constant, name_of, op, reads, subgraphs
-from gsurg.surgery.graph.onnx.tensors import is_weight
+from gsurg.surgery.graph.onnx.tensors import chunks, is_weight
 from gsurg.surgery.graph.ports import Port
 
 _SHOWN_ELEMENTS = 8
@@ -37,10 +38,14 @@ def _row(node: ir.Node, model: ir.Model, calling: tuple[ir.Function, ...]) -> Ro
     function = model.functions.get(node.op_identifier()) if model.functions else None
     if function is not None and function not in calling:
         bodies, calling = [*bodies, function.graph], (*calling, function)
+    attributes = {name: _plain(node.attributes[name]) for name in sorted(node.attributes)}
+    for place, value in enumerate(inputs):
+        if value is not None and value.const_value is not None and value.is_graph_input():
+            attributes[f"default of input {place}"] = _describe_default(value.const_value)
     return Row(
         name=node.name or "",
         op=op(node),
-        attributes={name: _plain(node.attributes[name]) for name in sorted(node.attributes)},
+        attributes=attributes,
         inputs=[name_of(value) for value in inputs],
         outputs=[name_of(value) for value in node.outputs],
         types=["" if value.type is None else str(port(value)) for value in node.outputs],
@@ -58,7 +63,7 @@ def _plain(attribute: ir.Attr) -> Any:
     if attribute.type == ir.AttributeType.TENSOR:
         return describe_tensor(value)
     if attribute.type == ir.AttributeType.GRAPH:
-        return [name_of(output) for output in value.outputs]
+        return [name_of(port) for port in (*value.inputs, *value.outputs)]
     if attribute.type in (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS):
         return list(value)
     return value if isinstance(value, int | float | str) else str(value)
@@ -75,6 +80,15 @@ def describe_tensor(tensor: ir.TensorProtocol) -> str:
             content = f" crc {zlib.crc32(tensor.tobytes()):08x}"
         tensor.meta["description"] = f"{dtype_name(tensor.dtype)}{list(tensor.shape.numpy())}{content}"
     return str(tensor.meta["description"])
+
+
+def _describe_default(tensor: ir.TensorProtocol) -> str:
+    """Describe an input's default by its content at any size, since `diff` compares attributes across files."""
+    if not is_weight(tensor):
+        return describe_tensor(tensor)
+    if "checksum" not in tensor.meta:
+        tensor.meta["checksum"] = reduce(lambda so_far, chunk: zlib.crc32(chunk, so_far), chunks(tensor), 0)
+    return f"crc {tensor.meta['checksum']:08x}"
 
 
 def port(value: ir.Value) -> Port:

@@ -31,6 +31,13 @@ def vary(graph: onnx.GraphProto, probe: Probe, opset: int) -> dict[str, str]:
     return outputs
 
 
+def drop_annotations(graph: onnx.GraphProto) -> None:
+    """Remove what an exporter notes on each node. That is most of its size, which every probe would copy and parse."""
+    for each in (*graph.node, *graph.value_info):
+        each.ClearField("metadata_props")
+        each.ClearField("doc_string")
+
+
 def widen_fourier_ops(graph: onnx.GraphProto, float32_values: Iterable[str]) -> None:
     """Compute the DFT and STFT nodes that give these values in float64.
 
@@ -81,20 +88,17 @@ def _input_like(name: str, example: Any) -> onnx.ValueInfoProto:
 def _nudge(graph: onnx.GraphProto, nudged: Mapping[str, tuple[str, float]], opset: int) -> None:
     """Multiply each of these values by factors that differ from 1 by a random part of NUDGE ulps."""
     graph.input.append(helper.make_tensor_value_info(NUDGE, onnx.TensorProto.FLOAT, []))
-    shared, factors = ProtoWriter("nudge"), {}
-    nodes: list[onnx.NodeProto] = []
+    write, factors = ProtoWriter("nudge"), {}
     for count, node in enumerate(graph.node):
-        nodes.append(node)
+        write.nodes.append(node)
         for index, name in enumerate(node.output):
             if name not in nudged:
                 continue
             if (key := (*nudged[name], count % _NUDGE_POOLS)) not in factors:
-                factors[key] = _nudge_factors(shared, np.dtype(key[0]), *key[1:])
+                factors[key] = _nudge_factors(write, np.dtype(key[0]), *key[1:])
             node.output[index] = exact = f"gsurg::exact::{name}"
-            write = ProtoWriter(f"nudge::{name}")
             write.add("Mul", exact, write.tile(factors[key], write.add("Shape", exact), opset), output=name)
-            nodes += write.nodes
-    _replace(graph.node, shared.nodes + nodes)
+    _replace(graph.node, write.nodes)
 
 
 def _nudge_factors(write: ProtoWriter, dtype: np.dtype[Any], gain: float, seed: int) -> str:

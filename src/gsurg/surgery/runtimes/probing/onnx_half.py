@@ -10,21 +10,36 @@ import onnx
 import onnx_ir as ir
 
 from gsurg.surgery.formats.onnx.skeleton import proto_subgraphs
-from gsurg.surgery.graph.onnx.dtypes import element_types
-from gsurg.surgery.graph.onnx.graphs import CONTAINER_OPS, name_of, nested_graphs
+from gsurg.surgery.graph.onnx.dtypes import TYPE_ATTRIBUTES, element_types
+from gsurg.surgery.graph.onnx.graphs import CONTAINER_OPS, all_graphs, name_of, nested_graphs, values_of
 from gsurg.surgery.runtimes.probing.onnx_noise import ProtoWriter
 
+_HALF = ir.DataType.FLOAT16
 _EXACT_OPS = CONTAINER_OPS | {"OptionalGetElement", "Constant", "If", "Loop", "Scan"}
 
 
 def half_values(model: ir.Model) -> set[str]:
     """Find the computed values that are float16. If there are any, add those whose type is unknown."""
+    if not any(map(_names_half, all_graphs(model))):
+        return set()
     roots = [model.graph, *(function.graph for function in model.functions.values())]
     types = {value: dtype for root in roots for value, dtype in element_types(root).items()}
-    if ir.DataType.FLOAT16 not in types.values():
+    if _HALF not in types.values():
         return set()
     computed = (v for root in roots for graph in nested_graphs(root) for node in graph for v in node.outputs)
-    return {name_of(v) for v in computed if v.name and types.get(v) in (None, ir.DataType.FLOAT16)}
+    return {name_of(v) for v in computed if v.name and types.get(v) in (None, _HALF)}
+
+
+def _names_half(graph: ir.Graph) -> bool:
+    """Tell whether anything in the graph could give a value that type. This is far quicker than inferring types."""
+    for attribute in (each for node in graph for each in node.attributes.values()):
+        is_type = attribute.name in TYPE_ATTRIBUTES and (attribute.is_ref() or attribute.value == _HALF)
+        if is_type or getattr(attribute.value, "dtype", None) == _HALF:
+            return True
+    return any(
+        (value if value.const_value is None else value.const_value).dtype == _HALF
+        for value in values_of(graph)
+    )
 
 
 def force_rounding(body: onnx.GraphProto | onnx.FunctionProto, values: Set[str]) -> None:

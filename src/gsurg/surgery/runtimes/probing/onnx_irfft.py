@@ -26,7 +26,7 @@ def _as_complex(node: onnx.NodeProto, axis_attribute: int, opset: int) -> list[o
     """Count each bin twice for its mirror image, except the first and the one at the Nyquist frequency."""
     write = ProtoWriter(f"irfft::{node.output[0]}")
     spectrum, length, axis = [*node.input, "", ""][:3]
-    zero, one, two, last = (write.constant(np.array([n], np.int64)) for n in (0, 1, 2, -1))
+    zero, one, two, last = map(write.list_of, (0, 1, 2, -1))
     axis = axis or write.constant(np.int64(-2 if opset >= 20 else axis_attribute))
     axes = write.add("Reshape", axis, one)
     if length:

@@ -13,6 +13,7 @@ from gsurg.surgery.runtimes.probing.seeds import POOL_SIZE, normal_pool, uniform
 
 _POOLED_OPS = RANDOM_OPS - {"Bernoulli", "Multinomial"}
 _FIRST_POOLED_OPSET = 9  # the first with ConstantOfShape and NonZero
+FIRST_CAST_LIKE_OPSET = 15
 _FIRST_SLICING_OPSET = 10  # the first whose Slice takes computed bounds
 
 
@@ -26,6 +27,7 @@ class ProtoWriter:
     def __init__(self, prefix: str) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self._prefix = f"gsurg::{prefix}"
+        self._lists: dict[int, str] = {}
 
     def add(self, op_type: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         output = output or f"{self._prefix}::{len(self.nodes)}"
@@ -35,16 +37,22 @@ class ProtoWriter:
     def constant(self, array: Any) -> str:
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(array)))
 
+    def list_of(self, number: int) -> str:
+        """Return a constant list of one int64, which is written only once."""
+        if number not in self._lists:
+            self._lists[number] = self.constant(np.array([number], np.int64))
+        return self._lists[number]
+
     def tile(self, pool: str, shape: str, opset: int) -> str:
         """Write a tensor of the given shape, filled by repeating a pool of noise."""
-        size = self.constant(np.array([POOL_SIZE], np.int64))
+        size = self.list_of(POOL_SIZE)
         if opset >= _FIRST_SLICING_OPSET:
-            one, zero = (self.constant(np.array([n], np.int64)) for n in (1, 0))
+            one, zero = self.list_of(1), self.list_of(0)
             count = self.add("ReduceProd", self.add("Concat", shape, one, axis=0))
             repeated = self.add("Tile", pool, self.add("Add", self.add("Div", count, size), one))
             return self.add("Reshape", self.add("Slice", repeated, zero, count), shape)
         ones = self.add("ConstantOfShape", shape, value=numpy_helper.from_array(np.ones(1, np.float32)))
-        index = self.add("NonZero", self.add("Reshape", ones, self.constant(np.array([-1], np.int64))))
+        index = self.add("NonZero", self.add("Reshape", ones, self.list_of(-1)))
         index = self.add("Sub", index, self.add("Mul", self.add("Div", index, size), size))
         return self.add("Reshape", self.add("Gather", pool, index), shape)
 
@@ -58,8 +66,8 @@ def random_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from random_nodes(graph.node)
 
 
-def pin(graph: onnx.GraphProto, seeds: Mapping[str, int], opset: int) -> bool:
-    """Replace random operators by fixed noise.
+def pin(graph: onnx.GraphProto, seeds: Mapping[str, int], types: Mapping[str, int], opset: int) -> bool:
+    """Replace random operators by fixed noise. `types` has the element type of each one's result, where it is known.
 
     Return whether some could only be seeded. Those advance with each run, and so need a new session each.
     """
@@ -67,10 +75,10 @@ def pin(graph: onnx.GraphProto, seeds: Mapping[str, int], opset: int) -> bool:
     nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         for subgraph in proto_subgraphs(node):
-            seeded |= pin(subgraph, seeds, opset)
+            seeded |= pin(subgraph, seeds, types, opset)
         seed = seeds.get(node.output[0]) if node.output else None
         if seed is not None and node.op_type in _POOLED_OPS and opset >= _FIRST_POOLED_OPSET:
-            nodes += _fixed_noise(node, seed, opset)
+            nodes += _fixed_noise(node, seed, types.get(node.output[0], onnx.TensorProto.FLOAT), opset)
             continue
         if seed is not None:
             seeded = True
@@ -93,7 +101,7 @@ def noise_pool(op_type: str, given: Mapping[str, Any], seed: int) -> Any:
     return pool.astype(np.float32)
 
 
-def _fixed_noise(node: onnx.NodeProto, seed: int, opset: int) -> list[onnx.NodeProto]:
+def _fixed_noise(node: onnx.NodeProto, seed: int, dtype: int, opset: int) -> list[onnx.NodeProto]:
     given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     write = ProtoWriter(f"noise::{node.output[0]}")
     shape = (
@@ -102,8 +110,8 @@ def _fixed_noise(node: onnx.NodeProto, seed: int, opset: int) -> list[onnx.NodeP
         else write.constant(np.array(given["shape"], np.int64))
     )
     noise = write.tile(write.constant(noise_pool(node.op_type, given, seed)), shape, opset)
-    if node.input and "dtype" not in given and opset >= 15:
+    if node.input and "dtype" not in given and opset >= FIRST_CAST_LIKE_OPSET:
         write.add("CastLike", noise, node.input[0], output=node.output[0])
     else:
-        write.add("Cast", noise, to=given.get("dtype", onnx.TensorProto.FLOAT), output=node.output[0])
+        write.add("Cast", noise, to=given.get("dtype", dtype), output=node.output[0])
     return write.nodes

@@ -116,10 +116,7 @@ def divide_exactly(size: Size, divisor: Size) -> Size | None:
 
 
 def floor_divide(size: Size, divisor: int) -> Size:
-    """Divide by a positive number, rounding down. Whole multiples come out: `(2*n + 5)
-
-    2` is `n + 2`.
-    """
+    """Divide by a positive number, rounding down. Whole multiples come out: `(2*n + 5) // 2` is `n + 2`."""
     whole = _collect((monomial, c // divisor) for monomial, c in _terms(size).items())
     rest = size - whole * divisor
     if isinstance(rest, int):
