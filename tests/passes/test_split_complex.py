@@ -58,6 +58,8 @@ CASES = {
         z.sin(),
         z.cos(),
         z.sinh(),
+        z.tan(),
+        z.tanh(),
         z.sgn(),
         (1j * x).exp(),
     ],
@@ -176,6 +178,14 @@ def test_angle_on_the_axes():
     result = gsurg.apply(program_of(Lambda(lambda _, z: z.angle()), z), "to-onnx")
     [found] = onnx_tools.session(result.model)({"inputs_0": torch.view_as_real(z).numpy()}).values()
     np.testing.assert_allclose(found, z.angle(), atol=1e-6)
+
+
+def test_log1p_and_tanh_hold_for_tiny_and_huge_numbers():
+    z = torch.tensor([1e-9 - 2e-9j, 1e-4 + 1e-3j, 0.2 - 0.1j, -0.999 + 1e-3j, -200 + 1j, 0.01 + 1.57j])
+    module = Lambda(lambda _, z: torch.stack([z.log1p(), z.tanh()]))
+    result = gsurg.apply(program_of(module, z), "to-onnx", verify=False)
+    [found] = onnx_tools.session(result.model)({"inputs_0": torch.view_as_real(z).numpy()}).values()
+    np.testing.assert_allclose(found, torch.view_as_real(module(z.cdouble())), rtol=1e-4, atol=1e-20)
 
 
 def test_literals_leave_no_zeros_or_ones():

@@ -117,6 +117,14 @@ def log(z: Pair) -> Pair:
     return Pair(magnitude(z).log(), angle(z))
 
 
+def log1p(z: Pair) -> Pair:
+    """Keep the digits of a small `z`. That takes `atanh`, since exporters write a real `log1p` as `log(1 + x)`."""
+    re, im = z.dense()
+    plain = log(Pair(re + 1, im))
+    excess = re * (re + 2) + im * im  # |1 + z|² - 1
+    return Pair(torch.where(excess.abs() < 0.5, torch.atanh(excess / (excess + 2)), plain.re), plain.im)
+
+
 def power(base: Pair, exponent: Pair) -> Pair:
     if not isinstance(base.tensor, torch.Tensor):
         if not (number := complex(*base)):
@@ -141,6 +149,14 @@ def sinh(z: Pair) -> Pair:
     """Compute it part by part, since `exp(z) - exp(-z)` cancels for a small `z`."""
     re, im = z.dense()
     return Pair(re.sinh() * im.cos(), re.cosh() * im.sin())
+
+
+def tanh(z: Pair) -> Pair:
+    """Compute `sinh / cosh` with both divided by the real part's `cosh`, so that a large `z` gives 1."""
+    re, im = z.dense()
+    slope, decay = re.tanh(), 1 / re.cosh()
+    cosine, sine = im.cos() * decay, im.sin() * decay
+    return divide(Pair(slope, sine * cosine), Pair.of(slope * slope + cosine * cosine))
 
 
 def rotate(z: Pair, quarters: int) -> Pair:
