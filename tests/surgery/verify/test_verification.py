@@ -62,6 +62,12 @@ def test_a_wrong_pass_is_named_with_its_first_diverging_value(cli):
     assert again.code == 1 and again.json["error"]["first_divergence"]["value"] == culprit.output[0]
 
 
+def test_the_command_to_reproduce_keeps_trust(cli):
+    Path("wrong.py").write_text(WRONG)
+    outcome = cli("apply", VOC, "--pass", "wrong.py:louder", "-o", "out.onnx", "--trust-pt2", "--json")
+    assert "--trust-pt2" in shlex.split(outcome.json["error"]["reproduce"])
+
+
 def test_no_verify_says_so(cli):
     Path("wrong.py").write_text(WRONG)
     outcome = cli("apply", VOC, "--pass", "wrong.py:louder", "-o", "out.onnx", "--no-verify")
@@ -127,6 +133,21 @@ def test_both_sides_get_the_same_noise(random, tmp_path):
     assert random.split("(")[0].split("<")[0] in {
         node.op_type for node in onnx.load(tmp_path / "out.onnx").graph.node
     }
+
+
+def test_noise_has_the_type_of_its_input_before_cast_like():
+    source = model(
+        "g (double[N] x) => (double[N] y) { r = RandomNormalLike(x)  i = Identity(r)  y = Add(x, i) }", 13
+    )
+    assert gsurg.apply(source, [bypass("Identity")]).report["verified"]
+
+
+def test_the_file_of_a_stage_that_fails_is_not_left_behind(tmp_path):
+    (output := tmp_path / "out.onnx").write_bytes(b"earlier")
+    with pytest.raises(gsurg.CheckError):
+        gsurg.apply(chaotic(), [merge_factors(1e-3)], output)
+    assert output.read_bytes() == b"earlier"
+    assert {each.name for each in tmp_path.iterdir()} == {"out.onnx", "out.run"}
 
 
 def chaotic():

@@ -136,4 +136,6 @@ class Job:
         words += [word for provider in self.settings.provider for word in ("--provider", provider)]
         if self.target is not None and self.settings.run:
             words += ["--target", self.target.name, "--run"]
+        if self.settings.trust_pt2:
+            words.append("--trust-pt2")
         return command_line([*words, "-o", str(output)])
