@@ -16,6 +16,8 @@ def fit(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
 def normalize(step: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
     """Divide an input by its standard deviation, or by its RMS if the step does not `center` it."""
     x = np.asarray(arrays[step["input"]])
+    if not x.size:
+        return dict(arrays)
     axes, wide, epsilon = tuple(step["axes"]), x.astype(np.float64), step["epsilon"]
     deviation = wide - wide.mean(axes, keepdims=True) if step["center"] else wide
     count = np.prod([x.shape[axis] for axis in axes]) - step["ddof"]
