@@ -84,7 +84,8 @@ def find(context: PassContext) -> list[Norm]:
     if not found:
         raise CheckError(
             "no input is divided by its own deviation before the first layer, with nothing else reading it. "
-            "A norm with a learned scale inside one operator stays too."
+            "A norm with a learned scale inside one operator stays too, "
+            "as does a division by a peak or by a length, such as F.normalize."
         )
     return found
 
