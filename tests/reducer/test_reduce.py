@@ -227,9 +227,3 @@ def test_an_interrupted_search_leaves_the_smallest_so_far(reduced, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         reduced(chain(*FILLER), impatient)
     assert len(ops(tmp_path / "small.onnx")) == 20
-
-
-@pytest.fixture(autouse=True)
-def without_forks(monkeypatch):
-    """A fork can hang in a process in which earlier tests have left threads running."""
-    monkeypatch.setattr("gsurg.reducer.candidate.CAN_ISOLATE", False)

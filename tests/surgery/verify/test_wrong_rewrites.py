@@ -265,3 +265,24 @@ def test_a_result_that_crashes_on_empty_input_is_caught(monkeypatch):
     with pytest.raises(gsurg.CheckError, match="T=0: it crashes"):
         gsurg.apply(safe, [replaced_by(unsafe)])
     assert gsurg.apply(unsafe, [replaced_by(safe)]).report["verified"]
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_another_default_of_an_input_is_a_change(size):
+    def clipping(top):
+        text = f"g (float[N,{size}] x, float[{size}] top) => (float[N,{size}] y) {{ y = Min(x, top) }}"
+        return model(text, top=np.full(size, top))
+
+    with pytest.raises(gsurg.CheckError, match="differs"):
+        gsurg.apply(clipping(100.0), [replaced_by(clipping(20.0))])
+
+
+def test_swapped_inputs_of_a_loop_body_are_a_change():
+    def looping(order):
+        body = f"""b (int64 i, bool k, {order}) => (bool k2, float[N] p2, float[N] q2) {{
+            k2 = Identity(k)  p2 = Neg(p)  q2 = Neg(q) }}"""
+        text = f'g (float[N] x) => (float[N] y) {{ c = Min(x, top)  y, z = Loop(one, "", x, c) <body = {body}> }}'
+        return model(text, top=20.0, one=1)
+
+    with pytest.raises(gsurg.CheckError, match="differs"):
+        gsurg.apply(looping("float[N] p, float[N] q"), [replaced_by(looping("float[N] q, float[N] p"))])
