@@ -133,5 +133,5 @@ def test_a_wrong_update_of_a_buffer_shows_on_later_calls():
 def test_buffers_survive_lowering_and_an_onnx_file_cannot_hold_them(tmp_path):
     report = gsurg.apply(stateful(), [], output=tmp_path / "m.pte").report
     assert report["verified"] and any("after 8 calls" in each for each in report["further_samples"])
-    with pytest.raises(gsurg.CheckError, match="update the model's buffers"):
+    with pytest.raises(gsurg.CheckError, match=r"update the model's buffers.*\n.*inputs and outputs"):
         gsurg.apply(stateful(), [], output=tmp_path / "m.onnx")

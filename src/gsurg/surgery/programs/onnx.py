@@ -174,7 +174,7 @@ class OnnxProgram(Program):
     def is_paged(self) -> bool:
         return self.size() > limits.whole_bytes()
 
-    def can_run_ahead(self, runtime: Runtime | None) -> bool:
+    def prepare_to_run_ahead(self, runtime: Runtime | None) -> bool:
         # Making the skeleton swaps the model's weights for a moment, so it must be made here and not in that thread.
         fits = self._skeleton.size() <= limits.whole_bytes()
         is_on_cpu = (runtime or self.own_runtime) in (None, LITERAL, SHIPPED)

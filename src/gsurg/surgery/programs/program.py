@@ -59,8 +59,8 @@ class Program(ABC):
         """Tell whether it is so large that its sessions load a few layers at a time."""
         return False
 
-    def can_run_ahead(self, runtime: Runtime | None) -> bool:
-        """Tell whether another thread may load and run it in this runtime, while this thread goes on using it."""
+    def prepare_to_run_ahead(self, runtime: Runtime | None) -> bool:
+        """Make it safe for another thread to load and run it in this runtime. Return False if that cannot be done."""
         return False
 
     def updates_buffers(self) -> bool:

@@ -13,7 +13,10 @@ _NEW_OBJECTS = 200_000
 def seldom_collecting() -> Iterator[None]:
     """Collect garbage less often, but not never: a graph is all cycles, and a search makes many copies of one."""
     youngest, *older = gc.get_threshold()
-    gc.set_threshold(youngest and max(youngest, _NEW_OBJECTS), *older)
+    if not 0 < youngest < _NEW_OBJECTS:  # the collector is off, or a run on another thread has done this
+        yield
+        return
+    gc.set_threshold(_NEW_OBJECTS, *older)
     try:
         yield
     finally:

@@ -52,9 +52,10 @@ class Delivery:
         """Write what should be the last stage before it is checked, so that its file is run at the same time."""
         job = self._job
         # A checkpoint puts its own copy in the stage's place, and that is then what must be written.
-        if job.output is None or job.checkpoints or self._provider or not last.can_run_ahead(SHIPPED):
+        if job.checkpoints or self._provider or not last.prepare_to_run_ahead(SHIPPED):
             return
-        output = job.output
+        if (output := job.output) is None or not output.parent.is_dir():  # a run that fails makes no folder
+            return
 
         def write() -> Program | None:
             try:

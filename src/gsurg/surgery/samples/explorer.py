@@ -216,14 +216,15 @@ class Explorer:
         if not self.program.updates_buffers():
             return
         sample, signals = self.first.sample, tuple(self.variations.signals)
-        for steps in (_STATE_STEPS[0], 2) if is_wanted else ():
+        tries = (_STATE_STEPS[0], 2) if is_wanted else ()
+        for steps in tries:
             label = f"{sample.label}, after {steps} calls that update the model's buffers"
             played = Sample(label, sample.feeds, "extreme", feedback=Feedback({}, signals, steps))
             if case := next(self.case_of(played), None):
                 yield case
                 return
         self._miss(
-            "a second call, which reads the buffers that the first updates",
+            "what the original gives on a second call, which reads the buffers that the first updates",
             "make those inputs and outputs of the model",
             STATE_OVER_TIME,
         )

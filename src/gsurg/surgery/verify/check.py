@@ -26,14 +26,17 @@ from gsurg.surgery.verify.metrics import (
     usual_powers,
     worst,
 )
-from gsurg.surgery.verify.regions import Regions
+from gsurg.surgery.verify.regions import REGION_ULPS, Regions
 from gsurg.surgery.verify.subject import RunResult, Subject
 from gsurg.surgery.verify.tolerance import MARGIN, Tolerance
 from gsurg.surgery.verify.verdict import BrokenPromise, Verdict, differs
 
-# With no regions to compare, a floor is the only evidence, and a deep one would excuse a wrong kernel.
-_BLIND_ULPS, _LOWEST_BLIND_SNR = 4, 20.0
+_BLIND_ULPS = 4
+"""With no regions to compare, a floor is the only evidence, and a deep one would excuse a wrong kernel."""
+_RUINED_SNR = 20.0
+"""An error of a tenth of the signal, which is the size of a gross fault."""
 _FAR_SNR = ROUNDING_SNR - 2 * MARGIN
+"""Samples differ by about a margin, so if rounding takes one this low, hardly any other will agree."""
 
 
 class Check:
@@ -62,7 +65,7 @@ class Check:
         self.all_rounding: set[str] = set()
         """The labels of the silent samples on which the outputs are mostly rounding error."""
         self.rounded_to: dict[tuple[str, str], float] = {}
-        """The SNR of each output that rounding alone was shown to have moved, by sample label and name."""
+        """The SNR of each output on the samples whose differences were shown to be rounding, by label and name."""
         self._usual: dict[str, float] = {}
         self._made_up_snr: float | None = None
 
@@ -192,9 +195,11 @@ class Check:
             self.verdict.is_shapes_only = True
         elif tolerance.is_loss and not case.sample.decides:
             self._judge_loss_at_edge(case, result, found, tolerance)
-        elif tolerance.holds_decisions and is_tipped(found) and self._held and not case.sample.injected:
-            return self._judge_held(case, tolerance)
         elif differences := tolerance.exceeded_by(found):
+            # One duration may tip up and another down, which leaves the length as it was.
+            may_be_tipped = is_tipped(found) or self.reference.program.decisions.durations
+            if tolerance.holds_decisions and may_be_tipped and self._held and not case.sample.injected:
+                return self._judge_held(case, tolerance)
             self._explain(case, result, differences, tolerance)
         return case, result
 
@@ -240,27 +245,25 @@ class Check:
         self._floor.load_ahead(sample)
         if is_ordinary and (wrong := self._first_wrong(sample, differences, tolerance)):
             self.fail(sample, differences, wrong)
-        is_proved = is_ordinary and self._has_whole_edit and not sample.feedback
-        if is_proved:
-            self.rounded_to |= {
-                (sample.label, each.value): each.snr
-                for each in self.compare(case, result)
-                if not each.problem
-            }
-        if (
-            is_proved
-            and not sample.is_silent
-            and self._floor.has_seen_worse(case.outputs, result, differences)
-        ):
-            self._note_spectrogram(case, result)
-            return
         # On silence a normalisation divides rounding error by its epsilon, which says nothing of other input.
         is_blind = is_ordinary and not (sample.is_silent or self.amplifies or (self.edit and self.edit.pairs))
         floor = self._measure_floor(case, result, differences, _BLIND_ULPS if is_blind else MOST_ULPS)
-        if floor.unexplained or (is_blind and min(each.snr for each in differences) < _LOWEST_BLIND_SNR):
+        is_ruined = min(each.snr for each in differences) < _RUINED_SNR
+        if floor.unexplained or (is_blind and is_ruined):
             differences = floor.unexplained or differences
             wrong = None if is_ordinary else self._first_wrong(sample, differences, tolerance)
             self.fail(sample, differences, wrong)
+        # A floor this deep would excuse anything, so the regions decide on the other samples too.
+        is_doubtful = is_gross and floor.snr < _RUINED_SNR and not (is_ordinary or sample.is_silent)
+        if is_doubtful and (wrong := self._first_wrong(sample, differences, tolerance, MOST_ULPS)):
+            self.fail(sample, differences, wrong)
+        if is_ordinary and self.edit and not tolerance.is_loss:
+            compared = (each for each in self.compare(case, result) if not each.problem)
+            self.rounded_to |= {(sample.label, each.value): each.snr for each in compared}
+        self._note_excuse(case, result, floor, is_gross=is_gross)
+
+    def _note_excuse(self, case: Case, result: Arrays, floor: Measured, *, is_gross: bool) -> None:
+        sample = case.sample
         if self._floor.step_gains:
             self._note("its integer kernels round in their own way, so it was judged to a quantization step")
         elif is_gross and sample.decides and sample.is_silent:
@@ -269,16 +272,15 @@ class Check:
                 "on silence its outputs are mostly rounding error, so the figures leave that sample out"
             )
         elif is_gross and sample.decides:
-            self._note_floor(floor)
-            self._note_spectrogram(case, result)
+            self._note_floor(case, result, floor)
 
     def _first_wrong(
-        self, sample: Sample, differences: list[Comparison], tolerance: Tolerance
+        self, sample: Sample, differences: list[Comparison], tolerance: Tolerance, ulps: float = REGION_ULPS
     ) -> Comparison | None:
         if self.regions is None or sample.feedback:
             return None
         try:
-            return self.regions.first_wrong(sample, tolerance)
+            return self.regions.first_wrong(sample, tolerance, ulps)
         except RunError as error:
             output = min(differences, key=lambda each: each.snr)
             message = f"{differs(output)} Its cause could not be traced: {error}."
@@ -298,16 +300,14 @@ class Check:
     def _note(self, text: str) -> None:
         self.verdict.notes += [] if text in self.verdict.notes else [text]
 
-    def _note_floor(self, floor: Measured) -> None:
+    def _note_floor(self, case: Case, result: Arrays, floor: Measured) -> None:
         verdict, self.amplifies = self.verdict, True
+        spectra = [spectrogram_snr(each, result.get(name)) for name, each in case.outputs.items()]
+        verdict.spectrogram_snr = min(
+            (s for s in (*spectra, verdict.spectrogram_snr) if s is not None), default=None
+        )
         if verdict.floor_snr is None or floor.snr < verdict.floor_snr:
             verdict.floor_snr, verdict.floor_ulps = floor.snr, floor.ulps
-
-    def _note_spectrogram(self, case: Case, result: Arrays) -> None:
-        found = [spectrogram_snr(each, result.get(name)) for name, each in case.outputs.items()]
-        figures = (each for each in (*found, self.verdict.spectrogram_snr) if each is not None)
-        if case.sample.decides:
-            self.verdict.spectrogram_snr = min(figures, default=None)
 
     def fail(
         self, sample: Sample, outputs: Iterable[Comparison], first: Comparison | None = None
@@ -328,16 +328,15 @@ class Check:
         )
         row = next(rows, None) if self.edit else None
         lines = [differs(output) if output else f"a changed value is wrong on {sample.label}."]
-        if self.edit:
+        forgets = self.reference.program.updates_buffers() and not self.candidate.program.updates_buffers()
+        if forgets and sample.feedback:
+            lines.append(
+                "The result does not update them, as no ONNX file can. Make them inputs and outputs."
+            )
+        elif self.edit:
             source = f", from the {row.describe()}" if row else ""
             lines.append(f"First diverging value: {first.value!r} ({first.describe()}){source}.")
         raise BrokenPromise("\n".join(lines), verdict, sample, first, row)
-
-    @cached_property
-    def _has_whole_edit(self) -> bool:
-        """Whether the edit's nodes are all that changed. Another opset or level may change what any node means."""
-        first, second = (each.program.header().get("opsets") for each in (self.reference, self.candidate))
-        return bool(self.edit and first and second and first.items() <= second.items())
 
     @cached_property
     def _floor(self) -> Floor:

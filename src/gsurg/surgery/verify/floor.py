@@ -35,9 +35,13 @@ _STEADY_TERMS = 4096
 _FACTOR = 10 ** (MARGIN / 20)
 _PEAK_FACTOR = 10.0
 """The largest error varies more from draw to draw than the mean error does."""
+_EXTREMES = frozenset({"reducemax", "reducemin", "amax", "amin", "maxpool", "max_pool1d", "max_pool2d"})
 _KEEP_WHOLE = (
-    flow.MOVES | flow.CASTS | flow.CLIPS | {"add", "sub", "rsub", "mul", "neg", "abs", "where", "cumsum"}
+    {"add", "sub", "rsub", "mul", "neg", "abs", "where", "cumsum", "reducesum", "sum", "matmul", "bmm"}
+    | {"pad", "constant_pad_nd", "trilu", "tril", "triu", "onehot", "range", "arange"}
+    | (flow.MOVES | flow.CASTS | flow.CLIPS | flow.LOOKUPS | _EXTREMES)
 )
+"""The operators that make whole numbers of whole numbers."""
 _EQUALITIES = frozenset({"equal", "eq", "ne", "nonzero", "logical_not"})
 _LARGEST_NUDGED_WEIGHT = 1 << 22
 """Nudging a value takes a copy of it. The results of a larger computed weight are nudged anyway."""
@@ -93,8 +97,6 @@ class Floor:
         self.step_gains = _step_gains(program) if in_integers else {}
         """For each value that is quantized, the ulps by which its largest elements move half a step."""
         self._reference, self._subjects = reference, dict[float, Subject]()
-        self._lowest: dict[str, tuple[float, float]] = {}
-        """For each value, the lowest SNR and spectrogram SNR that rounding has accounted for on a deciding sample."""
 
     def _subject(self, sample: Sample) -> Subject:
         """Return the reference with its nudges built in. Those of running sums grow with the sample's length."""
@@ -109,18 +111,8 @@ class Floor:
         return self._subjects[gain]
 
     def load_ahead(self, sample: Sample) -> None:
+        """Start to load the nudged reference in the background."""
         self._subject(sample).load_ahead(sample)
-
-    def has_seen_worse(self, expected: Arrays, result: Arrays, differences: Sequence[Comparison]) -> bool:
-        """Tell whether rounding has already accounted for larger differences in all of these values."""
-
-        def is_within(each: Comparison) -> bool:
-            snr, spectral = self._lowest.get(each.value, (EXACT_SNR, EXACT_SNR))
-            found = spectrogram_snr(expected[each.value], result.get(each.value))
-            is_spread = each.peak_snr >= snr - MARGIN and not each.quiet_channel
-            return each.snr >= snr and is_spread and (found is None or found >= spectral)
-
-        return all(map(is_within, differences))
 
     def measure(
         self,
@@ -166,17 +158,7 @@ class Floor:
             ]
             if not left:
                 break
-        if not left and sample.decides and not sample.is_silent:
-            for each in (each for each in differences if not (each.problem or noises[each.value].is_tipped)):
-                self._keep_lowest(
-                    each, spectrogram_snr(expected[each.value], result[each.value]), noises[each.value]
-                )
         return Measured(left, min((noise.snr for noise in noises.values()), default=EXACT_SNR), abs(ulps))
-
-    def _keep_lowest(self, found: Comparison, spectral: float | None, noise: "_Noise") -> None:
-        figures = [(found.snr, spectral or EXACT_SNR), (noise.snr, noise.spectrogram_snr)]
-        snrs, spectrals = zip(*figures, self._lowest.get(found.value, figures[0]), strict=True)
-        self._lowest[found.value] = min(snrs), min(spectrals)
 
     def _nudged(self, sample: Sample, ulps: float) -> Sample:
         """Nudge the values that are fed, which a probe does not reach."""
@@ -198,15 +180,10 @@ class _Noise:
 
     def __init__(self, own: Any) -> None:
         self._own = own
-        self.snr, self.spectrogram_snr = EXACT_SNR, EXACT_SNR
-        self._mean_error = self._max_error = 0.0
+        self.snr, self._spectrogram_snr = EXACT_SNR, EXACT_SNR
+        self._mean_error = self._max_error = self._gain = 0.0
         self._spread: Any = None
         self._tipped, self._is_reshaped, self._is_non_finite = 0, False, False
-
-    @property
-    def is_tipped(self) -> bool:
-        """Whether a draw changed a shape or an index, which says nothing of how far other samples may move."""
-        return self._is_reshaped or bool(self._tipped)
 
     def add(self, drawn: Any) -> None:
         found = compare("", "", self._own, drawn)
@@ -219,7 +196,8 @@ class _Noise:
         elif found.max_error:
             self._mean_error = max(self._mean_error, found.mean_error)
             self._max_error = max(self._max_error, found.max_error)
-            self.spectrogram_snr = min(self.spectrogram_snr, spectrogram_snr(self._own, drawn) or EXACT_SNR)
+            self._gain = max(self._gain, abs(found.gain))
+            self._spectrogram_snr = min(self._spectrogram_snr, spectrogram_snr(self._own, drawn) or EXACT_SNR)
             if isinstance(drawn, np.ndarray) and drawn.dtype.kind == "f":
                 with np.errstate(all="ignore"):
                     error = np.nan_to_num(np.abs(drawn - self._own), posinf=0)
@@ -243,7 +221,8 @@ class _Noise:
         return (
             found.mean_error <= _FACTOR * self._mean_error
             and found.max_error <= _PEAK_FACTOR * self._max_error
-            and (spectral is None or spectral >= self.spectrogram_snr - MARGIN)
+            and (spectral is None or found.keeps_level(self._gain))
+            and (spectral is None or spectral >= self._spectrogram_snr - MARGIN)
         )
 
 
@@ -274,7 +253,7 @@ def _real_values(program: Program) -> set[str]:
     rows, values, uses = program.rows(), program.values(), program.input_uses()
     inputs = [port.name for port in program.signature().inputs]
     from_inputs = flow.descendants(rows, inputs)
-    real = {
+    fractional = {
         n
         for n in inputs
         if values[n].is_float and "mask" not in n.lower() and not (n in uses and uses[n].is_length)
@@ -283,9 +262,15 @@ def _real_values(program: Program) -> set[str]:
     def is_fractional(name: str) -> bool:
         content = values[name].content
         is_constant = name in row.constants and values[name].is_float
-        return name in real or (
+        return name in fractional or (
             is_constant and not (content and all(isinstance(n, float) and n % 1 == 0 for n in content))
         )
+
+    def is_signal(name: str) -> bool:
+        """A few numbers that follow from no input's elements are arithmetic on sizes."""
+        count = values[name].count
+        is_many = name in from_inputs or count is None or count > CONTENT_ELEMENTS
+        return is_many and values[name].type in _NUDGED_TYPES
 
     for row in rows:
         is_whole = flow.kind(row) in (flow.ROUNDINGS - {"topk"}) | flow.FILLS or (
@@ -293,22 +278,22 @@ def _real_values(program: Program) -> set[str]:
             and not any(map(is_fractional, row.inputs))
             and all(not isinstance(each, float) or each % 1 == 0 for each in row.attributes.values())
         )
-        for name in () if is_whole else row.outputs:
-            count = values[name].count
-            is_wanted = (
-                name in from_inputs or count is None or CONTENT_ELEMENTS < count <= _LARGEST_NUDGED_WEIGHT
-            )
-            if is_wanted and values[name].type in _NUDGED_TYPES:
-                real.add(name)
-    return real - _tested_for_equality(rows, values)
+        if not is_whole:
+            fractional.update(filter(is_signal, row.outputs))
+    too_large = {
+        name for name in fractional - from_inputs if (values[name].count or 0) > _LARGEST_NUDGED_WEIGHT
+    }
+    return fractional - too_large - _tested_for_equality(rows, values, from_inputs)
 
 
-def _tested_for_equality(rows: Sequence[Row], values: Values) -> set[str]:
-    """Find the floats that a model compares exactly, as in a cast of `1 - mask` to bool, and their sources."""
-    tested: set[str] = set()
+def _tested_for_equality(rows: Sequence[Row], values: Values, from_inputs: set[str]) -> set[str]:
+    """Find the floats that a model counts on being exact: a stored mask in `bool(1 - mask)`, or m in `x == max(x)`."""
+    tested, exact = set[str](), set[str]()
     for row in reversed(rows):
-        kind = flow.kind(row)
+        kind, is_tested = flow.kind(row), not tested.isdisjoint(row.outputs)
+        if is_tested:
+            exact.update(name for name in row.outputs if kind in _EXTREMES or name not in from_inputs)
         is_test = kind in _EQUALITIES or (kind in flow.CASTS and values[row.outputs[0]].type == "bool")
-        if is_test or (kind in _KEEP_WHOLE and not tested.isdisjoint(row.outputs)):
+        if is_test or (is_tested and kind in _KEEP_WHOLE - _EXTREMES):
             tested.update(name for name in row.inputs if values[name].is_float)
-    return tested
+    return exact

@@ -29,6 +29,8 @@ _EMPTY_CHANNEL = 1e-7
 """A channel under this share of the peak holds only the leakage of the others, as the DC bin's sine part does."""
 _FEW_CHANNELS, _FEWEST_IN_CHANNEL = 256, 4
 """A long axis counts as channels only if each has several elements, since single ones cross zero by chance."""
+_LEVEL_DB, _LEVEL_SCATTER = 3.0, 3
+"""A change of level that a listener notices, and how much more than one draw of rounding another may change it."""
 _PIECE = 1 << 15  # elements that stay in the processor's cache
 _FRAME, _HOP = 512, 128
 _LOUDEST_AUDIO = 2.0
@@ -55,6 +57,8 @@ class Comparison:
     """Describes a channel that is wrong, although louder ones keep the figures up."""
     rounding: float = ROUNDING_SNR
     """The SNR that counts as rounding for this value's type."""
+    gain: float = 0.0
+    """How many dB louder the result is than the reference."""
 
     def holds(self, min_snr: float | None = None) -> bool:
         """Tell whether it is within rounding, or else within the given budget."""
@@ -63,13 +67,23 @@ class Comparison:
         is_near = self.snr >= self.rounding and self.peak_snr >= self.rounding - _PART_ALLOWANCE
         return is_near and not self.quiet_channel
 
+    def keeps_level(self, by_rounding: float = 0.0) -> bool:
+        """Tell whether it is about as loud as the reference, given a gain that rounding alone was seen to cause.
+
+        Where rounding scrambles a phase, even silence has an SNR as good as a right result's.
+        """
+        is_steady = abs(by_rounding) < 2 * _LEVEL_DB
+        return not is_steady or abs(self.gain) <= _LEVEL_DB + _LEVEL_SCATTER * abs(by_rounding)
+
     def describe(self) -> str:
         return (
             self.problem or self.quiet_channel or f"SNR {self.snr:.1f} dB, largest error {self.max_error:.3g}"
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key not in ("rounding", "mismatch")}
+        return {
+            key: value for key, value in asdict(self).items() if key not in ("rounding", "mismatch", "gain")
+        }
 
 
 def worst(comparisons: Iterable[Comparison]) -> Comparison | None:
@@ -226,6 +240,7 @@ class _Sums:
             max_error=float(self._max_error),
             mean_error=float(self._total_error / self._count),
             cosine=both / norms if norms else 0.0,
+            gain=decibels(got, expected),
         )
 
 

@@ -16,7 +16,7 @@ from gsurg.surgery.verify.metrics import Comparison, compare
 from gsurg.surgery.verify.subject import Subject
 from gsurg.surgery.verify.tolerance import Tolerance
 
-_REGION_ULPS = 8
+REGION_ULPS = 8
 """A region that gets the reference's own tensors has only its own few roundings to answer for."""
 _REDEFINED_SNR, _MOST_REDEFINED = 40.0, 8
 """A smaller error may vanish in a later sum by chance, but one this large must have been undone on purpose."""
@@ -104,7 +104,9 @@ class Regions:
         if self._outputs:
             self._trace.run_ahead([sample])
 
-    def first_wrong(self, sample: Sample, tolerance: Tolerance) -> Comparison | None:
+    def first_wrong(
+        self, sample: Sample, tolerance: Tolerance, ulps: float = REGION_ULPS
+    ) -> Comparison | None:
         """Raise RunError if the reference's tensors cannot be had."""
         if not self._outputs:
             return None
@@ -112,7 +114,7 @@ class Regions:
         # It is then left free, and the changed values after it must come out right all the same.
         first, redefined, free = None, list[str](), set[str]()
         while wrong := next(
-            (each for each in self._wrong(sample, tolerance, free) if each.value not in redefined), None
+            (each for each in self._wrong(sample, tolerance, ulps, free) if each.value not in redefined), None
         ):
             first = first or wrong
             redefined.append(wrong.value)
@@ -121,12 +123,12 @@ class Regions:
                 return first
         return None
 
-    def _wrong(self, sample: Sample, tolerance: Tolerance, free: Set[str]) -> list[Comparison]:
+    def _wrong(self, sample: Sample, tolerance: Tolerance, ulps: float, free: Set[str]) -> list[Comparison]:
         """Run the regions on the reference's tensors. The candidate computes those in `free` by itself."""
         injected = {name: each for name, each in sample.injected.items() if name not in free}
         truth = self._trace.run(replace(sample, injected=injected) if sample.injected else sample)
         forced = {name: truth[name] for name in self._inputs if name not in free} | injected
-        return self._inner.wrong(replace(sample, injected=forced), tolerance, _REGION_ULPS, truth)
+        return self._inner.wrong(replace(sample, injected=forced), tolerance, ulps, truth)
 
     def _until_next_change(self, names: Sequence[str]) -> set[str]:
         """Find all that follows these values up to the next changed ones, or nothing if that could hide a fault."""

@@ -103,7 +103,9 @@ class ShippedCheck:
         """Tell whether the last stage's check saw rounding move each of these outputs about as far, on this sample."""
         known = self._baseline.rounded_to
         return all(
-            each.snr >= known.get((each.sample, each.value), EXACT_SNR) - MARGIN and not each.quiet_channel
+            each.snr >= known.get((each.sample, each.value), EXACT_SNR) - MARGIN
+            and each.keeps_level()
+            and not each.quiet_channel
             for each in ROUNDING.exceeded_by(found)
         )
 
@@ -117,6 +119,7 @@ class ShippedCheck:
         return (
             bool(moved.max_error)
             and observed.snr >= moved.snr - MARGIN
+            and observed.keeps_level(moved.gain)
             and (not observed.quiet_channel or bool(moved.quiet_channel))
         )
 

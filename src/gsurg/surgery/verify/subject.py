@@ -93,16 +93,12 @@ class Subject:
         """Start to run the short ones among these samples in the background. `result` picks up each run once."""
         for sample in samples if self._can_run_ahead() else ():
             self.load_ahead(sample)
-            # Only the main thread forks. A few tokens of the user's may stand for minutes of audio.
-            is_short = (
-                sample.role != "given" and sum(map(np.size, sample.feeds.values())) <= _MOST_ELEMENTS_AHEAD
-            )
-            if is_short and not (sample.may_crash or sample.feedback or id(sample) in self._ahead):
+            if _is_short(sample) and id(sample) not in self._ahead:
                 self._ahead[id(sample)] = sample, Task(partial(self._result, sample, 0))
 
     def _can_run_ahead(self) -> bool:
         is_one_call = type(self.drive) is Drive and not (self.stand_in or self.inner_inputs)
-        return is_one_call and self.program.can_run_ahead(self.runtime)
+        return is_one_call and self.program.prepare_to_run_ahead(self.runtime)
 
     def run(self, sample: Sample, ulps: float = 0) -> Arrays:
         """Raise RunError if it does not run."""
@@ -119,7 +115,8 @@ class Subject:
         last: list[Arrays] = [{}, {}]
 
         def call(feeds: Mapping[str, Any]) -> Arrays:
-            if last[1] and self.program.updates_buffers():
+            is_later_call = bool(last[1])
+            if is_later_call and self.program.updates_buffers():
                 if self.stand_in:
                     raise RunError("the torch module starts afresh on each call")
                 extra[CONTINUES] = np.True_
@@ -159,3 +156,13 @@ class Subject:
             self._sessions[key] = self.program.session(Probe(fetch, override, self.nudged), self.runtime)
         found = self._sessions[key]
         return found.result() if isinstance(found, Task) else found
+
+
+def _is_short(sample: Sample) -> bool:
+    """Tell whether a sample is one short call, which needs no fork. The user's may be long at any size."""
+    elements = sum(map(np.size, sample.feeds.values()))
+    return (
+        sample.role != "given"
+        and elements <= _MOST_ELEMENTS_AHEAD
+        and not (sample.may_crash or sample.feedback)
+    )

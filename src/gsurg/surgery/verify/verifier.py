@@ -161,7 +161,7 @@ class Verifier:
             )
         self.clips.advance(local)
         if self._file and (check.is_far_off or check.verdict.heard.mel_gap):
-            # The file will differ from the original, which is then run with the optimizer too.
+            # The file will differ, so the original will be run with the optimizer too. It keeps that session.
             Subject(original.program, runtime=SHIPPED).load_ahead(original.cases[0].sample)
 
         ports = after.signature().inputs if may_narrow and not bridge.before else None
