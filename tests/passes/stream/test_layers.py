@@ -50,6 +50,11 @@ STREAMS = {
     "SAME padding": 'y = Conv<auto_pad="SAME_LOWER">(x, even)',
     "pre-emphasis": """a = Slice(x, at0, at1, at2)  b = Slice(x, at1, end, at2)  c = Slice(x, at0, last, at2)
         d = Mul(c, half)  e = Sub(b, d)  y = Concat<axis=2>(a, e)""",
+    "zeros joined on up to a multiple": """n = Shape<start=2>(x)  m = Neg(n)  k = Mod(m, at3)  r = Shape<end=2>(x)
+        s = Concat<axis=0>(r, k)  z = ConstantOfShape(s)  j = Concat<axis=2>(x, z)  y = Conv<strides=[3]>(j, w)""",
+    "the last frame joined on up to a multiple": """c = Conv<pads=[1,1]>(x, w)  n = Shape<start=2>(c)  k = Mod(n, at2)
+        s = Concat<axis=0>(at1, at1, k)  l = Slice(c, last, end, at2)  z = Expand(l, s)  j = Concat<axis=2>(c, z)
+        y = AveragePool<kernel_shape=[2], strides=[2]>(j)""",
     "the first frame taken off all": "a = Gather<axis=2>(x, at0)  b = Sub(x, a)  y = Conv<pads=[1,1]>(b, w)",
     "a mask of ones": """s = Shape(x)  m = ConstantOfShape<value=float[1]{1}>(s)  c = Conv<pads=[1,1]>(m, w)
         d = Conv<pads=[2,2]>(x, v)  y = Mul(c, d)""",

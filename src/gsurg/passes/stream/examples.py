@@ -120,7 +120,8 @@ def observe(program: Program, family: Family, asked: Sequence[str]) -> Iterator[
 
     def longer(names: Sequence[str], factor: int) -> Arrays | None:
         """Run at a size that is no multiple of the first, if the model takes one."""
-        for extra in (factor - 1, 0) if factor > 2 else (0,):
+        # T, 3T + 1 and 6T + 3 never leave the same remainder, so padding to a multiple does not look fixed.
+        for extra in (factor // 2, 0) if factor > 2 else (0,):
             with suppress(RunError):
                 shapes = family.shapes({name: family.sizes[name] * factor + extra for name in names})
                 return observer.run(family.fill(shapes, "noise", factor))

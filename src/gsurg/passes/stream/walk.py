@@ -18,6 +18,7 @@ from gsurg.passes.stream.values import Blocked, Dim, Edge, Stream, Tap, Window
 
 if TYPE_CHECKING:
     from gsurg.host.formula import Array
+    from gsurg.passes.stream.rules.edges import Frames
     from gsurg.passes.stream.writer import Writer
 
 _NEAR_STEPS, _FAR_STEPS = np.arange(1024), 1 << 30
@@ -48,6 +49,8 @@ class Walk:
         self.held: list[ir.Value] = []
         self.streams: dict[ir.Value, Stream] = {}
         self.edges: dict[ir.Value, Edge] = {}
+        self.fillers: dict[ir.Value, tuple[Length, Frames]] = {}
+        """Values that repeat one frame a few times, to bring a clip to a multiple: how often, and that frame."""
         self.sizes: dict[ir.Value, Array] = {}
         """The elements of each value that holds a length."""
         self.computed: dict[Stream, None] = {}

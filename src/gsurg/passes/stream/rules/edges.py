@@ -278,8 +278,11 @@ def concatenate(node: ir.Node, walk: Walk) -> None:
     [place, *more] = [index for index, value in enumerate(parts) if value in walk.streams]
     if more:
         raise Blocked("it puts one clip after another")
-    front, back = (joined(each, axis, walk) for each in (parts[:place], parts[place + 1 :]))
-    left, right = (each.count if each else 0 for each in (front, back))
+    filler = walk.fillers.get(parts[-1]) if place == len(parts) - 2 else None
+    front = joined(parts[:place], axis, walk)
+    back = filler[1] if filler else joined(parts[place + 1 :], axis, walk)
+    left = front.count if front else 0
+    right: Size = filler[0] if filler else back.count if back else 0
     return walk.define(node.outputs[0], spliced(walk.stream(parts[place]), left, right, front, back, walk))
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from gsurg.passes.stream.length import Length, apply
-from gsurg.passes.stream.rules.edges import fill_of, joined, pad_amounts, slice_bounds, spliced
+from gsurg.passes.stream.length import Length, apply, largest
+from gsurg.passes.stream.rules.edges import Frames, fill_of, joined, pad_amounts, slice_bounds, spliced
 from gsurg.passes.stream.rules.framewise import NO_RULE
-from gsurg.passes.stream.values import ANY_DELAY, Blocked, Stream, Window
+from gsurg.passes.stream.values import ANY_DELAY, Blocked, Edge, Stream, Window
 from gsurg.passes.stream.walk import Walk
 from gsurg.passes.stream.writer import Writer
 from gsurg.surgery.graph.onnx.graphs import attribute, op, operand
@@ -24,7 +24,10 @@ def uniform(node: ir.Node, walk: Walk) -> None:
     """ConstantOfShape, and an Expand or a Tile of one frame."""
     result, sizes = node.outputs[0], walk.elements(node.inputs[-1])
     [axis], rank = walk.examples.time_axes(result), len(walk.examples.dims(result))
+    length = None if sizes is None or len(sizes) < rank - axis else sizes[axis - rank]
+    is_filler = isinstance(length, Length) and np.isfinite(largest(length)) and _only_ends_clips(result, walk)
     frame: Any = node.inputs[0]
+    edge = walk.edges.get(frame) if is_filler else None
     if op(node) == "ConstantOfShape":
         frame = (
             np.zeros((), np.float32)
@@ -32,24 +35,40 @@ def uniform(node: ir.Node, walk: Walk) -> None:
             else value.numpy().reshape(())
         )
     else:
-        walk.require_held(frame)
+        walk.require_held(None if edge else frame)
         if op(node) == "Tile" and any(
             old not in (new, (1,) * len(old))
             for old, new in zip(walk.examples.dims(frame), walk.examples.dims(result), strict=True)
         ):
             raise Blocked("it repeats several frames as often as the clip is long")
-    length = None if sizes is None or len(sizes) < rank - axis else sizes[axis - rank]
-    walk.define(result, _repeated(result, frame, _length(result, length, walk), walk))
+    length = _length(result, length, walk)
+    if is_filler:
+        walk.dims(result)
+        once = Frames(1, lambda writer: _expanded(writer, frame, walk.dims(result, 1)), edge or Edge())
+        walk.fillers[result] = length, once
+    else:
+        walk.define(result, _repeated(result, frame, length, walk))
+
+
+def _only_ends_clips(value: ir.Value, walk: Walk) -> bool:
+    """Tell whether nothing reads the value but as the last operand of a Concat that gives a clip."""
+    return not value.is_graph_output() and all(
+        op(user) == "Concat" and index == len(user.inputs) - 1 and walk.examples.time_axes(user.outputs[0])
+        for user, index in value.uses()
+    )
+
+
+def _expanded(writer: Writer, frame: Any, sizes: list[Any]) -> ir.Value:
+    return writer.op(
+        "Expand", writer.same(frame) if isinstance(frame, ir.Value) else frame, writer.shape(sizes)
+    )
 
 
 def _repeated(like: ir.Value, frame: Any, length: Length, walk: Walk) -> Stream:
     walk.dims(like)
 
     def read(writer: Writer, stream: Stream, window: Window) -> ir.Value:
-        sizes = walk.dims(like, writer.count(stream.stride, window.history))
-        return writer.op(
-            "Expand", writer.same(frame) if isinstance(frame, ir.Value) else frame, writer.shape(sizes)
-        )
+        return _expanded(writer, frame, walk.dims(like, writer.count(stream.stride, window.history)))
 
     return _generated(like, length, read, walk)
 
