@@ -39,3 +39,27 @@ def test_atan2_on_both_axes_and_at_both_zeros(tmp_path):
     gsurg.export(Lambda(lambda _, y, x: torch.atan2(y, x)), ["y=f32[N]", "x=f32[N]"], tmp_path / "m.onnx")
     y, x = torch.cartesian_prod(*[torch.tensor([-2.0, -0.0, 0.0, 3.0])] * 2).T.contiguous()
     assert snr(torch.atan2(y, x), runner(tmp_path / "m.onnx")(y, x)[0]) > 120
+
+
+FORMS = {
+    "sums of exponentials": lambda x, y: [x.logaddexp(y), x.logaddexp2(y), nn.functional.logsigmoid(x)],
+    "pairs": lambda x, y: [x.hypot(y), x.copysign(y), x.copysign(-1), x.fmax(y.log()), x.log().fmin(y.abs())],
+    "ranks": lambda x, y: [*x.median(-1), *x.median(1, keepdim=True), *y.kthvalue(2)],
+    "searches": lambda x, y: [
+        torch.searchsorted(torch.arange(-2.0, 3), x.round(), side="right"),
+        torch.cdist(x, y),
+    ],
+    "adaptive pooling": lambda x, y: [nn.AdaptiveAvgPool1d(7)(x), nn.AdaptiveAvgPool2d(3)(y)],
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_operators_that_the_exporter_lacks_or_gets_wrong(name):
+    module = Lambda(lambda _, x, y: FORMS[name](x, y))
+    program = program_of(module, noise(2, 4, 21), noise(2, 4, 21, seed=1), axis=-1)
+    model = gsurg.apply(program, "to-onnx", verify=False).model
+    for length, level in (5, 1), (22, 300):
+        x, y = noise(2, 4, length) * level, noise(2, 4, length, seed=1) * level
+        found = onnx_tools.run(model, inputs_0=x.numpy(), inputs_1=y.numpy()).values()
+        for got, expected in zip(found, module(x, y), strict=True):
+            torch.testing.assert_close(torch.tensor(got), expected, rtol=1e-4, atol=1e-5)
