@@ -63,3 +63,12 @@ def test_operators_that_the_exporter_lacks_or_gets_wrong(name):
         found = onnx_tools.run(model, inputs_0=x.numpy(), inputs_1=y.numpy()).values()
         for got, expected in zip(found, module(x, y), strict=True):
             torch.testing.assert_close(torch.tensor(got), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("factor", [4, 0.5])
+def test_linear_interpolation_becomes_a_resize(factor):
+    module = nn.Upsample(scale_factor=factor, mode="linear")
+    model = gsurg.apply(program_of(module, noise(2, 4, 21), axis=-1), "to-onnx", verify=False).model
+    assert "Resize" in onnx_tools.ops(model)
+    for x in noise(2, 4, 3), noise(2, 4, 1001):
+        assert snr(module(x), onnx_tools.run(model, input=x.numpy()).popitem()[1]) > 120

@@ -36,6 +36,8 @@ def rule_for(node: Node, signs: Signs) -> Rule | None:
         return partial(_log_of_sum, nodes.example(node).dtype)
     if name in ("adaptive_avg_pool1d", "adaptive_avg_pool2d") and _has_moving_bins(node):
         return _by_bins
+    if name == "upsample_linear1d" and _scales_exactly(nodes.arguments(node)):
+        return _as_resize
     if name in ("median", "kthvalue") and "dim" in nodes.arguments(node):
         return _by_rank
     if name == "searchsorted" and _is_plain_search(nodes.arguments(node)):
@@ -91,6 +93,18 @@ def _by_bins(name: str, given: dict[str, Any]) -> torch.Tensor:
         overlaps = ((starts < bins + length) & (bins < starts + count)).to(x.dtype)
         x = (x.transpose(axis, -1) @ (overlaps / overlaps.sum(0))).transpose(axis, -1)
     return x.contiguous()
+
+
+def _scales_exactly(given: dict[str, Any]) -> bool:
+    """Tell whether the factor is a power of two. With any other, a Resize rounds its positions unlike torch."""
+    factors = given.get("scale_factors")
+    return factors is not None and not given["align_corners"] and math.frexp(factors[0])[0] == 0.5
+
+
+def _as_resize(name: str, given: dict[str, Any]) -> torch.Tensor:
+    """In two dimensions the exporter writes a Resize. In one it writes index lookups, which cannot stream."""
+    plane, factors = given["input"].unsqueeze(-2), (1.0, *given["scale_factors"])
+    return functional.interpolate(plane, scale_factor=factors, mode="bilinear").squeeze(-2)
 
 
 def _by_rank(name: str, given: dict[str, Any]) -> list[torch.Tensor]:
