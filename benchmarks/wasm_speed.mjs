@@ -11,16 +11,16 @@ const feeds = Object.fromEntries(given.map(([name, each]) => [name, tensor(each)
 ort.env.wasm.numThreads = 1;
 ort.env.logLevel = "error";
 
-const times = [];
-for (const model of models) {
-  const session = await ort.InferenceSession.create(readFileSync(model));
-  let best = Infinity;
-  for (let round = 0; round < 2; round++) {
+const sessions = [];
+for (const model of models) sessions.push(await ort.InferenceSession.create(readFileSync(model)));
+// V8 optimizes a kernel only after it has run for a while, so the first rounds take up to three times as long.
+const ROUNDS = 6;
+const best = models.map(() => Infinity);
+for (let round = 0; round < ROUNDS; round++) {
+  for (const [index, session] of sessions.entries()) {
     const started = performance.now();
     const [audio] = Object.values(await session.run(feeds));
-    best = Math.min(best, (performance.now() - started) / 1000 / audio.size);
+    best[index] = Math.min(best[index], (performance.now() - started) / 1000 / audio.size);
   }
-  times.push(best);
-  await session.release();
 }
-console.log(JSON.stringify(times));
+console.log(JSON.stringify(best));

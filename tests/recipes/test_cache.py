@@ -308,12 +308,3 @@ def test_library_versions_are_part_of_every_key(folder, tmp_path, monkeypatch):
     before = Cache(tmp_path, 1).key(1)
     (tmp_path / "site-packages" / folder).mkdir(parents=True)
     assert Cache(tmp_path, 1).key(1) != before
-
-
-def test_saved_inputs_from_the_cache_replace_those_of_a_later_run(run):
-    onnx.save(model("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "in.onnx")
-    np.save("x.npy", noise(2))
-    recipe = '[jobs.a]\nmodel = "in.onnx"\noutput = "a.onnx"\ninputs = ["x.npy"]\nsave_inputs = "saved"\n'
-    rerun(run(recipe))
-    np.save("saved/001.npy", noise(2))
-    assert not rerun(run(recipe)) and list(contents("saved")) == ["000.npy"]

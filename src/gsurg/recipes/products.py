@@ -10,12 +10,12 @@ from gsurg.recipes.cache import Cache, CacheEntry
 from gsurg.recipes.outcome import Outcome
 from gsurg.recipes.recipe import Export, JobSpec, python_file
 from gsurg.surgery.samples import saved
-from gsurg.surgery.samples.calibration import remove_saved_inputs, saved_inputs
 from gsurg.surgery.storage import meta, publish
 from gsurg.surgery.storage.run_folder import RunFolder
 from gsurg.surgery.storage.scratch import Scratch
 
 _REPORT, _STAGES = "report.json", "stages"
+_SAVED_INPUTS = ("[0-9][0-9][0-9].npy", "[1-9][0-9][0-9][0-9]*.npy", "[0-9][0-9][0-9]*/*.npy")
 
 
 def source_digests(source: Path | Export, cache: Cache) -> list[Any]:
@@ -51,8 +51,6 @@ class Products:
             for name, was in entry.files.items()
             if self._cache.digest(self._at(name)) != was
         }
-        if any(name not in entry.files for name in self._inputs()):
-            stale.add("inputs")
         if stale and not self._put_back(entry, stale):
             return None
         return replace(Outcome.from_json(entry.facts), cached=True)
@@ -66,26 +64,21 @@ class Products:
                 self._cache.store(self._key, self._files(), outcome.to_json(), reads)
 
     def _files(self) -> dict[str, Path]:
-        job = self._job
+        job, inputs = self._job, self._job.settings.save_inputs
         model = [job.output, meta.meta_path(job.output), *meta.named_by_content(job.output)]
         if not job.passes:
             model.append(saved.path_for(job.output))
         groups = {
             "model": model,
             "run": [job.run_dir / _REPORT, *(job.run_dir / _STAGES).glob("*")],
+            "inputs": [file for each in _SAVED_INPUTS if inputs for file in inputs.glob(each)],
         }
-        return self._inputs() | {
+        return {
             f"{group}/{path.relative_to(self._folders[group]).as_posix()}": path
             for group, paths in groups.items()
             for path in paths
             if path.is_file()
         }
-
-    def _inputs(self) -> dict[str, Path]:
-        folder = self._job.settings.save_inputs
-        if folder is None:
-            return {}
-        return {f"inputs/{file.relative_to(folder).as_posix()}": file for file in saved_inputs(folder)}
 
     def _at(self, name: str) -> Path:
         group, _, rest = name.partition("/")
@@ -109,8 +102,6 @@ class Products:
                 if "run" in groups:
                     shutil.rmtree(job.run_dir / _STAGES, ignore_errors=True)
                     (job.run_dir / "failure.npz").unlink(missing_ok=True)
-                if "inputs" in groups:
-                    remove_saved_inputs(self._folders["inputs"])
                 for name in (name for name in names if not name.startswith("model/")):
                     self._at(name).parent.mkdir(parents=True, exist_ok=True)
                     shutil.move(scratch.path / name, self._at(name))

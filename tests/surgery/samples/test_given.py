@@ -226,14 +226,6 @@ def test_saved_inputs_read_back_whatever_their_names(names):
     assert not notes
 
 
-@pytest.mark.parametrize("earlier", [["x"], ["x", "y"]], ids=str)
-def test_saved_inputs_replace_those_of_an_earlier_run(earlier):
-    save_inputs(Path("saved"), [dict.fromkeys(earlier, noise(2))] * 3)
-    np.save("saved/2024.npy", noise(2))
-    save_inputs(Path("saved"), [{"x": noise(2)}])
-    assert sorted(file.name for file in Path("saved").iterdir()) == ["000.npy", "2024.npy"]
-
-
 def test_saved_inputs_keep_their_types():
     sample = {"h": noise(2).astype(ml_dtypes.bfloat16), "s": np.array(["a", "é"], object), "n": np.array(3)}
     save_inputs(Path("saved"), [sample])

@@ -21,20 +21,11 @@ from gsurg.surgery.verify.metrics import compare
 
 _LAYERS = ("conv", "gemm", "gru", "linear", "lstm", "matmul", "stft", "dft", "fft")
 _MOST_CUTS = 24  # more than a normalisation has, and each is a value to fetch and compare
-_LOUDNESS = (
-    1e-12,
-    1e-8,
-    1e-6,
-    1e-4,
-    1e-2,
-    1.0,
-    1e2,
-    1e4,
-)  # from below any usual epsilon to the range of int16
+_LOUDNESS = (1e-12, 1e-8, 1e-6, 1e-4, 1e-2, 1.0, 1e2, 1e4)
+"""From below any usual epsilon to the range of int16."""
 _MIN_SNR = 90.0  # dB; strict, since the forms of a norm differ only slightly
-_LARGEST_DIVISOR = (
-    _LOUDNESS[-1] / 10
-)  # of a quiet signal; no probe could tell a larger epsilon from a constant scale
+_LARGEST_DIVISOR = _LOUDNESS[-1] / 10
+"""Of a quiet signal. No probe could tell a larger epsilon from a constant scale."""
 _DIGITS = (3, 7)  # of an epsilon: first as a person would write it, then as float32 holds it
 _NEAR_MISS = (
     "it is normalised, but on very quiet or very loud signals the result is not a division by the deviation "

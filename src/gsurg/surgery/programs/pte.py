@@ -126,9 +126,8 @@ class PteProgram(Program):
             raise InputError(f"{path} is damaged, or has no method 'forward': {brief(error)}.") from error
         called = enumerate(operator_of(plan, each.instr_args) for each in plan.chains[0].instructions)
         rows = [Row(f"instruction_{i}", op, {}, [], [f"instruction_{i}"], [], {}) for i, op in called if op]
-        stateful = any(
-            row.op.endswith("_") for row in rows
-        )  # a buffer is written back in place, as by `copy_`
+        # A buffer is written back in place, as by `copy_`.
+        stateful = any(row.op.endswith("_") for row in rows)
         random = any(row.op.startswith("rand") for row in rows)
         with suppress(stored.MetaError, KeyError, TypeError):
             document = stored.read(meta_path(path))

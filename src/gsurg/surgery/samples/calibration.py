@@ -1,9 +1,8 @@
 """The folder that `--save-inputs` writes: samples as `.npy` files, which NPU toolchains take for calibration."""
 
-import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,6 @@ from gsurg.surgery.graph.ports import Arrays
 
 def save_inputs(folder: Path, samples: Sequence[Arrays]) -> None:
     """Write `000.npy` and so on; for a model with several inputs, `000/NAME.npy`."""
-    remove_saved_inputs(folder)
     for number, feeds in enumerate(samples):
         # Many file systems ignore case.
         sharing = Counter(_plain(name).casefold() for name in feeds)
@@ -23,24 +21,6 @@ def save_inputs(folder: Path, samples: Sequence[Arrays]) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             holds_strings = getattr(array, "dtype", None) == np.object_
             np.save(path, array.astype(str) if holds_strings else array, allow_pickle=False)
-
-
-def saved_inputs(folder: Path) -> Iterator[Path]:
-    """Yield the files that `save_inputs` wrote. Its numbers have no gap, so a file after one is someone else's."""
-    for number in itertools.count():
-        single, several = folder / f"{number:03}.npy", folder / f"{number:03}"
-        files = [single] if several.is_symlink() else [single, *several.glob("*.npy")]
-        if not (found := [file for file in files if file.is_file()]):
-            return
-        yield from found
-
-
-def remove_saved_inputs(folder: Path) -> None:
-    """Remove an earlier run's samples, which a toolchain would take for part of the new ones."""
-    for file in list(saved_inputs(folder)):
-        file.unlink()
-        if file.parent != folder and not any(file.parent.iterdir()):
-            file.parent.rmdir()
 
 
 def input_name(stem: str, names: Collection[str]) -> str | None:
