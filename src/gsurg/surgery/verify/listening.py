@@ -87,11 +87,11 @@ def listen(reference: Subject, candidate: Subject, cases: Sequence[Case], result
     pairs = [(case, result) for case, result in zip(cases, results, strict=True) if case.sample.decides]
     hearing = Hearing([case.outputs for case, _ in pairs])
     theirs = list(reference.program.decisions.durations)
-    own = list(candidate.program.decisions.durations) if theirs else []
-    if not (theirs and pairs) or len(theirs) != len(own):
-        return hearing.compare([(case.outputs, result) for case, result in pairs])
-    if all(_agree(case, result) and not case.sample.feedback for case, result in pairs):
-        return hearing.compare([(case.outputs, result) for case, result in pairs], 0.0)
+    outputs = [(case.outputs, result) for case, result in pairs]
+    if theirs and pairs and all(_agree(case, result) and not case.sample.feedback for case, result in pairs):
+        return hearing.compare(outputs, 0.0)
+    if not (theirs and pairs) or len(own := list(candidate.program.decisions.durations)) != len(theirs):
+        return hearing.compare(outputs)
 
     # Durations are paired in their order, since another tool may have renamed them.
     candidate = replace(candidate, names=dict(zip(theirs, own, strict=True)))
