@@ -107,10 +107,11 @@ class Check:
             self._made_up_snr = tolerance.min_snr
         self.samples += [case.sample for case in cases]
         judged = []
-        for index in (index for index in range(len(cases)) if index not in excused):
-            for following in cases[index + 1 : index + 2]:
-                self._trace_ahead(following.sample)
-            judged.append(self._judge(cases[index], results[index], table[index], tolerance))
+        for index, case in enumerate(cases):
+            if index + 1 < len(cases):
+                self._trace_ahead(cases[index + 1].sample)
+            if index not in excused:
+                judged.append(self._judge(case, results[index], table[index], tolerance))
         self.verdict.leave_out(self.all_rounding)
         if tolerance.is_loss:
             heard = (each for each in judged if each[0].sample.label not in self.all_rounding)

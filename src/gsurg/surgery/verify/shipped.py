@@ -105,7 +105,7 @@ class ShippedCheck:
         return all(
             each.snr >= known.get((each.sample, each.value), EXACT_SNR) - MARGIN
             and each.keeps_level()
-            and not each.quiet_channel
+            and not (each.problem or each.quiet_channel)
             for each in ROUNDING.exceeded_by(found)
         )
 
