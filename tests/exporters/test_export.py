@@ -301,3 +301,8 @@ def test_a_positional_only_input_beside_a_named_one(name):
 def test_buffers_that_hold_no_plain_tensor(members):
     module, x = Lambda(lambda m, x: m.norm(x).tanh(), **members()), noise(2, 4)
     assert snr(gsurg.export(module, "x=f32[2,4]").model.module()(x), module(x)) > 120
+
+
+def test_example_tensors_in_the_place_of_specs():
+    with pytest.raises(gsurg.InputError, match=r"not a Tensor\. Pass examples as inputs="):
+        gsurg.export(torch.nn.ReLU(), (torch.zeros(4),))

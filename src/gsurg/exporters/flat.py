@@ -54,7 +54,8 @@ class EagerRunner:
 
     def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
         flat = self.flat
-        with torch.no_grad(), untouched(flat.model):
+        # `torch.cond` compiles itself. Under a dispatch mode that fails, and so does every later export of a `cond`.
+        with torch.no_grad(), untouched(flat.model), torch.compiler.set_stance("force_eager"):
             try:
                 with FixedNoise() if self.pins_noise else nullcontext():
                     result = flat.call(flat.model, *self.tensors(feeds))

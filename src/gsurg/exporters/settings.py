@@ -74,4 +74,9 @@ class ExportSettings(SettingsGroup):
         if self.kv_cache and self.call is not None:
             raise InputError("--kv-cache and --call each say how to call the model. Keep one.")
         for spec in self.specs:
+            if not isinstance(spec, str):
+                kind = type(spec).__name__
+                raise InputError(
+                    f'a spec is a text such as "x=f32[1,T]", not a {kind}. Pass examples as inputs=.'
+                )
             InputSpecs().add(spec)

@@ -33,7 +33,8 @@ def test_onnx(tmp_path, folder):
 
 
 @pytest.mark.slow
-def test_a_torch_program_with_a_branch(tmp_path):
+@pytest.mark.parametrize("attempt", ["first", "second in one process"])
+def test_a_torch_program_with_a_branch(attempt, tmp_path):
     torch = pytest.importorskip("torch")
 
     class Model(torch.nn.Linear):
