@@ -88,9 +88,11 @@ def listen(reference: Subject, candidate: Subject, cases: Sequence[Case], result
     hearing = Hearing([case.outputs for case, _ in pairs])
     theirs = list(reference.program.decisions.durations)
     outputs = [(case.outputs, result) for case, result in pairs]
-    if theirs and pairs and all(_agree(case, result) and not case.sample.feedback for case, result in pairs):
+    if not (theirs and pairs):
+        return hearing.compare(outputs)
+    if all(_agree(case, result) and not case.sample.feedback for case, result in pairs):
         return hearing.compare(outputs, 0.0)
-    if not (theirs and pairs) or len(own := list(candidate.program.decisions.durations)) != len(theirs):
+    if len(own := list(candidate.program.decisions.durations)) != len(theirs):
         return hearing.compare(outputs)
 
     # Durations are paired in their order, since another tool may have renamed them.
